@@ -1,0 +1,53 @@
+/* cli.h: what a command is. One table of them drives dispatch, help and the check of the manual. */
+#pragma once
+
+#include "base/progress.h"
+#include "trace/store.h"
+
+enum { EXIT_USAGE = 2, EXIT_TIMEOUT = 124, EXIT_WKS = 125 };
+
+struct flag {
+	const char *name; /* without the dashes; NULL ends the list */
+	char letter; /* or 0 */
+	const char *value; /* what its value is called, or NULL if it takes none */
+	const char *help;
+};
+
+/* A parsed command line. */
+struct args {
+	const struct command *command;
+	struct strv words; /* what is not a flag */
+	struct strv names, values; /* the flags in order, by their long names; "" for no value */
+};
+
+struct command {
+	const char *name; /* one word, or two as in "net log" */
+	const char *usage; /* what follows the name and the options */
+	const char *summary;
+	const struct flag *flags; /* or NULL */
+	size_t min_words, max_words;
+	/* Its words are a command for the sandbox: options end at the first of them, and wks's own failures,
+	 * bad usage included, exit with EXIT_WKS. */
+	bool runs_command;
+	bool hidden; /* for wks's own use */
+	/* Returns the exit status, or a negative errno with e filled in, which main prints. */
+	int (*run)(const struct args *args, struct err *e);
+};
+
+bool args_has(const struct args *args, const char *name);
+const char *args_value(const struct args *args, const char *name); /* the last one given, or NULL */
+/* Prints a usage error with a pointer to the command's help, and returns the status to exit with. */
+int args_refuse(const struct args *args, const char *fmt, ...) PRINTF_LIKE(2, 3);
+
+/* "wks: ..." on stderr, cleaned for the terminal, after clearing any progress bar. */
+void say(const char *fmt, ...) PRINTF_LIKE(1, 2);
+/* A bar when stderr is a terminal, and notes through say(). */
+const struct progress *cli_progress(void);
+/* Whether stdin and stderr are a terminal of which we are in the foreground. */
+bool can_ask(void);
+/* Asks on stderr and returns the line typed, which the caller frees, or NULL at end of input. */
+char *ask(const char *fmt, ...) PRINTF_LIKE(1, 2);
+/* One line on stdout, always well-formed UTF-8 and free of control characters. */
+void print_json(struct json_object *json);
+/* Opens the store and finds the run that word (which may be NULL) means from the current folder. */
+int open_run(const char *word, struct store **store, struct run *run, struct err *e);

@@ -1,0 +1,42 @@
+/* settings.h: one schema, read from the user's config.json and from the repo's devcontainer.json. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/progress.h"
+
+enum isolation { ISOLATION_AUTO, ISOLATION_VM, ISOLATION_KVM, ISOLATION_EMULATED, ISOLATION_NS };
+
+struct settings {
+	enum isolation isolation;
+	unsigned cpus; /* for these three, 0 means that nobody set it */
+	uint64_t memory, disk;
+	struct strv packages, artifacts, include, exclude;
+	char *kernel; /* an absolute path, or NULL */
+	char *mirror; /* the URL of a Debian mirror, or NULL for the one in the user's apt settings */
+};
+
+/* What a repo's settings ask for beyond the sandbox. */
+struct trust_request {
+	char *file; /* the devcontainer.json, or NULL */
+	struct strv lines; /* one for each request, for people; none if it asks for nothing */
+	char hash[65];
+	bool granted; /* also when it asks for nothing */
+};
+
+/* Merges, weakest first: the user's file, WKS_ISOLATION, the repo's file, then `flags` (which may be NULL).
+ * Lists add up. A repo may raise isolation, never lower it. Unless trust->granted, what the repo requests
+ * is left out. repo_root may be NULL. Starts no process. Warnings go to progress. */
+int settings_load(const char *repo_root, const struct settings *flags, struct settings *out,
+		  struct trust_request *trust, const struct progress *progress, struct err *e);
+/* Sets one key from a flag's text, with the checks that files get. A list grows by one item. */
+int settings_set(struct settings *s, const char *key, const char *text, struct err *e);
+void settings_free(struct settings *s);
+
+/* For handing merged settings to another process. */
+struct json_object *settings_to_json(const struct settings *s);
+int settings_from_json(struct json_object *json, struct settings *out, struct err *e);
+
+const char *isolation_name(enum isolation isolation);
+
+int trust_grant(const char *repo_root, const struct trust_request *request, struct err *e);
+void trust_request_free(struct trust_request *request);

@@ -1,0 +1,13 @@
+/* files.h: the guest's file service, which wire/files.h talks to. */
+#pragma once
+
+struct file_service {
+	const char *workspace; /* the working tree, as commands see it */
+	/* The upper layer of the workspace's overlay, where all changes land, so that finding them costs no
+	 * scan of the tree. It may be the workspace itself when there is no overlay. */
+	const char *upper;
+	const char *baseline; /* a file of the service's own, which holds the last mark */
+};
+
+/* Answers requests on fd, blocking, until the host closes it. */
+void files_serve(const struct file_service *service, int fd);

@@ -1,0 +1,47 @@
+/* store.h: the record of runs, in SQLite (PLACE_STATE/wks.db). One handle serves one thread at a time. */
+#pragma once
+
+#include "config/json.h"
+
+enum run_state { RUN_RUNNING, RUN_DONE, RUN_INTERRUPTED };
+enum run_start { START_BUILT, START_RESTORED, START_WARM };
+
+enum { RUN_ID_LEN = 8 }; /* hex digits */
+
+struct run {
+	char id[RUN_ID_LEN + 1];
+	char *name; /* or NULL */
+	char *repo, *cwd; /* the working tree's root, and the starting folder within it */
+	char *branch, *head; /* "" when there is none */
+	struct strv command;
+	char *tier;
+	enum run_start start;
+	enum run_state state;
+	int64_t started, ended; /* nanoseconds since 1970; 0 until it has ended */
+	int exit_code; /* -1 while there is none */
+	char *reason; /* why it ended, if not of its own accord: "timeout", "memory", "disk", "error"; or NULL
+		       */
+	uint64_t files, insertions, deletions, commits, artifacts;
+	bool applied;
+};
+
+void run_free(struct run *run);
+
+struct store;
+struct store *store_open(struct err *e);
+void store_close(struct store *s);
+
+/* Adds a running run and fills in its id and start time. The run counts as alive while this handle is open;
+ * if its process dies before store_end(), readers find it interrupted. Fails if a live run has its name. */
+int store_begin(struct store *s, struct run *run, struct err *e);
+/* Writes state, end time, exit code, reason and counts. */
+int store_end(struct store *s, const struct run *run, struct err *e);
+int store_set_applied(struct store *s, const char *id, struct err *e);
+/* word is an id, a unique prefix, a name, or "last" or NULL for the latest run of repo (which may be NULL).
+ */
+int store_find(struct store *s, const char *word, const char *repo, struct run *out, struct err *e);
+/* Newest first; repo NULL means all. A negative result from fn stops the listing. */
+int store_list(struct store *s, const char *repo, int (*fn)(void *ctx, const struct run *run), void *ctx,
+	       struct err *e);
+/* PLACE_STATE/runs/<id>/<name>: a run's own files, such as "artifacts". Makes nothing. */
+char *run_path(const char *id, const char *name);
