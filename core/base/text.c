@@ -48,7 +48,7 @@ bool utf8_valid(const char *s, size_t len)
 	return true;
 }
 
-static bool is_control(uint32_t c)
+bool text_is_control(uint32_t c)
 {
 	return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) ||
 	       (c >= 0x2066 && c <= 0x2069);
@@ -62,7 +62,7 @@ void text_clean(struct buf *out, const char *data, size_t len, enum text_lines l
 
 		if (!n)
 			buf_printf(out, "\\x%02x", (uint8_t)data[at]);
-		else if (!is_control(c) || (lines == TEXT_KEEP_LINES && (c == '\n' || c == '\t')))
+		else if (!text_is_control(c) || (lines == TEXT_KEEP_LINES && (c == '\n' || c == '\t')))
 			buf_add(out, data + at, n);
 		else if (c == '\n' || c == '\t' || c == '\r')
 			buf_puts(out, c == '\n' ? "\\n" : c == '\t' ? "\\t" : "\\r");

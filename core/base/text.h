@@ -24,6 +24,9 @@ bool text_ends(const char *s, const char *suffix);
 size_t utf8_next(const char *s, size_t len, uint32_t *code);
 bool utf8_valid(const char *s, size_t len);
 
+/* Whether a terminal may obey this character, or reorder text because of it. */
+bool text_is_control(uint32_t c);
+
 enum text_lines { TEXT_ONE_LINE, TEXT_KEEP_LINES };
 /* Appends hostile bytes in a form that a terminal shows and does not obey: control characters, direction
  * overrides and broken UTF-8 become escapes such as \x1b. TEXT_KEEP_LINES lets newline and tab through. */

@@ -1,0 +1,26 @@
+/* commands.c: the table of commands. X(name) stands for cmd_name, which is defined beside its code. */
+#include "cli/cli.h"
+
+/* clang-format off */
+#define COMMANDS(X) \
+	/* Running */ \
+	\
+	/* A run's changes */ \
+	\
+	/* The record */ \
+	\
+	/* Network and secrets */ \
+	\
+	/* Set-up and upkeep */ \
+	\
+	/* For wks's own use */ \
+	\
+	X(help)
+/* clang-format on */
+
+#define DECLARE(name) extern const struct command cmd_##name;
+#define ENTRY(name) &cmd_##name,
+
+COMMANDS(DECLARE)
+
+const struct command *const commands[] = { COMMANDS(ENTRY) NULL };
