@@ -4,6 +4,10 @@ B ?= build
 PREFIX ?= $(HOME)/.local
 CFLAGS ?= -O2 -g
 PKG_CONFIG ?= pkg-config
+CLANG ?= clang
+CLANG_FORMAT ?= clang-format
+CLANG_TIDY ?= clang-tidy
+FUZZ_SECONDS ?= 300
 
 # The second list is loaded with dlopen by the processes that need it, which keeps start-up short.
 LINKED := sqlite3 json-c libseccomp libmd
@@ -16,6 +20,8 @@ BASE_FLAGS := -std=gnu17 -D_GNU_SOURCE -DWKS_VERSION='"$(VERSION)"' -DWKS_INIT_P
 	-I. -Icore -pthread $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LINKED) $(LOADED)))
 LIBS := $(shell $(PKG_CONFIG) --libs $(LINKED)) -ldl -pthread
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# Unoptimised, since in the short pass compiling takes longer than fuzzing.
+FUZZ_FLAGS := $(SANITIZE) -O0 -gline-tables-only
 
 SHARED_SRC := $(wildcard core/base/*.c core/wire/*.c)
 GUEST_SRC := $(wildcard core/guest/*.c)
@@ -23,6 +29,7 @@ CORE_SRC := $(filter-out $(GUEST_SRC),$(wildcard core/*/*.c))
 CLI_SRC := $(wildcard cli/*.c)
 # What tests may link: everything but the two entry points.
 LIB_SRC := $(filter-out %/main.c,$(CORE_SRC) $(GUEST_SRC) $(CLI_SRC))
+MAN_PAGES := $(wildcard man/*.[1-8])
 
 all: $(B)/wks
 
@@ -42,7 +49,7 @@ $(B)/guest/shared.a: $(SHARED_SRC:%.c=$(B)/guest/%.o)
 $(B)/wks-init: $(GUEST_SRC:%.c=$(B)/guest/%.o) $(B)/guest/shared.a
 	$(CC) $(GUEST_CFLAGS) -static -s -pthread -o $@ $^
 
-$(B)/obj/core/sandbox/init_blob.o $(B)/san/core/sandbox/init_blob.o: $(B)/wks-init
+$(addsuffix /core/sandbox/init_blob.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(B)/wks-init
 
 $(B)/obj/core.a: $(CORE_SRC:%.c=$(B)/obj/%.o)
 	@rm -f $@ && $(AR) qcs $@ $^
@@ -65,10 +72,90 @@ $(B)/unit/%: $(B)/san/tests/unit/%.o $(B)/san/all.a
 test-unit: $(UNIT)
 	@set -e; for t in $^; do echo "== $$t"; $$t; done
 
+$(B)/fuzz/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(CLANG) $(BASE_FLAGS) $(CPPFLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
+
+$(B)/fuzz/all.a: $(LIB_SRC:%.c=$(B)/fuzz/obj/%.o)
+	@rm -f $@ && $(AR) qcs $@ $^
+
+$(B)/fuzz/fuzz_%: $(B)/fuzz/obj/tests/fuzz/fuzz_%.o $(B)/fuzz/all.a
+	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
+FUZZERS := $(patsubst tests/fuzz/%.c,$(B)/fuzz/%,$(wildcard tests/fuzz/fuzz_*.c))
+test-fuzz: $(FUZZERS)
+	@tests/run-fuzz short $^
+
+fuzz: $(if $(T),$(T:%=$(B)/fuzz/fuzz_%),$(FUZZERS))
+	@tests/run-fuzz $(FUZZ_SECONDS) $^
+
+# The end-to-end tests and the benchmarks use wks as it is installed.
+stage: $(B)/wks
+	@$(MAKE) -s install DESTDIR= PREFIX=$(B)/stage
+
+test-e2e: stage
+	@tests/run $(B)/stage e2e -m 'not slow' $(T)
+
+test-slow: stage
+	@tests/run $(B)/stage e2e -m slow $(T)
+
+bench: stage
+	@tests/run $(B)/stage bench $(T)
+
+# One after another even under -j, so that the output stays readable.
+test:
+	@$(MAKE) test-unit
+	@$(MAKE) test-fuzz
+	@$(MAKE) test-e2e
+
+C_FILES := $(wildcard cli/*.[ch] tui/*.[ch] core/*/*.[ch] tests/*/*.[ch])
+SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz core/*/*.sh tests/*/*.sh)
+PYTHON_FILES := tests/run tests/lint-tree $(wildcard tests/*/*.py tests/*/*/*.py)
+
+# A stamp stands for a source that compiles without a warning and passes clang-tidy.
+$(B)/lint/%.ok: %.c .clang-tidy
+	@mkdir -p $(@D)
+	@echo "lint $<"
+	@$(CC) $(BASE_FLAGS) $(WARN) $(HARDEN) $(CPPFLAGS) $(CFLAGS) -g0 -Werror \
+		-MMD -MP -MT $@ -MF $(@:.ok=.d) -S -o /dev/null $<
+	@$(CLANG_TIDY) --quiet $< -- $(BASE_FLAGS) $(WARN) $(CPPFLAGS) -fno-caret-diagnostics
+	@touch $@
+
+lint-c: $(patsubst %.c,$(B)/lint/%.ok,$(filter %.c,$(C_FILES)))
+
+lint-format:
+	@$(CLANG_FORMAT) --dry-run -Werror $(C_FILES)
+
+lint-scripts:
+	@shellcheck $(SHELL_FILES)
+	@/usr/bin/python3 -m pyflakes $(PYTHON_FILES)
+
+lint-man:
+	@! for page in $(MAN_PAGES); do groff -t -man -ww -z $$page 2>&1; done | grep .
+
+lint-tree:
+	@tests/lint-tree $(C_FILES) $(SHELL_FILES) $(PYTHON_FILES) $(MAN_PAGES)
+
+lint:
+	@$(MAKE) -k $(if $(filter -j%,$(MAKEFLAGS)),,-j2) -Otarget \
+		lint-format lint-scripts lint-man lint-tree lint-c
+
+# man/wks.1 goes to share/man/man1/wks.1.
+installed_page = "$(DESTDIR)$(PREFIX)/share/man/man$(subst .,,$(suffix $(1)))/$(notdir $(1))"
+
+install: $(B)/wks
+	install -D -m 755 $(B)/wks "$(DESTDIR)$(PREFIX)/bin/wks"
+	$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) $(call installed_page,$(page)) &&) true
+
+uninstall:
+	rm -f "$(DESTDIR)$(PREFIX)/bin/wks" $(foreach page,$(MAN_PAGES),$(call installed_page,$(page)))
+
 clean:
 	rm -rf $(B)
 
-.PHONY: all test-unit clean
+.PHONY: all test test-unit test-fuzz test-e2e test-slow fuzz stage bench install uninstall clean \
+	lint lint-c lint-format lint-scripts lint-man lint-tree
 .SECONDARY:
 .DELETE_ON_ERROR:
--include $(shell find $(B)/obj $(B)/guest $(B)/san -name '*.d' 2>/dev/null)
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+-include $(shell find $(B)/obj $(B)/guest $(B)/san $(B)/fuzz/obj $(B)/lint -name '*.d' 2>/dev/null)
