@@ -71,5 +71,7 @@ void print_buf(const struct buf *text); /* to stdout, as it is */
 bool stdout_failed(void);
 /* Flushes stdout. Fails if any write to it did, unless the cause was that its reader left. */
 int stdout_finish(struct err *e);
+/* The root of the working tree around the current folder, which the caller frees, or NULL. */
+char *current_repo(void);
 /* Opens the store and finds the run that word (which may be NULL) means from the current folder. */
 int open_run(const char *word, struct store **store, struct run *run, struct err *e);

@@ -2,32 +2,23 @@
  * Every function but recorder_close() may be called from any thread, and none waits for the disk. */
 #pragma once
 
-#include "trace/store.h"
-
-enum event_kind {
-	EVENT_RUN,
-	EVENT_OUTPUT,
-	EVENT_PROCESS,
-	EVENT_FILE,
-	EVENT_NET,
-	EVENT_MODEL,
-	EVENT_TOOL,
-	EVENT_DB,
-	EVENT_CHECKPOINT,
-};
-enum event_source { SOURCE_HOST, SOURCE_GUEST };
-enum output_stream { OUTPUT_STDOUT, OUTPUT_STDERR, OUTPUT_TERMINAL };
+#include "trace/event.h"
 
 /* Output that one run keeps. Past it, bytes are counted, and the trace says how many it left out. */
 enum { RECORDED_OUTPUT_MAX = 16 << 20 };
+
+/* What may wait for the disk: this many run events, output events and other events each, and this many
+ * bytes of fields each. More is dropped, and the trace says how much. */
+enum { QUEUED_EVENTS_MAX = 1 << 17, QUEUED_FIELDS_MAX = 32 << 20 };
 
 struct recorder;
 /* The store is the recorder's until recorder_close(). */
 struct recorder *recorder_new(struct store *s, const char *run_id, struct err *e);
 /* Takes over `fields`, an object. A run event has "event": "start", "resize" (both with "cols" and "rows"
- * on a terminal), "note" (with "text") or "end". */
+ * on a terminal), "note" (with "text") or "end" (with "exit_code" and "reason"). The recorder adds "limit"
+ * and "dropped". */
 void recorder_event(struct recorder *r, enum event_kind kind, enum event_source source,
 		    struct json_object *fields);
 void recorder_output(struct recorder *r, enum output_stream stream, const void *data, size_t len);
-/* Writes what is left and frees r. Fails if any event could not be written. */
+/* Writes what is left and frees r, which may be NULL. Fails if any event could not be written. */
 int recorder_close(struct recorder *r, struct err *e);

@@ -6,7 +6,7 @@
 enum run_state { RUN_RUNNING, RUN_DONE, RUN_INTERRUPTED };
 enum run_start { START_BUILT, START_RESTORED, START_WARM };
 
-enum { RUN_ID_LEN = 8 }; /* hex digits */
+enum { RUN_ID_LEN = 8 /* hex digits */, RUN_NAME_MAX = 64 };
 
 struct run {
 	char id[RUN_ID_LEN + 1];
@@ -19,28 +19,42 @@ struct run {
 	enum run_state state;
 	int64_t started, ended; /* nanoseconds since 1970; 0 until it has ended */
 	int exit_code; /* -1 while there is none */
-	char *reason; /* why it ended, if not of its own accord: "timeout", "memory", "disk", "error"; or NULL
-		       */
+	/* Why it ended, if not of its own accord: "timeout", "memory", "disk", "error"; or NULL. */
+	char *reason;
 	uint64_t files, insertions, deletions, commits, artifacts;
 	bool applied;
 };
 
 void run_free(struct run *run);
+#define AUTO_RUN __attribute__((cleanup(run_free)))
+/* The words of the database and of JSON. */
+const char *run_state_name(enum run_state state) NEVER_NULL;
+const char *run_start_name(enum run_start start) NEVER_NULL;
+/* Whether a run may be given this name. store_begin() checks it too. */
+int run_name_check(const char *name, struct err *e);
 
 struct store;
 struct store *store_open(struct err *e);
-void store_close(struct store *s);
+void store_close(struct store *s); /* s may be NULL */
+
+static inline void store_drop(struct store **s)
+{
+	store_close(*s);
+}
+#define AUTO_STORE __attribute__((cleanup(store_drop)))
 
 /* Adds a running run and fills in its id and start time. The run counts as alive while this handle is open;
  * if its process dies before store_end(), readers find it interrupted. Fails if a live run has its name. */
 int store_begin(struct store *s, struct run *run, struct err *e);
-/* Writes state, end time, exit code, reason and counts. */
+/* Writes state (done, if it is still running), end time (now, if 0), exit code, reason and counts, and
+ * also the start, tier, branch and head, which may not have been known at the beginning. */
 int store_end(struct store *s, const struct run *run, struct err *e);
 int store_set_applied(struct store *s, const char *id, struct err *e);
 /* word is an id, a unique prefix, a name, or "last" or NULL for the latest run of repo (which may be NULL).
  */
 int store_find(struct store *s, const char *word, const char *repo, struct run *out, struct err *e);
-/* Newest first; repo NULL means all. A negative result from fn stops the listing. */
+/* Newest first; repo NULL means all. A negative result from fn stops the listing and is returned.
+ * No transaction is open while fn runs, so it may take its time and use the store. */
 int store_list(struct store *s, const char *repo, int (*fn)(void *ctx, const struct run *run), void *ctx,
 	       struct err *e);
 /* PLACE_STATE/runs/<id>/<name>: a run's own files, such as "artifacts". Makes nothing. */
