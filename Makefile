@@ -140,6 +140,9 @@ lint:
 	@$(MAKE) -k $(if $(filter -j%,$(MAKEFLAGS)),,-j2) -Otarget \
 		lint-format lint-scripts lint-man lint-tree lint-c
 
+check-libraries:
+	@$(PKG_CONFIG) --print-errors --exists $(LINKED) $(LOADED)
+
 # man/wks.1 goes to share/man/man1/wks.1.
 installed_page = "$(DESTDIR)$(PREFIX)/share/man/man$(subst .,,$(suffix $(1)))/$(notdir $(1))"
 
@@ -154,7 +157,7 @@ clean:
 	rm -rf $(B)
 
 .PHONY: all test test-unit test-fuzz test-e2e test-slow fuzz stage bench install uninstall clean \
-	lint lint-c lint-format lint-scripts lint-man lint-tree
+	check-libraries lint lint-c lint-format lint-scripts lint-man lint-tree
 .SECONDARY:
 .DELETE_ON_ERROR:
 MAKEFLAGS += --no-builtin-rules --no-print-directory

@@ -36,7 +36,7 @@ def pytest_make_collect_report(collector):
 
 
 def fail_skip_in_ci(report):
-    if os.environ.get("CI") == "true" and report.skipped and host.NO_KVM not in str(report.longrepr):
+    if os.environ.get("CI") == "true" and report.skipped and "Skipped: KVM is " not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"only the KVM tests may be skipped in CI: {report.longrepr}"
         vars(report).pop("wasxfail", None)

@@ -1,8 +1,8 @@
 """What the end-to-end tests and the benchmarks share."""
 
-from .host import Process, processes, wait_until
+from .host import Process, processes, read_line, wait_until
 from .repo import Repo
 from .terminal import Terminal
 from .wks import Result, Wks
 
-__all__ = ["Process", "Repo", "Result", "Terminal", "Wks", "processes", "wait_until"]
+__all__ = ["Process", "Repo", "Result", "Terminal", "Wks", "processes", "read_line", "wait_until"]

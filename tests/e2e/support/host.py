@@ -9,7 +9,7 @@ import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Optional, TypeVar
+from typing import IO, Callable, Optional, TypeVar
 
 T = TypeVar("T")
 
@@ -20,7 +20,6 @@ NETWORK_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "APT_CONFIG"),
 )
 TIERS = ("emulated", "kvm")
-NO_KVM = "KVM is not usable here"
 
 
 def chosen_tiers() -> list[str]:
@@ -35,11 +34,11 @@ def why_unusable(tier: str) -> Optional[str]:
     if tier != "kvm":
         return None
     if not re.search(r"^flags\s*:.*\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text(), re.M):
-        return f"{NO_KVM}: the CPU reports neither vmx nor svm"
+        return "KVM is not usable here: the CPU reports neither vmx nor svm"
     try:
         os.close(os.open("/dev/kvm", os.O_RDWR))
     except OSError as error:
-        return f"{NO_KVM}: {error}"
+        return f"KVM is not usable here: {error}"
     return None
 
 
@@ -50,6 +49,27 @@ def wait_until(condition: Callable[[], T], what: str, timeout: float = 30) -> T:
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
         time.sleep(0.02)
     return value
+
+
+def read_line(stream: IO[bytes], timeout: float = 240) -> bytes:
+    """Reads one line from a pipe without reading past it."""
+    os.set_blocking(stream.fileno(), False)
+    line = b""
+
+    def complete() -> bool:
+        nonlocal line
+        while not line.endswith(b"\n"):
+            try:
+                byte = os.read(stream.fileno(), 1)
+            except BlockingIOError:
+                return False
+            assert byte, f"the output ended after {line!r}"
+            line += byte
+        return True
+
+    wait_until(complete, "a line of output", timeout)
+    os.set_blocking(stream.fileno(), True)
+    return line
 
 
 @dataclass(frozen=True)
