@@ -1,0 +1,3 @@
+#include "image/archive_calls.h"
+
+DL_DEFINE(arc, ARCHIVE_CALLS, "libarchive", "libarchive.so.13");
