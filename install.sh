@@ -10,7 +10,7 @@ RUN_PACKAGES="qemu-system-x86 qemu-utils squashfs-tools e2fsprogs git uidmap deb
 UBUNTU_PACKAGES="debootstrap"
 TEST_PACKAGES="libcmocka-dev clang libclang-rt-dev python3-pytest git-lfs tmux man-db less procps
 	clang-format clang-tidy shellcheck python3-pyflakes groff-base"
-TEST_USER=wks-test
+TEST_USER="wks-test"
 
 usage() {
 	cat <<END
