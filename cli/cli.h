@@ -69,6 +69,7 @@ void print_json(struct json_object *json);
 void print_buf(const struct buf *text); /* to stdout, as it is */
 /* Whether stdout has failed or lost its reader, so that a long listing can stop. main reports it. */
 bool stdout_failed(void);
+bool stdout_flush(void); /* false if it has failed */
 /* Flushes stdout. Fails if any write to it did, unless the cause was that its reader left. */
 int stdout_finish(struct err *e);
 /* The root of the working tree around the current folder, which the caller frees, or NULL. */

@@ -8,6 +8,9 @@
 	/* A run's changes */ \
 	\
 	/* The record */ \
+	X(ls) \
+	X(show) \
+	X(trace) \
 	\
 	/* Network and secrets */ \
 	\

@@ -24,7 +24,7 @@ static int run_command(const struct command *const *table, const struct command 
 		status = command->run(&args, &e);
 		progress_step(cli_progress(), NULL, 0, 0);
 		if (status < 0) {
-			fflush(stdout);
+			stdout_flush();
 			say("%s", e.msg[0] ? e.msg : strerror(-status));
 			status = command->runs_command ? EXIT_WKS : EXIT_FAILURE;
 		}

@@ -45,14 +45,18 @@ bool stdout_failed(void)
 	return ferror(stdout);
 }
 
+bool stdout_flush(void)
+{
+	if (fflush(stdout) != 0 && !first_errno)
+		first_errno = errno;
+	return !stdout_failed();
+}
+
 int stdout_finish(struct err *e)
 {
 	struct pollfd p = { .fd = STDOUT_FILENO };
 
-	if (fflush(stdout) != 0 && !first_errno)
-		first_errno = errno;
-	if (!ferror(stdout) || first_errno == EPIPE ||
-	    (poll(&p, 1, 0) > 0 && p.revents & (POLLERR | POLLHUP)))
+	if (stdout_flush() || first_errno == EPIPE || (poll(&p, 1, 0) > 0 && p.revents & (POLLERR | POLLHUP)))
 		return 0;
 	return err_set(e, first_errno ? -first_errno : -EIO, "cannot write to stdout");
 }

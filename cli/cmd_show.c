@@ -1,0 +1,133 @@
+/* cmd_show.c: wks show. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "cli/cli.h"
+#include "cli/run_text.h"
+#include "trace/export.h"
+
+enum { LABEL_WIDTH = 11, SHORT_COMMIT = 12 };
+
+struct sheet {
+	struct buf text;
+	struct term term;
+};
+
+/* Takes over value. An empty one makes no line. */
+static void add_line(struct sheet *s, const char *label, enum style style, char *value)
+{
+	AUTO_FREE char *padded = xformat("%-*s", LABEL_WIDTH, label), *shown = text_shown(value);
+
+	free(value);
+	if (!*shown)
+		return;
+	term_styled(&s->text, &s->term, STYLE_DIM, padded);
+	term_styled(&s->text, &s->term, style, shown);
+	buf_putc(&s->text, '\n');
+}
+
+static char *status_text(const struct run *run)
+{
+	AUTO_FREE char *status = run_status_text(run);
+
+	if (run->reason && run->exit_code >= 0)
+		return xformat("%s (exit %d)", status, run->exit_code);
+	if (run->state == RUN_INTERRUPTED && !run->reason)
+		return xformat("%s (wks was ended before the run was)", status);
+	return TAKE(status);
+}
+
+static char *started_text(const struct run *run)
+{
+	const time_t seconds = timespec_from_ns(run->started).tv_sec;
+	AUTO_FREE char *age = run_age_text(run);
+	char date[64] = "";
+	struct tm local;
+
+	if (localtime_r(&seconds, &local))
+		strftime(date, sizeof(date), "%Y-%m-%d %H:%M:%S %Z", &local);
+	return xformat("%s (%s)", date, age);
+}
+
+static char *checkout_text(const struct run *run)
+{
+	if (!*run->head)
+		return *run->branch ? xformat("%s, before its first commit", run->branch) : xstrdup("");
+	return xformat("%s at %.*s", *run->branch ? run->branch : "detached", SHORT_COMMIT, run->head);
+}
+
+static void add_outcome(struct sheet *s, const struct run *run)
+{
+	const bool changed = run->files || run->commits;
+
+	if (run->state == RUN_DONE || changed)
+		add_line(s, "changes", STYLE_PLAIN, changed ? run_changes_text(run) : xstrdup("none"));
+	if (run->artifacts)
+		add_line(s, "artifacts", STYLE_PLAIN, xformat("%" PRIu64, run->artifacts));
+	buf_putc(&s->text, '\n');
+	add_line(s, "next", STYLE_PLAIN,
+		 xformat("wks trace %s%s", run->id, run->state == RUN_RUNNING ? " --follow" : ""));
+	if (changed)
+		add_line(s, "", STYLE_PLAIN, xformat("wks diff %s", run->id));
+	if (changed && !run->applied)
+		add_line(s, "", STYLE_PLAIN, xformat("wks apply %s", run->id));
+	if (run->artifacts)
+		add_line(s, "", STYLE_PLAIN, xformat("wks artifacts %s", run->id));
+}
+
+static void print_run(const struct run *run)
+{
+	static const char *const starts[] = {
+		[START_BUILT] = "from a template built for it",
+		[START_RESTORED] = "restored from a template",
+		[START_WARM] = "warm",
+	};
+	struct sheet s = { .term = term_of(STDOUT_FILENO) };
+
+	add_line(&s, "run", STYLE_BOLD, xstrdup(run->id));
+	add_line(&s, "name", STYLE_PLAIN, xstrdup(run->name ? run->name : ""));
+	add_line(&s, "command", STYLE_PLAIN, text_command(strv_items(&run->command)));
+	add_line(&s, "status", run_status_style(run), status_text(run));
+	add_line(&s, "started", STYLE_PLAIN, started_text(run));
+	add_line(&s, "time", STYLE_PLAIN, run_duration_text(run));
+	add_line(&s, "repo", STYLE_PLAIN, short_path_text(run->repo));
+	add_line(&s, "folder", STYLE_PLAIN, xstrdup(run->cwd));
+	add_line(&s, "branch", STYLE_PLAIN, checkout_text(run));
+	add_line(&s, "sandbox", STYLE_PLAIN, xformat("%s, %s", run->tier, starts[run->start]));
+	add_outcome(&s, run);
+	print_buf(&s.text);
+	buf_free(&s.text);
+}
+
+static int run_show(const struct args *args, struct err *e)
+{
+	AUTO_STORE struct store *store = NULL;
+	AUTO_RUN struct run run = { 0 };
+
+	if (open_run(strv_items(&args->words)[0], &store, &run, e) < 0)
+		return e->code;
+	if (args_has(args, "json")) {
+		AUTO_JSON struct json_object *json = run_json(&run);
+
+		print_json(json);
+	} else {
+		print_run(&run);
+	}
+	return 0;
+}
+
+static const struct flag flags[] = {
+	{ "json", 0, NULL, "Print a JSON object" },
+	{ 0 },
+};
+
+const struct command cmd_show = {
+	.name = "show",
+	.usage = "[RUN]",
+	.summary = "Show what a run was, how it ended and what it changed",
+	.flags = flags,
+	.max_words = 1,
+	.run = run_show,
+};

@@ -1,0 +1,74 @@
+/* describe.c: events in words. A kind needs an entry here only to read better than name=value. */
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "trace/export.h"
+
+static void describe_fields(struct buf *out, struct json_object *fields)
+{
+	json_object_object_foreach (fields, key, value) {
+		const char *text = json_get_text(fields, key);
+		const bool bare = text && *text && !strpbrk(text, " \"=") &&
+				  strlen(text) == (size_t)json_object_get_string_len(value);
+
+		if (value)
+			buf_printf(out, "%s%s=%s", out->len ? " " : "", key, bare ? text : json_text(value));
+	}
+}
+
+static void describe_loss(struct buf *out, struct json_object *fields)
+{
+	const int64_t events = json_get_int(fields, "events"), bytes = json_get_int(fields, "bytes");
+
+	buf_puts(out, "left out of the trace: ");
+	if (bytes)
+		buf_printf(out, "%" PRId64 " byte%s of output%s", bytes, bytes == 1 ? "" : "s",
+			   events ? " and " : "");
+	if (events)
+		buf_printf(out, "%" PRId64 " event%s", events, events == 1 ? "" : "s");
+}
+
+static void describe_run(struct buf *out, struct json_object *fields)
+{
+	const char *event = json_get_text(fields, "event"), *text = json_get_text(fields, "text");
+
+	if (text_is(event, "note") && text) {
+		buf_puts(out, text);
+	} else if (text_is(event, "dropped")) {
+		describe_loss(out, fields);
+	} else if (text_is(event, "limit")) {
+		buf_printf(out, "output has passed %s; the rest is not recorded",
+			   text_size((uint64_t)json_get_int(fields, "bytes")).s);
+	} else {
+		if (event) {
+			buf_puts(out, event);
+			json_object_object_del(fields, "event");
+		}
+		describe_fields(out, fields);
+	}
+}
+
+static const struct {
+	enum event_kind kind;
+	void (*describe)(struct buf *out, struct json_object *fields); /* its text is cleaned afterwards */
+} describers[] = {
+	{ EVENT_RUN, describe_run },
+};
+
+void event_describe(struct buf *out, const struct event *event)
+{
+	AUTO_JSON struct json_object *fields = json_read_own(event->fields, strlen(event->fields));
+	void (*describe)(struct buf *, struct json_object *) = describe_fields;
+	AUTO_BUF struct buf text = { 0 };
+
+	for (size_t i = 0; i < COUNT(describers); i++)
+		if (text_is(event->kind, event_kind_names[describers[i].kind]))
+			describe = describers[i].describe;
+	if (fields)
+		describe(&text, fields);
+	else
+		buf_puts(&text, event->fields);
+	if (event->data.len)
+		buf_printf(&text, "%s(%s of data)", text.len ? " " : "", text_size(event->data.len).s);
+	text_clean(out, buf_str(&text), text.len, TEXT_ONE_LINE);
+}
