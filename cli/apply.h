@@ -6,3 +6,10 @@
 /* Merges a run's changes into the working tree and says what happened. Returns 0, 1 when conflicts kept it
  * from doing so, or a negative errno. */
 int apply_run(struct store *store, const struct run *run, struct err *e);
+
+/* Whether the run has a result. */
+bool run_has_changes(const struct run *run);
+/* The run's word before "--", or NULL. */
+const char *args_run_word(const struct args *args);
+/* The words after "--" as paths from the run's root. Outside that repo, they are taken to be so already. */
+int args_paths(const struct args *args, const struct run *run, struct strv *out, struct err *e);

@@ -6,6 +6,8 @@
 	/* Running */ \
 	\
 	/* A run's changes */ \
+	X(diff) \
+	X(apply) \
 	\
 	/* The record */ \
 	X(ls) \
