@@ -7,7 +7,7 @@ enum { NAMES_SHOWN = 5 };
 struct branch {
 	const struct branch_options *options;
 	struct branch_report *report;
-	const char *scratch, *index, *ref, *memory;
+	const char *scratch, *index, *ref, *memory, *joined;
 	struct strv updates; /* in pairs: a repo, and its input for update-ref */
 };
 
@@ -131,6 +131,36 @@ static int leftovers(const struct branch *b, const struct git *g, const char *pr
 	return 0;
 }
 
+/* The state of the run's work that the branch already has, or "". */
+static int find_taken(const struct branch *b, const struct git *g, const struct oid *now,
+		      const struct oid *earlier, struct oid *out, struct err *e)
+{
+	AUTO_FREE char *parent = xformat("%s^", b->joined);
+	struct oid joined;
+	int found = contains(g, now, earlier, e);
+
+	*out = found > 0 ? *earlier : (struct oid){ 0 };
+	if (found)
+		return found;
+	if (result_resolve(g, parent, &joined, e) < 0)
+		return e->code;
+	found = contains(g, now, &joined, e);
+	return found > 0 ? result_resolve(g, b->joined, out, e) : found;
+}
+
+static int remember_join(const struct branch *b, const struct git *g, const struct oid *work,
+			 const struct oid *joined, struct buf *update, struct err *e)
+{
+	struct oid tree, record;
+
+	if (tree_of(g, work, &tree, e) < 0 ||
+	    git_id(g, ARGV("commit-tree", "-m", "What the parent took from the run", "-p", joined->s, tree.s),
+		   NULL, record.s, e) < 0)
+		return e->code;
+	buf_printf(update, "update %s %s\n", b->joined, record.s);
+	return 0;
+}
+
 /* Puts the run's work on top of a branch that has commits of its own. */
 static int join(const struct branch *b, const struct git *g, const char *prefix, const struct result *r,
 		const struct oid *now, const struct oid *earlier, const struct oid *work, struct oid *out,
@@ -142,14 +172,13 @@ static int join(const struct branch *b, const struct git *g, const char *prefix,
 	AUTO_CHANGES struct changes both = { 0 };
 	AUTO_BUF struct buf edits = { 0 };
 	struct oid base;
-	int has_earlier = contains(g, now, earlier, e),
-	    has_commits = *r->tip.s ? contains(g, now, &r->tip, e) : 1;
+	int has_commits = *r->tip.s ? contains(g, now, &r->tip, e) : 1;
 
-	if (has_earlier < 0 || has_commits < 0)
+	if (has_commits < 0 || find_taken(b, g, now, earlier, &base, e) < 0)
 		return e->code;
-	base = has_earlier ? *earlier : r->tip;
-	if (!has_earlier && !has_commits &&
-	    git_id(g, ARGV("merge-base", now->s, work->s), NULL, base.s, e) < 0)
+	if (!*base.s && has_commits)
+		base = r->tip;
+	else if (!*base.s && git_id(g, ARGV("merge-base", now->s, work->s), NULL, base.s, e) < 0)
 		return err_msg(e, -EEXIST,
 			       "the branch '%s' shares no history with the run; choose another name",
 			       b->options->name);
@@ -257,6 +286,8 @@ static int plan(struct branch *b, const char *prefix, unsigned depth, struct oid
 		buf_printf(&update, "create %s %s\n", b->ref, out->s);
 	else if (b->report->moved)
 		buf_printf(&update, "option no-deref\nupdate %s %s %s\n", b->ref, out->s, now.s);
+	if (!simple && b->report->moved && remember_join(b, &g, &work, out, &update, e) < 0)
+		return e->code;
 	/* The user's own HEAD must never pass for a commit that we made and may replace. */
 	if (!text_is(work.s, r.tip.s))
 		buf_printf(&update, "update %s %s\n", b->memory, work.s);
@@ -270,8 +301,9 @@ int branch_result(const struct branch_options *options, struct branch_report *ou
 	AUTO_FREE char *index = xformat("%s/index", scratch ? scratch : "");
 	AUTO_FREE char *ref = xformat("refs/heads/%s", options->name);
 	AUTO_FREE char *memory = xformat("refs/wks-branched/%s", options->run_id);
+	AUTO_FREE char *joined = xformat("refs/wks-joined/%s", options->run_id);
 	AUTO_FREE char *reason = xformat("wks apply %s", options->run_id);
-	struct branch b = { options, out, scratch, index, ref, memory, { 0 } };
+	struct branch b = { options, out, scratch, index, ref, memory, joined, { 0 } };
 	int code;
 
 	*out = (struct branch_report){ 0 };

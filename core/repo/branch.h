@@ -1,5 +1,6 @@
 /* branch.h: a run's work as a branch: its commits, then one for what it left uncommitted.
- * refs/wks-branched/<run> holds what was last made of it, which tells that apart from the user's commits. */
+ * refs/wks-branched/<run> holds what was last made of it, which tells that apart from the user's commits.
+ * Where it went on top of other commits, refs/wks-joined/<run> has its tree, and the outcome as parent. */
 #pragma once
 
 #include "repo/result.h"

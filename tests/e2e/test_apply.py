@@ -1,0 +1,97 @@
+"""wks diff and wks apply, on the results of real runs."""
+
+LINES = "".join(f"{n}\n" for n in range(1, 10))
+
+
+def last_id(wks):
+    return wks("show", "--json").json()["id"]
+
+
+def test_diff_then_apply_keeps_my_edits(wks, repo):
+    repo.commit({"a": LINES, "d/gone": "x\n"})
+    repo.write("README.md", "mine\n")
+    wks.sh(r"sed -i s/1/one/ a; rm d/gone; printf '\0\1' >bin; echo t >d/tool; chmod +x d/tool; ln -s a link")
+    assert wks("diff", "--name-status").out == "M\ta\nA\tbin\nD\td/gone\nA\td/tool\nA\tlink\n"
+    assert "5 files changed" in wks("diff", "--stat").out
+    assert wks("diff", "--json", "--", "../a", cwd=repo / "d").json()["files"] == [
+        {"path": "a", "status": "modified", "binary": False, "insertions": 1, "deletions": 1}
+    ]
+    assert "outside" in wks("diff", "--", "../elsewhere", status=1).err
+    repo.git("apply", "--check", input=wks("diff").stdout)
+
+    repo.write("a", LINES.replace("9", "nine"))
+    assert wks("apply", "--json", "--", "link").json()["written"] == ["link"]
+    assert "4 files changed" in wks("apply").err
+    assert repo.files() == {
+        "README.md": b"mine\n",
+        "a": LINES.replace("1", "one").replace("9", "nine").encode(),
+        "bin": b"\0\1",
+        "d/tool": b"t\n",
+        "link": "a",
+    }
+    assert (repo / "d/tool").stat().st_mode & 0o100
+    assert repo.git("diff", "--cached") == ""
+
+    (repo / "bin").unlink()
+    assert "nothing new" in wks("apply").err
+    assert not (repo / "bin").exists()
+
+
+def test_a_conflict_changes_nothing_until_asked(wks, repo):
+    wks.sh("echo run >README.md; echo new >new")
+    repo.write("README.md", "mine\n")
+    refused = wks("apply", status=1).err
+    assert "README.md" in refused and "--conflicts" in refused
+    assert repo.files() == {"README.md": b"mine\n"}
+    wks("apply", "--conflicts", status=1)
+    assert repo.read("README.md") == f"<<<<<<< yours\nmine\n=======\nrun\n>>>>>>> run {last_id(wks)}\n"
+    assert repo.read("new") == "new\n"
+
+
+def test_a_branch_has_only_the_runs_work(wks, repo):
+    repo.write("notes", "mine\n")
+    wks.sh("echo b >b; git add b; git commit -qm second; echo c >c")
+    wks("apply", "--branch", "topic")
+    subjects = repo.git("log", "--format=%s", "topic").splitlines()
+    assert subjects[0].startswith("Add changes from sh") and subjects[1:] == ["second", "first"]
+    assert repo.git("ls-tree", "--name-only", "topic").split() == ["README.md", "b", "c"]
+    assert repo.status() == "?? notes"
+    assert "already has" in wks("apply", "--branch", "topic").err
+    assert "checked out" in wks("apply", "--branch", "main", status=1).err
+
+
+def test_a_terminal_gets_colour_and_a_pager_but_no_guest_escapes(wks, repo):
+    wks.sh(r"printf '\033[8mhidden\n' >f")
+    assert b"+\x1b[8mhidden\n" in wks("diff").stdout
+    screen = wks.spawn("diff", env={"GIT_PAGER": "sed s/^/paged:/"})
+    assert screen.wait() == 0
+    assert "paged:\x1b[32m+\\x1b[8mhidden" in screen.output
+    assert "\x1b[8m" not in screen.output
+
+
+def test_apply_asks_which_run(wks, repo):
+    wks.sh("true")
+    assert "no changes" in wks("diff").err
+    assert "no changes" in wks("apply").err
+    wks.sh("echo 1 >one")
+    first = last_id(wks)
+    wks.sh("echo 2 >two")
+    listed = wks("apply", status=1).err
+    assert first in listed and last_id(wks) in listed
+    screen = wks.spawn("apply")
+    screen.expect("Apply which")
+    screen.send("2\n")
+    assert screen.wait() == 0
+    assert repo.status() == "?? one"
+    wks("apply")
+    wks.sh("echo 3 >three", "--apply")
+    assert repo.status() == "?? one\n?? three\n?? two"
+
+
+def test_a_submodules_changes_come_back(wks, repo, make_repo):
+    repo.git("submodule", "add", "-q", make_repo("library"), "sub")
+    repo.commit()
+    wks.sh("echo changed >sub/README.md")
+    assert wks("diff", "--name-status").out == "M\tsub/README.md\n"
+    wks("apply")
+    assert repo.read("sub/README.md") == "changed\n"
