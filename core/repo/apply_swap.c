@@ -114,7 +114,7 @@ static int step_do(const struct swap *s, size_t at, struct err *e)
 {
 	char *const *r = s->journal.v + at;
 	const char *name = path_base(r[PATH]);
-	bool writes = text_is(r[KIND], "write");
+	bool writes = text_is(r[KIND], "write"), exists = !text_is(r[BEFORE], absent);
 	AUTO_FD int dir = writes ? parent_make(s->root, r[PATH]) : parent_open(s->root, r[PATH]);
 	int code = 0;
 
@@ -122,11 +122,10 @@ static int step_do(const struct swap *s, size_t at, struct err *e)
 		return err_set(e, dir, "cannot reach '%s'", r[PATH]);
 	if (!text_is(stamp_at(dir, name).s, r[BEFORE]))
 		return err_msg(e, -EAGAIN, "'%s' was edited while wks was merging it; try again", r[PATH]);
-	if (text_is(r[BEFORE], absent))
-		code = move_to_free(s->stage, slot(at, "new").s, dir, name);
-	else if (writes && linkat(dir, name, s->stage, slot(at, "old").s, 0) == 0)
+	/* With a hard link as the backup, the name never goes missing. */
+	if (exists && writes && linkat(dir, name, s->stage, slot(at, "old").s, 0) == 0)
 		code = renameat(s->stage, slot(at, "new").s, dir, name) < 0 ? -errno : 0;
-	else if (renameat(dir, name, s->stage, slot(at, "old").s) < 0)
+	else if (exists && renameat(dir, name, s->stage, slot(at, "old").s) < 0)
 		code = -errno;
 	else if (writes)
 		code = move_to_free(s->stage, slot(at, "new").s, dir, name);

@@ -198,6 +198,7 @@ static void a_second_apply_is_locked_out(void **state)
 	(void)state;
 	sh("run 'echo b >b'; mkdir .git/wks-apply");
 	lock = file_lock(AT_FDCWD, ".git/wks-apply/lock", LOCK_EX, &e);
+	assert_ok(lock, e);
 	assert_int_equal(try_apply(false, NULL), -EWOULDBLOCK);
 	sh("test ! -e b");
 }
