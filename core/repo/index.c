@@ -1,0 +1,225 @@
+#include "repo/index.h"
+
+#include <endian.h>
+#include <limits.h>
+
+#include "base/text.h"
+
+enum {
+	FLAG_NAME = 0xfff,
+	FLAG_STAGE_SHIFT = 12,
+	FLAG_EXTENDED = 0x4000,
+	FLAG_ASSUME = 0x8000,
+	MORE_INTENT = 0x2000,
+	MORE_SKIP = 0x4000,
+	HEADER_SIZE = 12,
+	STATUS_SIZE = 40,
+	MODE_AT = 24,
+	PATH_BYTES_MAX = 1 << 29, /* version 4 can spell long paths in few bytes */
+};
+
+void index_add(struct index *x, const struct index_entry *entry)
+{
+	if (x->n == x->cap)
+		x->v = xresize(x->v, x->cap = x->cap * 2 + 64, sizeof(*x->v));
+	x->v[x->n] = *entry;
+	x->v[x->n++].path = xstrdup(entry->path);
+}
+
+static int compare_path(const void *path, const void *entry)
+{
+	return strcmp(path, ((const struct index_entry *)entry)->path);
+}
+
+const struct index_entry *index_find(const struct index *x, const char *path)
+{
+	return x->n ? bsearch(path, x->v, x->n, sizeof(*x->v), compare_path) : NULL;
+}
+
+void index_free(struct index *x)
+{
+	for (size_t i = 0; i < x->n; i++)
+		free(x->v[i].path);
+	free(x->v);
+	*x = (struct index){ 0 };
+}
+
+static void set_flags(struct index_entry *entry, uint32_t flags, uint32_t more)
+{
+	entry->stage = flags >> FLAG_STAGE_SHIFT & 3;
+	entry->assume_unchanged = flags & FLAG_ASSUME;
+	entry->skip_worktree = more & MORE_SKIP;
+	entry->intent_to_add = more & MORE_INTENT;
+}
+
+/* Steps over `label` and the number after it. */
+static bool take_number(char **at, const char *label, int base, uint32_t *out)
+{
+	char *digits = (char *)text_after(*at, label);
+
+	if (!digits)
+		return false;
+	*out = (uint32_t)strtoull(digits, at, base);
+	return *at != digits;
+}
+
+bool index_parse_listing(const struct buf *listing, struct index *out)
+{
+	static const char *const labels[] = { "  ctime: ", ":",         "\n  mtime: ",
+					      ":",         "\n  dev: ", "\tino: ",
+					      "\n  uid: ", "\tgid: ",   "\n  size: " };
+
+	for (char *at = listing->data, *end = at ? at + listing->len : at; at != end; at++) {
+		struct index_entry entry = { 0 };
+		uint32_t n[COUNT(labels)], flags;
+		size_t len;
+
+		if (!take_number(&at, "", 8, &entry.mode) || *at++ != ' ')
+			return false;
+		len = strcspn(at, " ");
+		if (!oid_parse(at, len, &entry.id))
+			return false;
+		at += len;
+		if (!take_number(&at, " ", 10, &entry.stage) || *at++ != '\t')
+			return false;
+		entry.path = at;
+		at += strlen(at);
+		if (at++ == end)
+			return false;
+		for (size_t i = 0; i < COUNT(labels); i++)
+			if (!take_number(&at, labels[i], 10, &n[i]))
+				return false;
+		if (!take_number(&at, "\tflags: ", 16, &flags) || *at != '\n')
+			return false;
+		set_flags(&entry, flags, flags >> 16);
+		entry.ctime = (struct timespec){ n[0], n[1] };
+		entry.mtime = (struct timespec){ n[2], n[3] };
+		entry.inode = n[5];
+		entry.size = n[8];
+		index_add(out, &entry);
+	}
+	return true;
+}
+
+static uint32_t number_at(const uint8_t *p, size_t width)
+{
+	uint32_t value = 0;
+
+	for (size_t i = 0; i < width; i++)
+		value = value << 8 | p[i];
+	return value;
+}
+
+/* Version 4 starts a path with the number of bytes to drop from the end of the one before. */
+static bool shorten(const uint8_t *p, size_t len, size_t *at, struct buf *path)
+{
+	size_t drop = 0;
+
+	for (;; drop++) {
+		if (*at == len || drop > PATH_MAX)
+			return false;
+		drop = drop << 7 | (p[*at] & 127);
+		if (!(p[(*at)++] & 128))
+			break;
+	}
+	if (drop > path->len)
+		return false;
+	buf_cut(path, path->len - drop);
+	return true;
+}
+
+bool index_parse(const void *data, size_t len, size_t id_len, struct index *out)
+{
+	AUTO_BUF struct buf path = { 0 };
+	const uint8_t *p = data;
+	size_t at = HEADER_SIZE, path_bytes = 0;
+	uint32_t version;
+
+	if (len < HEADER_SIZE || memcmp(p, "DIRC", 4) != 0)
+		return false;
+	version = number_at(p + 4, 4);
+	if (version < 2 || version > 4)
+		return false;
+	for (uint32_t left = number_at(p + 8, 4); left; left--) {
+		struct index_entry entry = { .id.len = (uint8_t)id_len };
+		size_t start = at, name_len;
+		uint32_t flags;
+
+		if (at > len || len - at < STATUS_SIZE + id_len + 4)
+			return false;
+		entry.mode = number_at(p + at + MODE_AT, 4);
+		memcpy(entry.id.bytes, p + at + STATUS_SIZE, id_len);
+		at += STATUS_SIZE + id_len;
+		flags = number_at(p + at, 2);
+		set_flags(&entry, flags, flags & FLAG_EXTENDED ? number_at(p + at + 2, 2) : 0);
+		at += flags & FLAG_EXTENDED ? 4 : 2;
+		if (version < 4)
+			buf_cut(&path, 0);
+		else if (!shorten(p, len, &at, &path))
+			return false;
+		name_len = strnlen((const char *)p + at, len - at);
+		path_bytes += path.len + name_len;
+		if (name_len == len - at || path.len + name_len >= PATH_MAX || path_bytes > PATH_BYTES_MAX)
+			return false;
+		buf_add(&path, p + at, name_len);
+		at += name_len;
+		at += version < 4 ? 8 - (at - start) % 8 : 1;
+		entry.path = (char *)buf_str(&path);
+		if (out->n && strcmp(out->v[out->n - 1].path, entry.path) > 0)
+			return false;
+		index_add(out, &entry);
+	}
+	return true;
+}
+
+static void put_number(struct buf *out, uint32_t value, size_t width)
+{
+	value = htobe32(value);
+	buf_add(out, (char *)&value + sizeof(value) - width, width);
+}
+
+static void put_entry(struct buf *out, const struct index_entry *entry, size_t id_len)
+{
+	static const char padding[8];
+	const uint32_t status[STATUS_SIZE / 4] = {
+		[2] = (uint32_t)entry->mtime.tv_sec,
+		[3] = (uint32_t)entry->mtime.tv_nsec,
+		[MODE_AT / 4] = entry->mode,
+		[9] = entry->size,
+	};
+	uint32_t more = (entry->skip_worktree ? MORE_SKIP : 0U) | (entry->intent_to_add ? MORE_INTENT : 0U);
+	size_t start = out->len, len = strlen(entry->path);
+
+	for (size_t i = 0; i < COUNT(status); i++)
+		put_number(out, status[i], 4);
+	buf_add(out, entry->id.bytes, id_len);
+	put_number(out,
+		   (uint32_t)min_size(len, FLAG_NAME) | entry->stage << FLAG_STAGE_SHIFT |
+			   (more ? FLAG_EXTENDED : 0U) | (entry->assume_unchanged ? FLAG_ASSUME : 0U),
+		   2);
+	if (more)
+		put_number(out, more, 2);
+	buf_add(out, entry->path, len);
+	buf_add(out, padding, 8 - (out->len - start) % 8);
+}
+
+void index_write(const struct index *x, size_t id_len, struct buf *out)
+{
+	size_t start = out->len;
+	uint32_t version = 2;
+	struct oid_hash hash;
+	struct oid sum;
+
+	for (size_t i = 0; i < x->n; i++)
+		if (x->v[i].skip_worktree || x->v[i].intent_to_add)
+			version = 3;
+	buf_puts(out, "DIRC");
+	put_number(out, version, 4);
+	put_number(out, (uint32_t)x->n, 4);
+	for (size_t i = 0; i < x->n; i++)
+		put_entry(out, &x->v[i], id_len);
+	oid_hash_start(&hash, id_len);
+	oid_hash_add(&hash, out->data + start, out->len - start);
+	sum = oid_hash_end(&hash);
+	buf_add(out, sum.bytes, id_len);
+}

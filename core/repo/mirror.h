@@ -1,0 +1,155 @@
+/* mirror.h: the parts of a mirror, shared by mirror*.c alone.
+ *
+ * Objects are read and made in a "workshop": a private git folder in scratch that borrows the user's
+ * objects and obeys none of the user's settings. So nothing reaches the user's repository before a result is
+ * whole, and no program of the user's starts in a folder that holds the guest's files. */
+#pragma once
+
+#include "base/fs.h"
+#include "base/text.h"
+#include "repo/git.h"
+#include "repo/index.h"
+#include "repo/manifest.h"
+#include "repo/repo.h"
+
+/* What of one repository's objects the guest has. */
+struct history {
+	struct oids tips; /* these, and all that they reach */
+	struct oids blobs;
+	struct strv packs; /* file names, as we sent them */
+	struct oid shallow; /* a digest of the boundary under which `tips` holds */
+};
+
+/* One repository of the workspace: the top one, a submodule, or an untracked one inside another. */
+struct clone {
+	char *prefix; /* from the top of the workspace: "", or a path and a slash */
+	struct history history;
+	/* The rest is found anew by each sync. */
+	uint32_t number, parent;
+	bool is_submodule;
+	char *top, *git_dir, *common_dir, *workshop; /* on the host */
+	struct strv config; /* "key\nvalue", as git lists them */
+	size_t id_len;
+	bool partial;
+	struct oid head;
+	char *head_ref; /* NULL when detached */
+	struct buf shallow, exclude, attributes, user_attributes;
+	struct strv new_packs; /* in the workshop, waiting to be sent */
+	struct oid base_tree; /* made by the first collect that needs it */
+	bool has_result;
+};
+
+struct workspace {
+	struct clone **clones; /* parents first */
+	size_t count;
+	struct manifest files, git_files;
+};
+
+struct mirror {
+	char *root, *guest_root, *scratch, *saved;
+	struct strv include, exclude;
+	const struct progress *progress;
+	struct workspace held;
+	bool synced;
+	int64_t sync_time;
+	struct oid_text head;
+};
+
+/* mirror.c */
+struct clone *workspace_add(struct workspace *w, const char *prefix);
+struct clone *workspace_find(const struct workspace *w, const char *prefix);
+void workspace_free(struct workspace *w);
+void history_free(struct history *h);
+void mirror_note(const struct mirror *m, const char *fmt, ...) PRINTF_LIKE(2, 3);
+
+/* mirror_saved.c */
+int mirror_load(struct mirror *m, struct err *e);
+bool workspace_parse(const void *data, size_t len, struct workspace *out);
+char *snapshot_path(const char *dir, uint64_t snapshot) NEVER_NULL;
+/* A hard link where the file system allows one, and a copy elsewhere. */
+int link_or_copy(const char *from, int dir, const char *name);
+
+/* mirror_config.c */
+int config_read(struct clone *c, struct err *e);
+const char *config_get(const struct clone *c, const char *key); /* the last value, or NULL */
+bool config_flag(const struct clone *c, const char *key, bool otherwise);
+bool config_has_filter(const struct clone *c, const char *name); /* NULL: any */
+void config_for_guest(const struct mirror *m, const struct clone *c, struct buf *out);
+void config_for_workshop(const struct clone *c, struct buf *out);
+char *url_without_credentials(const char *url) NEVER_NULL;
+
+/* mirror_workshop.c */
+struct workshop {
+	struct git git;
+	struct strv env;
+};
+/* Makes a private git folder at dir. */
+int workshop_make(const struct clone *c, const char *dir, struct err *e);
+/* Sets w up to run git on the git folder dir, with an optional working tree. */
+void workshop_enter(struct workshop *w, const char *dir, const char *tree);
+void workshop_set(struct workshop *w, const char *name, const char *value);
+void workshop_leave(struct workshop *w);
+#define AUTO_WORKSHOP __attribute__((cleanup(workshop_leave)))
+int workshop_id(const struct git *g, const char *const *args, const struct buf *input, struct oid *out,
+		struct err *e);
+/* Returns a file, at its start, that lists what `revs` (ID and ^ID lines) reach, and then `more`. */
+int workshop_list(const struct workshop *w, const struct clone *c, const struct buf *revs,
+		  const struct buf *more, struct err *e);
+/* Returns a file, at its start, with a pack of what `revs` reach and the user's repository lacks. */
+int workshop_pack_new(const struct workshop *w, const struct clone *c, const struct buf *revs, struct err *e);
+int workshop_temporary(const struct workshop *w, struct err *e); /* an empty file with no name */
+
+/* mirror_meta.c: the guest's .git. These add to next->git_files, and to c->history.tips. */
+int meta_read_refs(struct workspace *next, struct clone *c, struct err *e);
+int meta_read_state(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e);
+void meta_add_index(struct workspace *next, const struct clone *c, const struct index *x);
+
+/* mirror_history.c: packs what c->history names and `had` (which may be NULL) does not. */
+int history_pack(struct clone *c, const struct history *had, struct err *e);
+int history_send(struct clone *c, struct files *guest, struct err *e);
+
+/* mirror_scan.c: adds c's working files and index to next, and the repositories inside it. */
+int scan_clone(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e);
+int item_send(const struct mirror *m, struct item *item, int root, struct files *guest, struct err *e);
+
+/* What a run did to one clone, while it is collected. */
+struct harvest {
+	struct mirror *mirror;
+	struct clone *clone;
+	struct files *guest;
+	char *guest_top, *dir; /* dir is a folder in the workshop for this collect */
+	uint64_t limit, *left; /* bytes that may be read: in all, and still */
+	struct strv written; /* files and links, sorted */
+	struct strv removed; /* of the base */
+	struct strv git_changes; /* from the top of .git */
+	struct index index; /* the guest's, if it changed */
+	struct oid head;
+	struct strv branches; /* "ID NAME" of those with commits that head lacks */
+	struct index committed; /* how head differs from the base's HEAD; mode 0 is a deletion */
+	bool saved, gone; /* gone: a submodule whose folder the run removed */
+};
+
+/* mirror_commits.c: fills head, branches and committed. Only a broken connection is a failure. */
+int commits_fetch(struct harvest *h, struct err *e);
+int commits_fetch_index(struct harvest *h, struct err *e);
+
+/* mirror_stage.c */
+/* Fetches paths beneath the guest's folder `from` into dir, and takes out of the list what did not come. */
+int stage_fetch(struct harvest *h, const char *from, struct strv *paths, const char *dir, bool links,
+		struct err *e);
+/* Takes the ignored ones out of a sorted list of new paths. */
+int stage_drop_ignored(struct harvest *h, struct strv *paths, struct err *e);
+/* Makes the clone's base_tree if need be, and leaves the workshop's index holding it. */
+int stage_base(struct harvest *h, struct err *e);
+/* Adds files beneath dir to the workshop's index as `git add` would. */
+int stage_add(struct harvest *h, const char *dir, const struct strv *paths, struct err *e);
+/* Appends a line for `git update-index -z --index-info`. A mode of 0 removes the path. */
+void stage_line(struct buf *out, const struct clone *c, uint32_t mode, const struct oid *id,
+		const char *path);
+int stage_lines(const struct harvest *h, const struct buf *lines, struct err *e);
+int stage_write_tree(const struct harvest *h, struct oid *tree, struct err *e);
+bool sorted_has(const struct strv *sorted, const char *item);
+
+/* mirror_publish.c: commits the workshop's index, and stores that in the user's repository. */
+int harvest_publish(struct harvest *h, const char *run_id, const struct buf *trailers,
+		    struct change_count *count, struct err *e);

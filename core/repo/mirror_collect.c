@@ -1,0 +1,314 @@
+/* Sorts what the guest reports by repository, and decides what of it belongs in each result. */
+#include "repo/mirror.h"
+
+struct collection {
+	struct mirror *mirror;
+	struct harvest *harvests; /* one for each clone */
+	struct strv cleared; /* paths beneath which only what is listed exists */
+	struct strv folders;
+};
+
+static struct harvest *owner_of(const struct collection *all, const char *path)
+{
+	size_t i = all->mirror->held.count - 1;
+
+	while (i && !text_after(path, all->harvests[i].clone->prefix))
+		i--;
+	return &all->harvests[i];
+}
+
+static int sort_entry(void *ctx, const struct entry *entry, struct err *e)
+{
+	struct collection *all = ctx;
+	struct harvest *h = owner_of(all, entry->path);
+	const char *path = entry->path + strlen(h->clone->prefix), *in_git = text_after(path, ".git/");
+	bool is_file = entry->kind == ENTRY_FILE || entry->kind == ENTRY_LINK;
+	const struct manifest *base = &all->mirror->held.files;
+	size_t first, end;
+
+	(void)e;
+	if (in_git || text_is(path, ".git")) {
+		if (entry->kind != ENTRY_DIR && !(in_git && text_after(in_git, "objects/")))
+			strv_add(&h->git_changes, in_git ? in_git : "");
+		return 0;
+	}
+	if (git_path_is_reserved(path))
+		return 0;
+	if (is_file)
+		strv_add(&h->written, path);
+	else if (entry->kind != ENTRY_GONE)
+		strv_add(&all->folders, entry->path);
+	manifest_beneath(base, entry->path, &first, &end);
+	if (entry->kind != ENTRY_DIR && (first < end || manifest_find(base, entry->path)))
+		strv_add(&all->cleared, entry->path);
+	return 0;
+}
+
+/* For an item of the base that is gone unless the guest listed it. */
+static void remove_unless_listed(const struct collection *all, const struct item *item)
+{
+	struct harvest *h = &all->harvests[item->clone];
+	const char *path = item->path + strlen(h->clone->prefix);
+
+	if (item->kind == ITEM_GITLINK ? !sorted_has(&all->folders, item->path)
+				       : (item->kind == ITEM_CLEAN || item->kind == ITEM_DIRTY) &&
+						 !sorted_has(&h->written, path))
+		strv_add(&h->removed, path);
+}
+
+static void find_removals(struct collection *all)
+{
+	const struct workspace *held = &all->mirror->held;
+
+	strv_sort(&all->folders);
+	strv_sort(&all->cleared);
+	for (size_t i = 0; i < held->count; i++) {
+		strv_sort(&all->harvests[i].written);
+		strv_sort(&all->harvests[i].git_changes);
+	}
+	for (size_t i = 0; i < all->cleared.n; i++) {
+		const struct item *item = manifest_find(&held->files, all->cleared.v[i]);
+		size_t first, end;
+
+		if (item)
+			remove_unless_listed(all, item);
+		for (manifest_beneath(&held->files, all->cleared.v[i], &first, &end); first < end; first++)
+			remove_unless_listed(all, &held->files.v[first]);
+	}
+	for (size_t i = 0; i < all->folders.n; i++) {
+		const struct item *item = manifest_find(&held->files, all->folders.v[i]);
+
+		if (item)
+			remove_unless_listed(all, item);
+	}
+	for (size_t i = 0; i < held->count; i++)
+		strv_sort(&all->harvests[i].removed);
+}
+
+static const struct item *base_item(const struct harvest *h, const char *path)
+{
+	AUTO_FREE char *full = xformat("%s%s", h->clone->prefix, path);
+	const struct item *item = manifest_find(&h->mirror->held.files, full);
+
+	return item && item->kind != ITEM_DROPPED ? item : NULL;
+}
+
+/* The path of a clone in its parent. */
+static char *path_in_parent(const struct collection *all, const struct clone *c)
+{
+	const char *path = c->prefix + strlen(all->harvests[c->parent].clone->prefix);
+
+	return xstrndup(path, strlen(path) - 1);
+}
+
+/* A submodule that the run removed, or emptied as `git submodule deinit` does, did not lose its files. */
+static bool is_gone(const struct collection *all, const struct harvest *h)
+{
+	const struct harvest *parent = &all->harvests[h->clone->parent];
+	AUTO_FREE char *path = path_in_parent(all, h->clone);
+	AUTO_FREE char *dir = xstrndup(h->clone->prefix, strlen(h->clone->prefix) - 1);
+	bool lost_git = sorted_has(&h->git_changes, "") || sorted_has(&all->cleared, dir);
+	size_t first, end, files = 0;
+
+	if (parent->gone || sorted_has(&parent->removed, path) || sorted_has(&parent->written, path))
+		return true;
+	for (manifest_beneath(&all->mirror->held.files, dir, &first, &end); first < end; first++) {
+		const struct item *item = &all->mirror->held.files.v[first];
+
+		files += item->clone == h->clone->number &&
+			 (item->kind == ITEM_CLEAN || item->kind == ITEM_DIRTY || item->kind == ITEM_GITLINK);
+	}
+	return h->clone->is_submodule && lost_git && !h->written.n && h->removed.n == files;
+}
+
+/* Whether the guest's git keeps path out of the working tree, by itself or as part of a sparse folder. */
+static bool is_sparse(const struct harvest *h, const char *path)
+{
+	const struct index_entry *entry = index_find(&h->index, path);
+
+	for (const char *slash = strchr(path, '/'); slash && !entry; slash = strchr(slash + 1, '/')) {
+		AUTO_FREE char *dir = xstrndup(path, (size_t)(slash - path) + 1);
+
+		entry = index_find(&h->index, dir);
+	}
+	return entry && entry->skip_worktree;
+}
+
+/* Whether path lies in a submodule that only the guest has checked out. */
+static bool is_in_gitlink(const struct harvest *h, const char *path)
+{
+	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+		AUTO_FREE char *dir = xstrndup(path, (size_t)(slash - path));
+		const struct index_entry *entry = index_find(&h->index, dir);
+		const struct item *item = h->index.n ? NULL : base_item(h, dir);
+
+		if (entry ? entry->mode == MODE_GITLINK : item && item->kind == ITEM_GITLINK)
+			return true;
+	}
+	return false;
+}
+
+static int choose_files(struct harvest *h, struct strv *wanted, struct err *e)
+{
+	AUTO_STRV struct strv fresh = { 0 };
+	const char *stranded = NULL;
+
+	for (size_t i = 0; i < h->written.n; i++) {
+		const char *path = h->written.v[i];
+		const struct item *item = base_item(h, path);
+		const struct index_entry *committed = index_find(&h->committed, path);
+
+		if (item && item->kind == ITEM_EXTRA)
+			continue;
+		if (item || index_find(&h->index, path) || (committed && committed->mode))
+			strv_add(wanted, path);
+		else if (is_in_gitlink(h, path))
+			stranded = path;
+		else
+			strv_add(&fresh, path);
+	}
+	if (stranded)
+		mirror_note(h->mirror,
+			    "files of submodules that are not checked out here are not saved, such as %s%s",
+			    h->clone->prefix, stranded);
+	if (fresh.n && stage_drop_ignored(h, &fresh, e) < 0)
+		return e->code;
+	strv_add_all(wanted, strv_items(&fresh));
+	strv_sort(wanted);
+	return 0;
+}
+
+static bool is_cloned(const struct harvest *h, const char *path)
+{
+	AUTO_FREE char *prefix = xformat("%s%s/", h->clone->prefix, path);
+
+	return workspace_find(&h->mirror->held, prefix) != NULL;
+}
+
+/* The changes that no file in the workspace shows: removals, and what only git records. */
+static void list_unseen(const struct harvest *h, struct buf *lines)
+{
+	for (size_t i = 0; i < h->removed.n; i++)
+		if (!is_sparse(h, h->removed.v[i]))
+			stage_line(lines, h->clone, 0, NULL, h->removed.v[i]);
+	for (size_t i = 0; i < h->committed.n; i++) {
+		const struct index_entry *entry = &h->committed.v[i];
+		const struct item *item = base_item(h, entry->path);
+		bool absent = item && item->kind == ITEM_ABSENT;
+
+		if ((absent || is_sparse(h, entry->path)) && !git_path_is_reserved(entry->path))
+			stage_line(lines, h->clone, entry->mode, &entry->id, entry->path);
+	}
+	for (size_t i = 0; i < h->index.n; i++) {
+		const struct index_entry *entry = &h->index.v[i];
+		const struct oid none = { .len = entry->id.len };
+		const struct item *item;
+
+		if (entry->mode != MODE_GITLINK || entry->stage || oid_same(&entry->id, &none) ||
+		    !path_is_plain(entry->path) || git_path_is_reserved(entry->path) ||
+		    is_cloned(h, entry->path))
+			continue;
+		item = base_item(h, entry->path);
+		/* The base has no item for a gitlink whose folder the user deleted. */
+		if (item ? !oid_same(&item->id, &entry->id) && !sorted_has(&h->removed, entry->path)
+			 : index_find(&h->committed, entry->path) || sorted_has(&h->written, ".gitmodules"))
+			stage_line(lines, h->clone, entry->mode, &entry->id, entry->path);
+	}
+}
+
+static void list_inner(const struct collection *all, const struct harvest *h, struct buf *lines,
+		       struct buf *trailers)
+{
+	for (size_t i = h->clone->number + 1; i < all->mirror->held.count; i++) {
+		const struct harvest *inner = &all->harvests[i];
+		AUTO_FREE char *path = NULL;
+
+		if (inner->clone->parent != h->clone->number || !inner->saved)
+			continue;
+		path = path_in_parent(all, inner->clone);
+		if (inner->clone->is_submodule && inner->head.len)
+			stage_line(lines, h->clone, MODE_GITLINK, &inner->head, path);
+		buf_puts(trailers, "Wks-Submodule: ");
+		text_hex(path, strlen(path), buf_room(trailers, 2 * strlen(path) + 1));
+		buf_grew(trailers, 2 * strlen(path));
+		buf_putc(trailers, '\n');
+	}
+}
+
+static int collect_clone(const struct collection *all, struct harvest *h, const char *run_id,
+			 struct change_count *count, struct err *e)
+{
+	AUTO_FREE char *dir = xformat("%s/files", h->dir);
+	AUTO_STRV struct strv wanted = { 0 };
+	AUTO_BUF struct buf lines = { 0 };
+	AUTO_BUF struct buf trailers = { 0 };
+	bool moved;
+
+	if (commits_fetch(h, e) < 0)
+		return e->code;
+	moved = !oid_same(&h->head, &h->clone->head);
+	if ((moved || h->written.n || h->removed.n) && commits_fetch_index(h, e) < 0)
+		return e->code;
+	if (choose_files(h, &wanted, e) < 0)
+		return e->code;
+	list_unseen(h, &lines);
+	list_inner(all, h, &lines, &trailers);
+	if (!moved && !wanted.n && !lines.len && !trailers.len && !h->branches.n && !h->clone->has_result)
+		return 0;
+	progress_step(h->mirror->progress, "Saving the run's changes", 0, 0);
+	if (stage_fetch(h, h->guest_top, &wanted, dir, true, e) < 0 || stage_base(h, e) < 0 ||
+	    stage_lines(h, &lines, e) < 0 || stage_add(h, dir, &wanted, e) < 0)
+		return e->code;
+	return harvest_publish(h, run_id, &trailers, count, e);
+}
+
+static void harvest_free(struct harvest *h)
+{
+	tree_remove(AT_FDCWD, h->dir);
+	free(h->dir);
+	free(h->guest_top);
+	strv_free(&h->written);
+	strv_free(&h->removed);
+	strv_free(&h->git_changes);
+	strv_free(&h->branches);
+	index_free(&h->index);
+	index_free(&h->committed);
+}
+
+int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, uint64_t limit,
+		   struct change_count *out, struct err *e)
+{
+	struct collection all = { .mirror = m };
+	size_t count = m->held.count;
+	uint64_t left = limit;
+	int status;
+
+	*out = (struct change_count){ 0 };
+	if (!m->synced)
+		return err_msg(e, -EINVAL,
+			       "the sandbox never got the working tree, so it has no changes to save");
+	all.harvests = xalloc(count * sizeof(*all.harvests));
+	for (size_t i = 0; i < count; i++) {
+		struct clone *c = m->held.clones[i];
+		char *top = xformat("%s/%s", m->guest_root, c->prefix);
+
+		top[strlen(top) - 1] = '\0';
+		all.harvests[i] = (struct harvest){
+			m, c, guest, top, xformat("%s/harvest", c->workshop), limit, .left = &left
+		};
+	}
+	status = files_changes(guest, sort_entry, &all, e);
+	find_removals(&all);
+	for (size_t i = 1; i < count; i++)
+		all.harvests[i].gone = is_gone(&all, &all.harvests[i]);
+	for (size_t i = count; status >= 0 && i-- > 0;)
+		if (!all.harvests[i].gone)
+			status = collect_clone(&all, &all.harvests[i], run_id, out, e);
+	for (size_t i = 0; i < count; i++)
+		harvest_free(&all.harvests[i]);
+	free(all.harvests);
+	strv_free(&all.cleared);
+	strv_free(&all.folders);
+	progress_step(m->progress, NULL, 0, 0);
+	return status < 0 ? status : 0;
+}

@@ -1,0 +1,224 @@
+/* The user's git settings, and the few of them that a sandbox gets. */
+#include <fnmatch.h>
+#include <strings.h>
+
+#include "repo/mirror.h"
+
+/* None of these names a program, a file of the host or a secret. */
+static const char *const shared_keys[] = {
+	"user.name",
+	"user.email",
+	"core.autocrlf",
+	"core.eol",
+	"core.safecrlf",
+	"core.symlinks",
+	"core.quotepath",
+	"core.whitespace",
+	"core.abbrev",
+	"core.commentchar",
+	"core.sparsecheckout",
+	"core.sparsecheckoutcone",
+	"extensions.partialclone",
+	"init.defaultbranch",
+	"pull.rebase",
+	"pull.ff",
+	"push.default",
+	"merge.conflictstyle",
+	"merge.ff",
+	"status.showuntrackedfiles",
+	"status.renames",
+	"diff.renames",
+	"diff.ignoresubmodules",
+	"remote.pushdefault",
+	"remote.*.url",
+	"remote.*.pushurl",
+	"remote.*.fetch",
+	"remote.*.push",
+	"remote.*.tagopt",
+	"remote.*.promisor",
+	"remote.*.partialclonefilter",
+	"branch.*.remote",
+	"branch.*.pushremote",
+	"branch.*.merge",
+	"branch.*.rebase",
+	"submodule.active",
+	"submodule.*.url",
+	"submodule.*.active",
+	"submodule.*.branch",
+	"submodule.*.ignore",
+};
+
+/* Stand-ins for git-lfs, so that a checked-out file still matches its pointer after a touch, and a commit
+ * holds a pointer. A real git-lfs sets filter.lfs.process, which git prefers. */
+#define LFS_START \
+	"set -e; d=$(git rev-parse --git-common-dir)/lfs; mkdir -p \"$d\"; t=$(mktemp \"$d/XXXXXX\"); " \
+	"trap 'rm -f \"$t\"' EXIT; cat >\"$t\"; v='version https://git-lfs.github.com/spec/v1'; " \
+	"place() { f=$d/objects/$(echo \"$1\" | cut -c1-2)/$(echo \"$1\" | cut -c3-4)/$1; }; "
+static const char lfs_clean[] = LFS_START
+	"if [ ! -s \"$t\" ] || head -c 42 \"$t\" | grep -qxF \"$v\"; then cat \"$t\"; exit; fi; "
+	"o=$(sha256sum <\"$t\" | cut -c1-64); echo \"$v\"; echo \"oid sha256:$o\"; "
+	"echo \"size $(wc -c <\"$t\")\"; place \"$o\"; mkdir -p \"$(dirname \"$f\")\"; mv \"$t\" \"$f\"";
+static const char lfs_smudge[] = LFS_START "place \"$(head -c 200 \"$t\" | sed -n 's/^oid sha256://p')\"; "
+					   "if [ -f \"$f\" ]; then cat \"$f\"; else cat \"$t\"; fi";
+
+/* A key with no value means true. */
+static const char *value_of(const char *setting)
+{
+	const char *newline = strchr(setting, '\n');
+
+	return newline ? newline + 1 : "true";
+}
+
+static bool key_matches(const char *setting, const char *pattern)
+{
+	AUTO_FREE char *key = xstrndup(setting, strcspn(setting, "\n"));
+
+	return fnmatch(pattern, key, 0) == 0;
+}
+
+const char *config_get(const struct clone *c, const char *key)
+{
+	for (size_t i = c->config.n; i-- > 0;) {
+		const char *rest = text_after(c->config.v[i], key);
+
+		if (rest && (!*rest || *rest == '\n'))
+			return value_of(rest);
+	}
+	return NULL;
+}
+
+static bool is_true(const char *value)
+{
+	return !strcasecmp(value, "true") || !strcasecmp(value, "yes") || !strcasecmp(value, "on") ||
+	       strtol(value, NULL, 10) != 0;
+}
+
+bool config_flag(const struct clone *c, const char *key, bool otherwise)
+{
+	const char *value = config_get(c, key);
+
+	return value ? is_true(value) : otherwise;
+}
+
+bool config_has_filter(const struct clone *c, const char *name)
+{
+	AUTO_FREE char *lead = name ? xformat("filter.%s.", name) : xstrdup("filter.");
+
+	for (size_t i = 0; i < c->config.n; i++)
+		if (text_after(c->config.v[i], lead))
+			return true;
+	return false;
+}
+
+int config_read(struct clone *c, struct err *e)
+{
+	AUTO_BUF struct buf out = { 0 };
+	const char *format;
+
+	if (git_check(&(struct git){ .dir = c->top }, ARGV("config", "-z", "--list"), NULL, &out, e) < 0)
+		return e->code;
+	strv_split(&c->config, buf_str(&out), out.len, '\0');
+	format = config_get(c, "extensions.objectformat");
+	c->id_len = text_is(format, "sha256") ? OID_SHA256 : OID_SHA1;
+	c->partial = config_get(c, "extensions.partialclone") != NULL;
+	for (size_t i = 0; i < c->config.n; i++)
+		c->partial |=
+			key_matches(c->config.v[i], "remote.*.promisor") && is_true(value_of(c->config.v[i]));
+	return 0;
+}
+
+char *url_without_credentials(const char *url)
+{
+	const char *scheme_end = strstr(url, "://"), *start, *at, *colon, *host;
+	size_t len, user = 0;
+
+	if (!scheme_end)
+		return xstrdup(url);
+	start = scheme_end + 3;
+	len = strcspn(start, "/");
+	at = memrchr(start, '@', len);
+	colon = memchr(start, ':', len);
+	/* A colon that starts no port starts a password, with a slash in it. */
+	if (!at && colon && *start != '[' && colon + 1 + strspn(colon + 1, "0123456789") != start + len)
+		at = strrchr(start, '@');
+	host = at ? at + 1 : start;
+	/* Elsewhere a bare user name is often a token. */
+	if (at && memmem(url, (size_t)(scheme_end - url), "ssh", 3))
+		user = strcspn(start, ":@");
+	return xformat("%.*s%s%.*s", (int)((size_t)(start - url) + user), url, user ? "@" : "",
+		       (int)strcspn(host, "?#"), host);
+}
+
+static void put_quoted(struct buf *out, const char *text, size_t len)
+{
+	buf_putc(out, '"');
+	for (size_t i = 0; i < len; i++) {
+		if (text[i] == '"' || text[i] == '\\' || text[i] == '\n')
+			buf_putc(out, '\\');
+		buf_add(out, text[i] == '\n' ? "n" : &text[i], 1);
+	}
+	buf_putc(out, '"');
+}
+
+static void put(struct buf *out, const char *key, const char *value)
+{
+	const char *first = strchr(key, '.'), *last = strrchr(key, '.');
+
+	if (!first || !last || !value)
+		return;
+	buf_printf(out, "[%.*s", (int)(first - key), key);
+	if (first != last) {
+		buf_putc(out, ' ');
+		put_quoted(out, first + 1, (size_t)(last - first - 1));
+	}
+	buf_printf(out, "]\n\t%s = ", last + 1);
+	put_quoted(out, value, strlen(value));
+	buf_putc(out, '\n');
+}
+
+static void put_format(const struct clone *c, struct buf *out)
+{
+	buf_printf(out, "[core]\n\trepositoryformatversion = %d\n\tfilemode = true\n\tbare = false\n",
+		   c->partial || c->id_len == OID_SHA256);
+	if (c->id_len == OID_SHA256)
+		put(out, "extensions.objectformat", "sha256");
+}
+
+void config_for_guest(const struct mirror *m, const struct clone *c, struct buf *out)
+{
+	AUTO_FREE char *attributes = xformat("%s/%s.git/info/user-attributes", m->guest_root, c->prefix);
+
+	put_format(c, out);
+	/* Only size and mtime survive the copy, so only they may decide whether git reads a file again. */
+	buf_puts(out, "[core]\n\tlogallrefupdates = true\n\tcheckstat = minimal\n\ttrustctime = false\n");
+	if (c->user_attributes.len)
+		put(out, "core.attributesfile", attributes);
+	for (size_t i = 0; i < c->config.n; i++) {
+		AUTO_FREE char *key = xstrndup(c->config.v[i], strcspn(c->config.v[i], "\n"));
+
+		for (size_t j = 0; j < COUNT(shared_keys) && !strstr(key, "://"); j++)
+			if (fnmatch(shared_keys[j], key, 0) == 0) {
+				AUTO_FREE char *value = url_without_credentials(value_of(c->config.v[i]));
+
+				put(out, key, value);
+				break;
+			}
+	}
+	if (config_has_filter(c, "lfs")) {
+		put(out, "filter.lfs.clean", lfs_clean);
+		put(out, "filter.lfs.smudge", lfs_smudge);
+	}
+}
+
+void config_for_workshop(const struct clone *c, struct buf *out)
+{
+	static const char *const copied[] = { "core.autocrlf", "core.eol", "core.symlinks" };
+	AUTO_FREE char *attributes = xformat("%s/info/user-attributes", c->workshop);
+
+	put_format(c, out);
+	buf_puts(out, "[core]\n\tsafecrlf = false\n\texcludesfile = /dev/null\n\tbigfilethreshold = 32m\n"
+		      "\tcompression = 1\n\tcommitgraph = false\n\twarnambiguousrefs = false\n");
+	for (size_t i = 0; i < COUNT(copied); i++)
+		put(out, copied[i], config_get(c, copied[i]));
+	put(out, "core.attributesfile", attributes);
+}

@@ -1,0 +1,95 @@
+/* History goes to the guest as packs with their indexes, so that it needs no git to take them. */
+#include "base/clock.h"
+#include "repo/mirror.h"
+
+static void print_missing(const struct oids *wanted, const struct oids *had, struct buf *out)
+{
+	for (size_t i = 0; i < wanted->n; i++)
+		if (!oids_has(had, &wanted->v[i]))
+			buf_printf(out, "%s\n", oid_text(&wanted->v[i]).s);
+}
+
+/* A clone without old trees gains them at a checkout, beneath commits that the guest already has. */
+static bool lacks_trees(const struct clone *c)
+{
+	for (size_t i = 0; c->partial && i < c->config.n; i++)
+		if (strstr(c->config.v[i], ".partialclonefilter\n") && strstr(c->config.v[i], "tree:"))
+			return true;
+	return false;
+}
+
+int history_pack(struct clone *c, const struct history *had, struct err *e)
+{
+	static const struct history nothing;
+	AUTO_WORKSHOP struct workshop w = { 0 };
+	AUTO_BUF struct buf revs = { 0 };
+	AUTO_BUF struct buf blobs = { 0 };
+	AUTO_BUF struct buf names = { 0 };
+	AUTO_FD int list = -1;
+	struct history *now = &c->history;
+	struct oid_hash hash;
+	struct stat st;
+
+	oid_hash_start(&hash, c->id_len);
+	oid_hash_add(&hash, buf_str(&c->shallow), c->shallow.len);
+	now->shallow = oid_hash_end(&hash);
+	oids_sort(&now->tips);
+	oids_sort(&now->blobs);
+	if (had)
+		strv_add_all(&now->packs, strv_items(&had->packs));
+	if (!had || !oid_same(&had->shallow, &now->shallow))
+		had = &nothing;
+	print_missing(&now->tips, &had->tips, &revs);
+	/* An old tip of a partial clone does not vouch for its blobs, so those go past the walk. */
+	print_missing(&now->blobs, &had->blobs, c->partial ? &blobs : &revs);
+	if (!revs.len && !blobs.len)
+		return 0;
+	if (lacks_trees(c))
+		oids_print(&now->tips, "", &revs);
+	else
+		oids_print(&had->tips, "^", &revs);
+	workshop_enter(&w, c->workshop, NULL);
+	list = workshop_list(&w, c, &revs, &blobs, e);
+	if (list < 0)
+		return list;
+	if (fstat(list, &st) == 0 && st.st_size == 0)
+		return 0;
+	w.git.in = list;
+	if (git_check(&w.git, ARGV("pack-objects", "-q", "--window=0", "--delta-base-offset", "pack"), NULL,
+		      &names, e) < 0)
+		return e->code;
+	strv_split(&c->new_packs, buf_str(&names), names.len, '\n');
+	return 0;
+}
+
+static int send_part(const struct clone *c, const char *name, const char *ending, struct files *guest,
+		     struct err *e)
+{
+	AUTO_FREE char *from = xformat("%s/pack-%s.%s", c->workshop, name, ending);
+	AUTO_FREE char *to = xformat("%s.git/objects/pack/pack-%s.%s", c->prefix, name, ending);
+	struct entry entry = { ENTRY_FILE, 0444, clock_now(), 0, to };
+	AUTO_FD int fd = -1;
+	struct stat st;
+
+	if (text_is(ending, "promisor"))
+		return files_store_data(guest, &entry, "", 0, e);
+	fd = open(from, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 || fstat(fd, &st) < 0)
+		return err_set(e, -errno, "open %s", from);
+	unlink(from);
+	entry.size = (uint64_t)st.st_size;
+	return files_store_fd(guest, &entry, fd, e);
+}
+
+int history_send(struct clone *c, struct files *guest, struct err *e)
+{
+	for (size_t i = 0; i < c->new_packs.n; i++) {
+		const char *name = c->new_packs.v[i];
+
+		if (send_part(c, name, "pack", guest, e) < 0 || send_part(c, name, "idx", guest, e) < 0 ||
+		    (c->partial && send_part(c, name, "promisor", guest, e) < 0))
+			return e->code;
+		strv_addf(&c->history.packs, "pack-%s.pack", name);
+	}
+	return 0;
+}

@@ -1,0 +1,143 @@
+/* The result's commits, and the one place where a mirror writes to the user's repository. */
+#include <endian.h>
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "repo/mirror.h"
+
+enum { PACK_COUNT_AT = 8, LOOSE_MAX = 100 };
+
+static int commit(struct workshop *w, const struct oid *tree, const struct oid *first,
+		  const struct oid *second, const struct buf *message, int64_t time, struct oid *out,
+		  struct err *e)
+{
+	AUTO_FREE char *date = xformat("@%" PRId64 " +0000", time / 1000000000);
+	AUTO_STRV struct strv args = { 0 };
+
+	workshop_set(w, "GIT_AUTHOR_NAME", "wks");
+	workshop_set(w, "GIT_AUTHOR_EMAIL", "wks@localhost");
+	workshop_set(w, "GIT_AUTHOR_DATE", date);
+	workshop_set(w, "GIT_COMMITTER_NAME", "wks");
+	workshop_set(w, "GIT_COMMITTER_EMAIL", "wks@localhost");
+	workshop_set(w, "GIT_COMMITTER_DATE", date);
+	STRV_ADD(&args, "commit-tree", oid_text(tree).s);
+	if (first->len)
+		STRV_ADD(&args, "-p", oid_text(first).s);
+	if (second && second->len)
+		STRV_ADD(&args, "-p", oid_text(second).s);
+	return workshop_id(&w->git, strv_items(&args), message, out, e);
+}
+
+static int count_changes(const struct harvest *h, const struct workshop *w, const struct oid *tree,
+			 struct change_count *count, struct err *e)
+{
+	const struct oid_text from = oid_text(&h->clone->base_tree), to = oid_text(tree);
+	AUTO_BUF struct buf out = { 0 };
+	AUTO_BUF struct buf revs = { 0 };
+	AUTO_STRV struct strv lines = { 0 };
+
+	/* A partial clone may lack the blobs whose lines would be counted. */
+	if (git_check(&w->git, ARGV("diff-tree", "-r", "-M", "--numstat", from.s, to.s), NULL, &out, e) < 0) {
+		buf_cut(&out, 0);
+		if (git_check(&w->git, ARGV("diff-tree", "-r", "--raw", from.s, to.s), NULL, &out, e) < 0)
+			return e->code;
+	}
+	strv_split(&lines, buf_str(&out), out.len, '\n');
+	count->files += lines.n;
+	for (size_t i = 0; i < lines.n; i++) {
+		char *rest;
+
+		count->insertions += strtoull(lines.v[i], &rest, 10);
+		count->deletions += strtoull(rest, NULL, 10);
+	}
+	if (oid_same(&h->head, &h->clone->head))
+		return 0;
+	buf_cut(&out, 0);
+	buf_printf(&revs, "%s\n", oid_text(&h->head).s);
+	if (h->clone->head.len)
+		buf_printf(&revs, "^%s\n", oid_text(&h->clone->head).s);
+	if (git_check(&w->git, ARGV("rev-list", "--count", "--stdin"), &revs, &out, e) < 0)
+		return e->code;
+	count->commits += strtoull(buf_str(&out), NULL, 10);
+	return 0;
+}
+
+static int store_objects(const struct harvest *h, const struct workshop *w, struct buf *revs, struct err *e)
+{
+	AUTO_BUF struct buf out = { 0 };
+	AUTO_FD int pack = -1;
+	uint32_t objects = 0;
+	bool few;
+
+	for (size_t i = 0; i < h->branches.n; i++)
+		buf_printf(revs, "%.*s\n", (int)(2 * h->clone->id_len), h->branches.v[i]);
+	oids_print(&h->clone->history.tips, "^", revs);
+	pack = workshop_pack_new(w, h->clone, revs, e);
+	if (pack < 0)
+		return pack;
+	few = pread(pack, &objects, sizeof(objects), PACK_COUNT_AT) > 0 && be32toh(objects) < LOOSE_MAX &&
+	      lseek(pack, 0, SEEK_END) < (1 << 20);
+	lseek(pack, 0, SEEK_SET);
+	return git_check(&(struct git){ .dir = h->clone->top, .in = pack },
+			 ARGV(few ? "unpack-objects" : "index-pack", few ? "-q" : "--stdin"), NULL, &out, e);
+}
+
+static int set_ref(const struct harvest *h, const char *ref, const char *id, struct err *e)
+{
+	return git_check(&(struct git){ .dir = h->clone->top }, ARGV("update-ref", "--no-deref", ref, id),
+			 NULL, NULL, e);
+}
+
+static void store_branches(const struct harvest *h, const char *run_id)
+{
+	for (size_t i = 0; i < h->branches.n; i++) {
+		AUTO_FREE char *id = xstrndup(h->branches.v[i], 2 * h->clone->id_len);
+		const char *name = h->branches.v[i] + strlen(id) + 1;
+		AUTO_FREE char *ref = xformat("refs/wks-branches/%s/%s", run_id, name);
+		struct err why;
+
+		if (set_ref(h, ref, id, &why) < 0)
+			mirror_note(h->mirror, "the run's branch %s is not saved: %s", name, why.msg);
+		else
+			mirror_note(h->mirror, "the run also left commits on %s; they are at %s%s%s", name,
+				    ref, h->clone->number ? " in " : "", h->clone->prefix);
+	}
+}
+
+int harvest_publish(struct harvest *h, const char *run_id, const struct buf *trailers,
+		    struct change_count *count, struct err *e)
+{
+	AUTO_WORKSHOP struct workshop w = { 0 };
+	AUTO_FREE char *ref = xformat("refs/wks/%s", run_id);
+	AUTO_BUF struct buf message = { 0 };
+	AUTO_BUF struct buf revs = { 0 };
+	struct clone *c = h->clone;
+	bool moved = !oid_same(&h->head, &c->head);
+	struct oid tree, base, result;
+
+	workshop_enter(&w, c->workshop, NULL);
+	if (stage_write_tree(h, &tree, e) < 0)
+		return e->code;
+	/* An earlier result is replaced even by an empty one: the run has undone it. */
+	h->saved = moved || trailers->len || c->has_result || !oid_same(&tree, &c->base_tree);
+	if (h->saved) {
+		buf_printf(&message, "Working tree before run %s\n", run_id);
+		if (commit(&w, &c->base_tree, &c->head, NULL, &message, h->mirror->sync_time, &base, e) < 0)
+			return e->code;
+		buf_cut(&message, 0);
+		buf_printf(&message, "Working tree after run %s\n%s%s", run_id, trailers->len ? "\n" : "",
+			   buf_str(trailers));
+		if (commit(&w, &tree, &base, moved ? &h->head : NULL, &message, clock_now(), &result, e) <
+			    0 ||
+		    count_changes(h, &w, &tree, count, e) < 0)
+			return e->code;
+		buf_printf(&revs, "%s\n", oid_text(&result).s);
+	}
+	if ((h->saved || h->branches.n) && store_objects(h, &w, &revs, e) < 0)
+		return e->code;
+	if (h->saved && set_ref(h, ref, oid_text(&result).s, e) < 0)
+		return e->code;
+	c->has_result = h->saved;
+	store_branches(h, run_id);
+	return 0;
+}
