@@ -30,19 +30,23 @@ static bool wants_color(const struct args *args, const char *root, bool terminal
 	return text_is(answer, "true");
 }
 
-/* The pager that git diff would use, or NULL. */
+/* The pager that git diff would use, or NULL. `git var` cannot tell us, as our git runs with --no-pager. */
 static char *pager_of(const char *root)
 {
 	AUTO_FREE char *own = git_says(root, ARGV("config", "--type=bool-or-str", "pager.diff"));
-	AUTO_FREE char *pager = NULL;
+	AUTO_FREE char *core = git_says(root, ARGV("config", "--default=true", "core.pager"));
+	AUTO_FREE char *less = proc_which("less");
+	const char *pager = getenv("GIT_PAGER");
 
 	if (text_is(own, "false"))
 		return NULL;
-	if (*own && !text_is(own, "true") && !getenv("GIT_PAGER"))
-		pager = TAKE(own);
-	else
-		pager = git_says(root, ARGV("var", "GIT_PAGER"));
-	return *pager && !text_is(pager, "cat") ? TAKE(pager) : NULL;
+	if (!pager && *own && !text_is(own, "true"))
+		pager = own;
+	if (!pager)
+		pager = text_is(core, "true") ? getenv("PAGER") : core;
+	if (!pager)
+		pager = less ? "less" : "";
+	return *pager && !text_is(pager, "cat") ? xstrdup(pager) : NULL;
 }
 
 /* Returns whether the pager ran. It is the user's own shell line, as it is for git. */

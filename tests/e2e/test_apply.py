@@ -67,6 +67,11 @@ def test_a_terminal_gets_colour_and_a_pager_but_no_guest_escapes(wks, repo):
     assert screen.wait() == 0
     assert "paged:\x1b[32m+\\x1b[8mhidden" in screen.output
     assert "\x1b[8m" not in screen.output
+    repo.git("config", "core.pager", "sed s/^/mine:/")
+    repo.git("config", "color.ui", "false")
+    screen = wks.spawn("diff", env={"PAGER": "false"})
+    assert screen.wait() == 0
+    assert "mine:+\\x1b[8mhidden" in screen.output
 
 
 def test_apply_asks_which_run(wks, repo):
