@@ -8,6 +8,7 @@ enum isolation { ISOLATION_AUTO, ISOLATION_VM, ISOLATION_KVM, ISOLATION_EMULATED
 
 struct settings {
 	enum isolation isolation;
+	bool isolation_named; /* tells a chosen "auto" from no choice */
 	unsigned cpus; /* for these three, 0 means that nobody set it */
 	uint64_t memory, disk;
 	struct strv packages, artifacts, include, exclude;
@@ -25,7 +26,7 @@ struct trust_request {
 
 /* Merges, weakest first: the user's file, WKS_ISOLATION, the repo's file, then `flags` (which may be NULL).
  * Lists add up. A repo may raise isolation, never lower it. Unless trust->granted, what the repo requests
- * is left out. repo_root may be NULL. Starts no process. Warnings go to progress. */
+ * is left out. repo_root and trust may be NULL. Starts no process. Warnings go to progress. */
 int settings_load(const char *repo_root, const struct settings *flags, struct settings *out,
 		  struct trust_request *trust, const struct progress *progress, struct err *e);
 /* Sets one key from a flag's text, with the checks that files get. A list grows by one item. */
@@ -39,4 +40,7 @@ int settings_from_json(struct json_object *json, struct settings *out, struct er
 const char *isolation_name(enum isolation isolation);
 
 int trust_grant(const char *repo_root, const struct trust_request *request, struct err *e);
+bool trust_is_granted(const char *repo_root, const struct trust_request *request);
+/* Forgets every grant to the repo. */
+int trust_revoke(const char *repo_root, bool *had_any, struct err *e);
 void trust_request_free(struct trust_request *request);

@@ -1,0 +1,18 @@
+/* jsonc.h: JSON as people save it: comments, trailing commas, any line ends, a byte-order mark, UTF-16.
+ * The text may be hostile. */
+#pragma once
+
+#include "config/json.h"
+
+enum { JSONC_SIZE_MAX = 1 << 20, JSONC_DEPTH_MAX = 64 };
+
+/* Reads an object; a text with no value in it counts as an empty one. Errors start with name:line:column.
+ * scope is the NULL-terminated path of keys to the part that the caller uses, or NULL for all of it. There, a
+ * key given twice with different values is an error, and so is text that is not UTF-8. Elsewhere the last
+ * value wins, as it does for the other programs that read the file. */
+int jsonc_parse(const char *name, const char *data, size_t len, const char *const *scope,
+		struct json_object **out, struct err *e);
+
+/* Puts "name:line:column: " before e's message, for a value that jsonc_parse() made. The place of an object's
+ * member is that of its key. Returns e's code. */
+int jsonc_blame(const char *name, struct json_object *value, struct err *e);
