@@ -13,10 +13,12 @@
 	X(ls) \
 	X(show) \
 	X(trace) \
+	X(artifacts) \
 	\
 	/* Network and secrets */ \
 	\
 	/* Set-up and upkeep */ \
+	X(trust) \
 	\
 	/* For wks's own use */ \
 	\
