@@ -70,8 +70,13 @@ int cli_dispatch(const struct command *const *table, const char *const *argv)
 	struct err e;
 	size_t used;
 	const struct command *command = command_find(table, argv, &used);
-	int status = command ? run_command(table, command, argv + used) : run_without_command(table, argv);
+	int status;
 
+	/* After a group's name, a word can only be one of its commands. */
+	if (used == 1 && !command->max_words && argv[1] && argv[1][0] != '-' &&
+	    command_is_group(table, argv[0]))
+		command = NULL;
+	status = command ? run_command(table, command, argv + used) : run_without_command(table, argv);
 	if (stdout_finish(&e) == 0)
 		return status;
 	say("%s", e.msg);

@@ -163,12 +163,22 @@ int file_lock(int dir, const char *path, int operation, struct err *e)
 	return fd_take(&fd);
 }
 
+static int check_is_dir(int dir, const char *path, struct err *e)
+{
+	struct stat st;
+	int r = fstatat(dir, path, &st, 0) < 0 ? -errno : S_ISDIR(st.st_mode) ? 0 : -ENOTDIR;
+
+	return r < 0 ? err_set(e, r, "make the folder %s", path) : 0;
+}
+
 int dir_make(int dir, const char *path, mode_t mode, struct err *e)
 {
 	AUTO_FREE char *part = NULL;
 
-	if (mkdirat(dir, path, mode) == 0 || errno == EEXIST)
+	if (mkdirat(dir, path, mode) == 0)
 		return 0;
+	if (errno == EEXIST || !*path)
+		return check_is_dir(dir, path, e);
 	part = xstrdup(path);
 	for (char *at = strchr(part + (part[0] == '/'), '/'); at; at = strchr(at + 1, '/')) {
 		*at = '\0';

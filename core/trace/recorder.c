@@ -1,8 +1,8 @@
 #include "trace/recorder.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -232,13 +232,17 @@ static void write_batch(struct recorder *r, struct queue *q, bool more)
 static void *write_batches(void *arg)
 {
 	struct recorder *r = arg;
+	struct queue batch;
 
 	db_checkpoint(r->store, WAL_PAGES_AT_START);
 	for (bool more = true; more;) {
-		struct queue batch;
-
 		more = take_batch(r, &batch);
 		write_batch(r, &batch, more);
+	}
+	/* If the last batch failed, there may still be room to say so. */
+	if (r->failure.code && r->failure.code != -EBUSY) {
+		take_batch(r, &batch);
+		write_batch(r, &batch, false);
 	}
 	return NULL;
 }

@@ -1,0 +1,522 @@
+#include "scratch_home.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "base/proc.h"
+#include "trace/db.h"
+#include "trace/recorder.h"
+
+static struct err e;
+
+static struct store *opened(void)
+{
+	struct store *s = store_open(&e);
+
+	if (!s)
+		fail_msg("%s", e.msg);
+	return s;
+}
+
+/* The run borrows its texts, so it needs no run_free(). */
+static struct run begun(struct store *s, const char *repo, const char *name)
+{
+	struct run run = { .repo = (char *)repo, .name = (char *)name };
+
+	assert_int_equal(store_begin(s, &run, &e), 0);
+	return run;
+}
+
+static void assert_finds(struct store *s, const char *word, const char *repo, const char *id)
+{
+	AUTO_RUN struct run run = { 0 };
+
+	assert_int_equal(store_find(s, word, repo, &run, &e), 0);
+	assert_string_equal(run.id, id);
+}
+
+static enum run_state state_of(struct store *s, const char *id)
+{
+	AUTO_RUN struct run run = { 0 };
+
+	assert_int_equal(store_find(s, id, NULL, &run, &e), 0);
+	return run.state;
+}
+
+static int64_t number(struct store *s, const char *sql)
+{
+	AUTO_STMT sqlite3_stmt *stmt = db_prepare(s, sql, &e);
+
+	assert_int_equal(db_step(s, stmt, &e), 1);
+	return sqlite3_column_int64(stmt, 0);
+}
+
+static struct stat stat_of(const char *path)
+{
+	struct stat st;
+
+	assert_int_equal(stat(path, &st), 0);
+	return st;
+}
+
+TEST(a_run_comes_back_as_it_was_stored)
+{
+	AUTO_STORE struct store *s = opened();
+	struct run run = {
+		.name = "n", .repo = "/r'; --\xff", .cwd = "sub", .tier = "ns", .start = START_WARM
+	};
+	AUTO_RUN struct run got = { 0 };
+
+	STRV_ADD(&run.command, "sh", "", "a\n\"\xfe");
+	assert_int_equal(store_begin(s, &run, &e), 0);
+	assert_int_equal(state_of(s, run.id), RUN_RUNNING);
+	run.exit_code = 124;
+	run.reason = "timeout";
+	run.branch = "main";
+	run.files = 1, run.insertions = 2, run.deletions = 3, run.commits = 4, run.artifacts = 5;
+	assert_int_equal(store_end(s, &run, &e) | store_set_applied(s, run.id, &e), 0);
+	assert_int_equal(store_find(s, NULL, run.repo, &got, &e), 0);
+	assert_made(strv_join(&got.command, "|"), "sh||a\n\"\xfe");
+	assert_made(
+		xformat("%s %s %s %s %s [%s]", got.name, got.cwd, got.tier, got.reason, got.branch, got.head),
+		"n sub ns timeout main []");
+	assert_true(got.state == RUN_DONE && got.start == START_WARM && got.exit_code == 124 && got.applied);
+	assert_true(got.files == 1 && got.insertions == 2 && got.deletions == 3 && got.commits == 4 &&
+		    got.artifacts == 5);
+	assert_true(got.started == run.started && got.ended >= got.started);
+	assert_int_equal(store_set_applied(s, "00", &e), -ENOENT);
+	strv_free(&run.command);
+}
+
+TEST(a_run_is_found_by_id_prefix_name_or_last)
+{
+	AUTO_STORE struct store *s = opened();
+	struct run run;
+
+	assert_int_equal(store_find(s, "last", NULL, &run, &e), -ENOENT);
+	begun(s, "/a", "x");
+	begun(s, "/a", NULL);
+	begun(s, "/b", NULL);
+	begun(s, "/b", "ab");
+	assert_int_equal(db_exec(s,
+				 "UPDATE run SET id = 'abc' || number || '0000', state = 'done';"
+				 "UPDATE run SET name = 'x' WHERE number = 3",
+				 &e),
+			 0);
+	assert_finds(s, "abc20000", "/b", "abc20000");
+	assert_finds(s, "abc3", NULL, "abc30000");
+	assert_finds(s, "ab", NULL, "abc40000");
+	assert_finds(s, "x", "/a", "abc10000");
+	assert_finds(s, "x", NULL, "abc30000");
+	assert_finds(s, "last", "/a", "abc20000");
+	assert_finds(s, NULL, NULL, "abc40000");
+	assert_int_equal(store_find(s, "abc", NULL, &run, &e), -ENOTUNIQ);
+	assert_contains(e.msg, "abc10000, abc20000");
+	assert_int_equal(store_find(s, "last", "/c", &run, &e), -ENOENT);
+	assert_int_equal(store_find(s, "", NULL, &run, &e), -ENOENT);
+	assert_int_equal(store_find(s, "%", NULL, &run, &e), -ENOENT);
+}
+
+TEST(a_name_is_checked_and_held_while_its_run_lives)
+{
+	static const char *const bad[] = { "", "last", "0123abcd", "-x", ".x", "a:b", "a b", "a/b" };
+	AUTO_STORE struct store *first = opened(), *second = opened();
+	struct run run = { .name = "job" };
+	AUTO_FREE char *too_long = xformat("%065d", 0);
+
+	for (size_t i = 0; i < COUNT(bad); i++)
+		assert_int_equal(run_name_check(bad[i], &e), -EINVAL);
+	assert_int_equal(run_name_check(too_long, &e), -EINVAL);
+	assert_int_equal(run_name_check(too_long + 1, &e), 0);
+	begun(first, "/a", "job");
+	assert_int_equal(store_begin(second, &run, &e), -EADDRINUSE);
+	store_close(TAKE(first));
+	assert_int_equal(store_begin(second, &run, &e), 0);
+}
+
+static int expect_countdown(void *ctx, const struct run *run)
+{
+	int *left = ctx;
+
+	assert_made(xformat("n%d", --*left), run->name);
+	return *left == 5 ? -ECANCELED : 0;
+}
+
+TEST(listing_is_newest_first_across_pages_and_can_stop)
+{
+	AUTO_STORE struct store *s = opened();
+	int left = 140;
+
+	for (int i = 0; i < left; i++) {
+		AUTO_FREE char *name = xformat("n%d", i);
+
+		begun(s, "/a", name);
+	}
+	begun(s, "/b", "other");
+	assert_int_equal(store_list(s, "/a", expect_countdown, &left, &e), -ECANCELED);
+	assert_int_equal(left, 5);
+}
+
+TEST(a_killed_run_reads_as_interrupted)
+{
+	AUTO_STORE struct store *s = NULL;
+	AUTO_RUN struct run run = { 0 };
+	AUTO_STRV struct strv locks = { 0 };
+	int ends[2];
+	char byte;
+	pid_t pid;
+
+	assert_int_equal(pipe(ends), 0);
+	pid = fork();
+	if (pid == 0) {
+		const struct event event = { .time = 77, .kind = "run", .source = "host", .fields = "{}" };
+
+		s = store_open(&e);
+		if (s && store_begin(s, &run, &e) == 0 && store_append(s, run.id, &event, 1, &e) == 0 &&
+		    write(ends[1], "", 1) == 1)
+			sleep(60);
+		_exit(1);
+	}
+	close(ends[1]);
+	assert_int_equal(fd_read_exact(ends[0], &byte, 1), 0);
+	close(ends[0]);
+	s = opened();
+	assert_int_equal(state_of(s, "last"), RUN_RUNNING);
+	kill(pid, SIGKILL);
+	proc_wait(pid);
+	assert_int_equal(store_find(s, NULL, NULL, &run, &e), 0);
+	assert_true(run.state == RUN_INTERRUPTED && run.exit_code == -1 && run.ended == 77);
+	assert_true(dir_list(AT_FDCWD, "state/live", &locks) == 0 && locks.n == 0);
+}
+
+static bool record_a_run(size_t bytes)
+{
+	AUTO_STORE struct store *s = store_open(&e);
+	AUTO_FREE char *data = xalloc(bytes);
+	struct run run = { 0 };
+	struct recorder *r = s && store_begin(s, &run, &e) == 0 ? recorder_new(s, run.id, &e) : NULL;
+
+	if (r)
+		recorder_output(r, OUTPUT_STDOUT, data, bytes);
+	if (r && recorder_close(r, &e) == 0 && store_end(s, &run, &e) == 0)
+		return true;
+	print_error("%s\n", e.msg);
+	return false;
+}
+
+TEST(many_processes_race_to_create_the_store)
+{
+	AUTO_STORE struct store *s = NULL;
+	pid_t pids[12];
+	int gate[2];
+	char byte;
+
+	assert_int_equal(pipe(gate), 0);
+	for (size_t i = 0; i < COUNT(pids); i++)
+		if ((pids[i] = fork()) == 0) {
+			close(gate[1]);
+			_exit(read(gate[0], &byte, 1) == 0 && record_a_run(100000) ? 0 : 1);
+		}
+	close(gate[0]);
+	close(gate[1]);
+	for (size_t i = 0; i < COUNT(pids); i++)
+		assert_int_equal(proc_wait(pids[i]), 0);
+	s = opened();
+	assert_int_equal(number(s, "SELECT count(*) FROM run WHERE state = 'done'"), COUNT(pids));
+	assert_int_equal(number(s, "SELECT sum(length(data)) FROM event"), COUNT(pids) * 100000);
+	assert_int_equal(number(s, "SELECT count(*) FROM migration"), 1);
+	assert_int_equal(number(s, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"), 1);
+	assert_int_equal(number(s, "PRAGMA auto_vacuum"), 2);
+}
+
+TEST(the_log_stays_bounded_with_and_without_a_reader)
+{
+	AUTO_STORE struct store *reader = NULL;
+
+	for (int i = 0; i < 60; i++) {
+		if (i == 30)
+			reader = opened();
+		assert_true(record_a_run(i % 30 == 29 ? 8 << 20 : 200000));
+		assert_in_range(stat_of("state/wks.db-wal").st_size, 0, i % 30 == 29 ? 6 << 20 : 4 << 20);
+	}
+}
+
+TEST(files_are_private_whatever_the_umask)
+{
+	const mode_t before = umask(0);
+	AUTO_STORE struct store *s = opened();
+	const char *const *paths = ARGV("state/wks.db", "state/wks.db-wal", "state/wks.db-shm");
+
+	umask(before);
+	assert_int_equal(stat_of("state").st_mode & 0777, 0700);
+	for (int round = 0; round < 2; round++) {
+		for (size_t i = 0; paths[i]; i++) {
+			assert_int_equal(stat_of(paths[i]).st_mode & 0777, 0600);
+			chmod(paths[i], 0644);
+		}
+		store_close(opened());
+	}
+}
+
+static void assert_refused_untouched(int code, const char *words)
+{
+	AUTO_BUF struct buf before = { 0 }, after = { 0 };
+	struct err ignored;
+
+	file_read(AT_FDCWD, "state/wks.db", SIZE_MAX, &before, &ignored);
+	file_read(AT_FDCWD, "state/wks.db-wal", SIZE_MAX, &before, &ignored);
+	assert_null(store_open(&e));
+	assert_int_equal(e.code, code);
+	assert_contains(e.msg, words);
+	file_read(AT_FDCWD, "state/wks.db", SIZE_MAX, &after, &ignored);
+	file_read(AT_FDCWD, "state/wks.db-wal", SIZE_MAX, &after, &ignored);
+	assert_true(before.len && before.len == after.len && memcmp(before.data, after.data, after.len) == 0);
+}
+
+TEST(a_newer_store_is_refused_untouched)
+{
+	struct store *s = opened();
+
+	assert_int_equal(db_exec(s, "PRAGMA user_version = 999", &e), 0);
+	store_close(s);
+	assert_refused_untouched(-EPROTONOSUPPORT, "newer wks");
+}
+
+TEST(a_foreign_or_damaged_file_is_refused_untouched)
+{
+	sqlite3 *db;
+
+	assert_int_equal(mkdir("state", 0700) | sqlite3_open("state/wks.db", &db), 0);
+	assert_int_equal(sqlite3_exec(db, "CREATE TABLE other (x)", NULL, NULL, NULL), SQLITE_OK);
+	sqlite3_close(db);
+	assert_refused_untouched(-EBADMSG, "not a record of wks runs");
+	assert_int_equal(file_put(AT_FDCWD, "state/wks.db", "these words are no database"), 0);
+	assert_refused_untouched(-EBADMSG, "move it away");
+}
+
+TEST(moving_the_database_away_starts_a_new_record)
+{
+	AUTO_STORE struct store *s = NULL;
+
+	assert_true(record_a_run(10));
+	assert_int_equal(rename("state/wks.db", "old.db"), 0);
+	s = opened();
+	assert_int_equal(number(s, "SELECT count(*) FROM run"), 0);
+}
+
+static int list_seq(void *ctx, const struct event *event)
+{
+	buf_printf(ctx, "%d ", (int)event->seq);
+	return 0;
+}
+
+static void assert_reads(struct store *s, const char *id, struct event_query *query, const char *seqs)
+{
+	struct buf got = { 0 };
+
+	assert_int_equal(store_events(s, id, query, list_seq, &got, &e), 0);
+	assert_made(buf_take(&got), seqs);
+}
+
+TEST(events_are_read_by_kind_from_the_end_and_onwards)
+{
+	AUTO_STORE struct store *s = opened();
+	const struct run other = begun(s, "/a", NULL), run = begun(s, "/a", NULL);
+	AUTO_STRV struct strv kinds = { 0 };
+	struct event_query query = { .kinds = &kinds, .last = 2 };
+	const struct event events[] = { { .kind = "net", .source = "host", .fields = "{}" },
+					{ .kind = "network", .source = "host", .fields = "{}" } };
+
+	for (int i = 0; i < 3; i++)
+		assert_int_equal(
+			store_append(s, run.id, events, 2, &e) | store_append(s, other.id, events, 1, &e), 0);
+	assert_reads(s, run.id, &(struct event_query){ .last = 99 }, "1 2 3 4 5 6 ");
+	strv_add(&kinds, "net");
+	assert_reads(s, run.id, &query, "3 5 ");
+	assert_reads(s, run.id, &query, "");
+	assert_int_equal(store_append(s, run.id, events, 2, &e), 0);
+	assert_reads(s, run.id, &query, "7 ");
+	assert_int_equal(store_append(s, "00", events, 1, &e), -ENOENT);
+}
+
+/* What a trace holds, in sums. */
+struct tally {
+	struct buf output, lines;
+	int64_t seq, time, outputs, others, lost_events, lost_bytes;
+};
+
+static int add_to_tally(void *ctx, const struct event *event)
+{
+	struct tally *t = ctx;
+
+	assert_true(event->seq == ++t->seq && event->time >= t->time);
+	t->time = event->time;
+	if (text_is(event->kind, "run")) {
+		AUTO_JSON struct json_object *fields = json_read_own(event->fields, strlen(event->fields));
+
+		buf_printf(&t->lines, "%s ", json_get_text(fields, "event"));
+		if (text_is(json_get_text(fields, "event"), "dropped")) {
+			t->lost_events += json_get_int(fields, "events");
+			t->lost_bytes += json_get_int(fields, "bytes");
+		}
+	} else if (text_is(event->kind, "output")) {
+		buf_add(&t->output, event->data.data, event->data.len);
+		t->outputs++;
+	} else {
+		t->others++;
+	}
+	return 0;
+}
+
+static void tally_free(struct tally *t)
+{
+	buf_free(&t->output);
+	buf_free(&t->lines);
+}
+#define AUTO_TALLY __attribute__((cleanup(tally_free)))
+
+static struct tally tally_of(struct store *s, const char *id)
+{
+	struct tally t = { 0 };
+
+	assert_int_equal(store_events(s, id, &(struct event_query){ 0 }, add_to_tally, &t, &e), 0);
+	return t;
+}
+
+static struct json_object *named(const char *event)
+{
+	struct json_object *fields = json_object_new_object();
+
+	json_set_text(fields, "event", event);
+	return fields;
+}
+
+TEST(output_is_exact_and_small_writes_are_merged)
+{
+	AUTO_STORE struct store *s = opened();
+	const struct run run = begun(s, "/a", NULL);
+	struct recorder *r = recorder_new(s, run.id, &e);
+	AUTO_TALLY struct tally t = { 0 };
+	static char data[300000];
+
+	random_bytes(data, sizeof(data));
+	for (size_t i = 0; i < 10000; i++)
+		recorder_output(r, OUTPUT_STDOUT, data + i, 1);
+	recorder_output(r, OUTPUT_STDERR, data + 10000, 7);
+	recorder_output(r, OUTPUT_STDERR, NULL, 0);
+	recorder_output(r, OUTPUT_STDOUT, data + 10007, sizeof(data) - 10007);
+	assert_int_equal(recorder_close(r, &e), 0);
+	t = tally_of(s, run.id);
+	assert_int_equal(t.output.len, sizeof(data));
+	assert_memory_equal(t.output.data, data, sizeof(data));
+	assert_in_range(t.outputs, 7, 2000);
+	assert_int_equal(number(s, "SELECT sum(length(data)) FROM event WHERE fields LIKE '%stderr%'"), 7);
+	assert_in_range(number(s, "SELECT max(length(data)) FROM event"), 1, 65536);
+}
+
+static long voluntary_switches(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_SELF, &usage);
+	return usage.ru_nvcsw;
+}
+
+TEST(events_arrive_unasked_and_then_the_recorder_sleeps)
+{
+	AUTO_STORE struct store *s = opened(), *reader = opened();
+	const struct run run = begun(s, "/a", NULL);
+	struct recorder *r = recorder_new(s, run.id, &e);
+	const int64_t deadline = clock_ms() + 30000;
+	long before;
+
+	recorder_event(r, EVENT_RUN, SOURCE_HOST, named("start"));
+	while (!number(reader, "SELECT count(*) FROM event") && clock_left(deadline))
+		usleep(2000);
+	assert_int_equal(number(reader, "SELECT count(*) FROM event"), 1);
+	before = voluntary_switches();
+	usleep(200000);
+	assert_in_range(voluntary_switches() - before, 0, 5);
+	assert_int_equal(recorder_close(r, &e), 0);
+}
+
+TEST(output_past_the_limit_is_counted_before_the_end)
+{
+	AUTO_STORE struct store *s = opened();
+	const struct run run = begun(s, "/a", NULL);
+	struct recorder *r = recorder_new(s, run.id, &e);
+	AUTO_FREE char *data = xalloc(RECORDED_OUTPUT_MAX);
+	AUTO_TALLY struct tally t = { 0 };
+
+	recorder_output(r, OUTPUT_STDOUT, data, RECORDED_OUTPUT_MAX - 1);
+	recorder_output(r, OUTPUT_STDOUT, data, 3);
+	recorder_output(r, OUTPUT_STDERR, data, 40);
+	recorder_event(r, EVENT_RUN, SOURCE_HOST, named("end"));
+	assert_int_equal(recorder_close(r, &e), 0);
+	t = tally_of(s, run.id);
+	assert_int_equal(t.output.len, RECORDED_OUTPUT_MAX);
+	assert_int_equal(t.lost_bytes, 42);
+	assert_string_equal(t.lines.data, "limit dropped end ");
+}
+
+TEST(a_flood_is_counted_and_pushes_out_no_output)
+{
+	AUTO_STORE struct store *s = opened(), *blocker = opened();
+	const struct run run = begun(s, "/a", NULL);
+	AUTO_FREE char *large = xformat("%*s", QUEUED_FIELDS_MAX, "");
+	AUTO_TALLY struct tally t = { 0 };
+	struct recorder *r = recorder_new(s, run.id, &e);
+
+	assert_int_equal(db_exec(blocker, "BEGIN IMMEDIATE", &e), 0);
+	recorder_event(r, EVENT_FILE, SOURCE_GUEST, NULL);
+	recorder_event(r, EVENT_FILE, SOURCE_GUEST, named(large));
+	recorder_output(r, OUTPUT_STDOUT, "kept", 4);
+	assert_int_equal(db_finish(blocker, 0, &e) | recorder_close(r, &e), 0);
+	t = tally_of(s, run.id);
+	assert_true(t.others == 1 && t.lost_events == 1);
+	assert_string_equal(t.output.data, "kept");
+}
+
+TEST(a_failed_write_is_reported_and_counted)
+{
+	AUTO_STORE struct store *s = opened();
+	const struct run run = begun(s, "/a", NULL);
+	AUTO_FREE char *data = xalloc(60000);
+	AUTO_TALLY struct tally t = { 0 };
+	struct recorder *r;
+
+	assert_int_equal(db_exec(s, "PRAGMA max_page_count = 1", &e), 0);
+	r = recorder_new(s, run.id, &e);
+	recorder_output(r, OUTPUT_STDOUT, data, 60000);
+	assert_int_equal(recorder_close(r, &e), -ENOSPC);
+	assert_contains(e.msg, "is full");
+	t = tally_of(s, run.id);
+	assert_int_equal(t.lost_bytes, 60000);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		SCRATCH_TEST(a_run_comes_back_as_it_was_stored),
+		SCRATCH_TEST(a_run_is_found_by_id_prefix_name_or_last),
+		SCRATCH_TEST(a_name_is_checked_and_held_while_its_run_lives),
+		SCRATCH_TEST(listing_is_newest_first_across_pages_and_can_stop),
+		SCRATCH_TEST(a_killed_run_reads_as_interrupted),
+		SCRATCH_TEST(many_processes_race_to_create_the_store),
+		SCRATCH_TEST(the_log_stays_bounded_with_and_without_a_reader),
+		SCRATCH_TEST(files_are_private_whatever_the_umask),
+		SCRATCH_TEST(a_newer_store_is_refused_untouched),
+		SCRATCH_TEST(a_foreign_or_damaged_file_is_refused_untouched),
+		SCRATCH_TEST(moving_the_database_away_starts_a_new_record),
+		SCRATCH_TEST(events_are_read_by_kind_from_the_end_and_onwards),
+		SCRATCH_TEST(output_is_exact_and_small_writes_are_merged),
+		SCRATCH_TEST(events_arrive_unasked_and_then_the_recorder_sleeps),
+		SCRATCH_TEST(output_past_the_limit_is_counted_before_the_end),
+		SCRATCH_TEST(a_flood_is_counted_and_pushes_out_no_output),
+		SCRATCH_TEST(a_failed_write_is_reported_and_counted),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
