@@ -100,7 +100,7 @@ static int read_ours(const struct part *p, struct err *e)
 		missing |= code == -ENOENT && c->from.mode;
 		if (code < 0 || it->occupied)
 			continue;
-		it->seen = stamp_of(&st);
+		it->seen = file_stamp(&st);
 		buf_add(&present, c->path, strlen(c->path) + 1);
 		if (c->from.mode)
 			index_edit(&edits, c->path, &c->from);

@@ -13,7 +13,7 @@ enum { KIND, PATH, BEFORE, AFTER, FIELDS };
 enum { REF_NAME = BEFORE, REF_ID = AFTER };
 static const char absent[] = "-";
 
-struct stamp stamp_of(const struct stat *st)
+struct stamp file_stamp(const struct stat *st)
 {
 	struct stamp out;
 
@@ -29,7 +29,7 @@ static struct stamp stamp_at(int dir, const char *name)
 
 	if (dir < 0 || fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) < 0 || S_ISDIR(st.st_mode))
 		return (struct stamp){ "-" };
-	return stamp_of(&st);
+	return file_stamp(&st);
 }
 
 static struct short_text slot(size_t at, const char *kind)

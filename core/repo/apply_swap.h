@@ -9,7 +9,7 @@
 struct stamp {
 	char s[80];
 };
-struct stamp stamp_of(const struct stat *st);
+struct stamp file_stamp(const struct stat *st);
 
 struct swap {
 	int root, home, lock, stage;
