@@ -201,8 +201,8 @@ static int check_package(const char *text, struct err *e)
 		return err_msg(e, -EINVAL,
 			       "'%s' is several names; give each its own item, as in [\"jq\", \"zip\"]",
 			       text);
-	/* To apt, a name that ends in "-" means removal. */
-	if (text[len] || len < 2 || !isalnum((unsigned char)text[0]) || text[len - 1] == '-')
+	/* To apt, a name that ends in "-" means removal, and one that ends in "." is a pattern. */
+	if (text[len] || len < 2 || !isalnum((unsigned char)text[0]) || strchr("-.", text[len - 1]))
 		return err_msg(e, -EINVAL,
 			       "'%s' is not a Debian package name, which has lower-case letters, digits and "
 			       "+ - . only",
