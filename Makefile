@@ -50,6 +50,7 @@ $(B)/wks-init: $(GUEST_SRC:%.c=$(B)/guest/%.o) $(B)/guest/shared.a
 	$(CC) $(GUEST_CFLAGS) -static -s -pthread -o $@ $^
 
 $(addsuffix /core/sandbox/init_blob.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(B)/wks-init
+$(addsuffix /core/image/kit.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/image/kit_install.sh
 
 $(B)/obj/core.a: $(CORE_SRC:%.c=$(B)/obj/%.o)
 	@rm -f $@ && $(AR) qcs $@ $^

@@ -158,6 +158,8 @@ static void explain_unknown(const char *log, const char *const *requests, struct
 		AUTO_FREE char *gone = xformat("Package %.*s is not available, but", len, *requests);
 		AUTO_FREE char *several = xformat("Package %.*s is a virtual package", len, *requests);
 
+		if ((*requests)[len] && strstr(log, "E: Version '"))
+			continue; /* apt's own words name the version */
 		if (strstr(log, several)) {
 			err_msg(e, -ENOENT,
 				"several packages provide '%s'; name one of them in the setting `packages`",
@@ -248,6 +250,20 @@ static int check_host(struct err *e)
 	return 0;
 }
 
+static bool file_holds(int dir, const char *name, const char *text)
+{
+	AUTO_BUF struct buf content = { 0 };
+	struct err ignored;
+
+	return file_read(dir, name, OUTPUT_MAX, &content, &ignored) == 0 && text_is(buf_str(&content), text);
+}
+
+/* apt parses all its lists anew after any write to sources.list, which takes seconds. */
+static int put_if_changed(int dir, const char *name, const char *text, struct err *e)
+{
+	return file_holds(dir, name, text) ? 0 : file_replace(dir, name, text, strlen(text), 0600, e);
+}
+
 static int prepare(const struct apt *apt, const char *sources, struct err *e)
 {
 	AUTO_BUF struct buf settings = { 0 };
@@ -258,24 +274,20 @@ static int prepare(const struct apt *apt, const char *sources, struct err *e)
 	buf_puts(&settings, fixed_settings);
 	if (dir_make(apt->dir, "lists/partial", 0700, e) < 0 ||
 	    dir_make(apt->dir, "archives/partial", 0700, e) < 0 || dir_make(apt->dir, "empty", 0700, e) < 0 ||
-	    file_replace(apt->dir, "status", "", 0, 0600, e) < 0 ||
-	    file_replace(apt->dir, "sources.list", sources, strlen(sources), 0600, e) < 0)
+	    put_if_changed(apt->dir, "status", "", e) < 0 ||
+	    put_if_changed(apt->dir, "sources.list", sources, e) < 0)
 		return e->code;
-	return file_replace(apt->dir, "apt.conf", settings.data, settings.len, 0600, e);
+	return put_if_changed(apt->dir, "apt.conf", settings.data, e);
 }
 
-static enum lists {
-	LISTS_NONE,
-	LISTS_OLD,
-	LISTS_RECENT
-} lists_state(const struct apt *apt, const char *sources)
+enum lists { LISTS_NONE, LISTS_OLD, LISTS_RECENT };
+
+static enum lists lists_state(const struct apt *apt, const char *sources)
 {
-	AUTO_BUF struct buf stamp = { 0 };
-	struct err ignored;
+
 	struct stat st;
 
-	if (file_read(apt->dir, STAMP, OUTPUT_MAX, &stamp, &ignored) < 0 ||
-	    !text_is(buf_str(&stamp), sources) || fstatat(apt->dir, STAMP, &st, 0) < 0)
+	if (!file_holds(apt->dir, STAMP, sources) || fstatat(apt->dir, STAMP, &st, 0) < 0)
 		return LISTS_NONE;
 	return labs(time(NULL) - st.st_mtime) < LISTS_SECONDS ? LISTS_RECENT : LISTS_OLD;
 }

@@ -5,7 +5,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 
-enum { AR_HEAD = 60, AR_SIZE_AT = 48, AR_SIZE_LEN = 10, AR_MEMBERS_MAX = 16 };
+enum { AR_HEAD = 60, AR_SIZE_AT = 48, AR_SIZE_LEN = 10, AR_MEMBERS_MAX = 16, SCRIPT_MAX = 16 << 20 };
 static const char ar_magic[] = "!<arch>\n";
 
 struct member {
@@ -131,12 +131,16 @@ int deb_walk(int fd, deb_visit *visit, void *ctx, struct err *e)
 	return walk_member(fd, "data.tar", visit, ctx, e);
 }
 
+enum keep { KEEP_NEEDED, KEEP_MANUALS, KEEP_ALL };
+
 /* Folders and links one level down stay, since install scripts count on the likes of man/man1. */
-static bool is_reading_matter(const char *path, mode_t type)
+static bool is_left_out(const char *path, mode_t type, enum keep keep)
 {
 	static const char *const folders[] = { "usr/share/doc/", "usr/share/man/", "usr/share/info/",
 					       "usr/share/locale/", "usr/share/lintian/" };
 
+	if (keep == KEEP_ALL || (keep == KEEP_MANUALS && text_after(path, "usr/share/man/")))
+		return false;
 	for (size_t i = 0; i < COUNT(folders); i++) {
 		const char *rest = text_after(path, folders[i]);
 
@@ -146,18 +150,33 @@ static bool is_reading_matter(const char *path, mode_t type)
 	return false;
 }
 
+/* update-alternatives fails, or warns at length, when a page that it is told to link is missing. */
+static int look_for_manuals(void *ctx, const struct deb_entry *entry, struct err *e)
+{
+	AUTO_BUF struct buf script = { 0 };
+	enum keep *keep = ctx;
+
+	if (!text_is(entry->path, "postinst"))
+		return 0;
+	if (tar_slurp(entry->from, SCRIPT_MAX, &script, e) < 0)
+		return e->code;
+	if (strstr(buf_str(&script), "share/man"))
+		*keep = KEEP_MANUALS;
+	return 0;
+}
+
 struct repack {
 	struct archive *to;
-	bool slim;
+	enum keep keep;
 };
 
 static int repack_entry(void *ctx, const struct deb_entry *entry, struct err *e)
 {
 	const struct repack *r = ctx;
 
-	if (r->slim && is_reading_matter(entry->path, entry->type))
+	if (is_left_out(entry->path, entry->type, r->keep))
 		return 0;
-	if (r->slim && entry->link && is_reading_matter(entry->link, S_IFREG))
+	if (entry->link && is_left_out(entry->link, S_IFREG, r->keep))
 		return err_msg(e, -EMLINK, "%s is a hard link to a file that was left out", entry->path);
 	return tar_copy(r->to, entry->from, entry->header, e);
 }
@@ -172,18 +191,18 @@ static int put_head(int fd, off_t at, const char *name, off_t size, struct err *
 }
 
 /* A tar's length is even, so no padding follows it. */
-static int repack_member(int from, int to, const char *name, bool slim, struct err *e)
+static int repack_member(int from, int to, const char *name, enum keep keep, struct err *e)
 {
 	off_t start = lseek(to, AR_HEAD, SEEK_END);
 	AUTO_WRITER struct archive *a = tar_writer(to, e);
 
-	if (!a || walk_member(from, name, repack_entry, &(struct repack){ a, slim }, e) < 0 ||
+	if (!a || walk_member(from, name, repack_entry, &(struct repack){ a, keep }, e) < 0 ||
 	    tar_finish(a, e) < 0)
 		return e->code;
 	return put_head(to, start - AR_HEAD, name, lseek(to, 0, SEEK_CUR) - start, e);
 }
 
-static int repack(int from, int to, bool slim, struct err *e)
+static int repack(int from, int to, enum keep keep, struct err *e)
 {
 	const off_t first = sizeof(ar_magic) - 1;
 
@@ -191,14 +210,17 @@ static int repack(int from, int to, bool slim, struct err *e)
 	    pwrite(to, "2.0\n", 4, first + AR_HEAD) < 0)
 		return err_set(e, -errno, "write the package");
 	if (put_head(to, first, "debian-binary", 4, e) < 0 ||
-	    repack_member(from, to, "control.tar", false, e) < 0)
+	    repack_member(from, to, "control.tar", KEEP_ALL, e) < 0)
 		return e->code;
-	return repack_member(from, to, "data.tar", slim, e);
+	return repack_member(from, to, "data.tar", keep, e);
 }
 
 int deb_repack(int from, int to, struct err *e)
 {
-	int status = repack(from, to, true, e);
+	enum keep keep = KEEP_NEEDED;
+	int status = walk_member(from, "control.tar", look_for_manuals, &keep, e);
 
-	return status == -EMLINK ? repack(from, to, false, e) : status;
+	if (status == 0)
+		status = repack(from, to, keep, e);
+	return status == -EMLINK ? repack(from, to, KEEP_ALL, e) : status;
 }

@@ -35,7 +35,6 @@ follow_plan() {
 }
 
 count_steps() {
-	read -r total <total
 	steps=0
 	echo "wks-step 0 $total"
 	while read -r kind stage _; do
@@ -77,6 +76,7 @@ tidy() {
 }
 
 cd "$kit"
+read -r total <"$kit/total"
 [ ! -e sources.list ] || before_base
 # dpkg's status lines go down the pipe. Its other output goes to stderr, where it cannot split a step's line.
 follow_plan 3>&1 >&2 | count_steps
@@ -85,6 +85,5 @@ if [ ! -e finished ]; then
 	exit 1
 fi
 [ ! -e sources.list ] || after_base
-read -r total <total
 tidy
 echo "wks-step $total $total"
