@@ -223,13 +223,19 @@ int dir_list(int dir, const char *path, struct strv *out)
 	return r;
 }
 
-static int open_for_removal(int dir, const char *name)
+/* Emptying a folder, or moving it, needs these rights. If they cannot be had, that step says so. */
+static void grant_rights(int dir, const char *name)
 {
 	struct stat st;
 
 	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(st.st_mode) &&
 	    (st.st_mode & 0700) != 0700)
-		fchmodat(dir, name, 0700, 0);
+		(void)!fchmodat(dir, name, 0700, 0);
+}
+
+static int open_for_removal(int dir, const char *name)
+{
+	grant_rights(dir, name);
 	return openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
@@ -241,13 +247,12 @@ static int hoist_children(int top, int dir, size_t *serial)
 	int r = dir_list(dir, ".", &names);
 
 	for (size_t i = 0; r == 0 && i < names.n; i++) {
-		AUTO_FD int child = -1;
 		char name[40];
 
 		if (unlinkat(dir, names.v[i], 0) == 0 || errno == ENOENT ||
 		    unlinkat(dir, names.v[i], AT_REMOVEDIR) == 0)
 			continue;
-		child = open_for_removal(dir, names.v[i]);
+		grant_rights(dir, names.v[i]);
 		do
 			snprintf(name, sizeof(name), ".gone-%zu", (*serial)++);
 		while (faccessat(top, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0);

@@ -58,7 +58,7 @@ static struct event *push(struct recorder *r, enum event_kind kind, enum event_s
 {
 	struct queue *q = &r->queue;
 
-	if (q->count == q->cap) {
+	if (!q->events || q->count == q->cap) {
 		q->cap = q->cap ? q->cap * 2 : 16;
 		q->events = xresize(q->events, q->cap, sizeof(*q->events));
 	}
