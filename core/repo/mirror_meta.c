@@ -123,6 +123,18 @@ static bool is_never_packed(const char *ref)
 	       text_after(ref, "refs/rewritten/");
 }
 
+/* A git that does not know a format lists none of that repository's settings, so ask the file. */
+static int explain_refusal(const struct clone *c, struct err *e)
+{
+	AUTO_BUF struct buf config = { 0 };
+	struct err ignored;
+
+	read_optional(c->common_dir, "config", &config, &ignored);
+	if (strcasestr(e->msg, "refstorage") && strstr(buf_str(&config), "reftable"))
+		return err_msg(e, -ENOTSUP, "it keeps its refs in a reftable; install git 2.45 or newer");
+	return e->code;
+}
+
 int meta_read_refs(struct workspace *next, struct clone *c, struct err *e)
 {
 	AUTO_BUF struct buf out = { 0 };
@@ -131,8 +143,7 @@ int meta_read_refs(struct workspace *next, struct clone *c, struct err *e)
 
 	if (git_check(&(struct git){ .dir = c->top },
 		      ARGV("for-each-ref", "--format=%(objectname) %(refname) %(symref)"), NULL, &out, e) < 0)
-		return has_reftable(c) ? err_wrap(e, "it uses reftable, which needs git 2.45 or newer")
-				       : e->code;
+		return explain_refusal(c, e);
 	if (read_head(c, e) < 0)
 		return e->code;
 	strv_split(&lines, buf_str(&out), out.len, '\n');

@@ -146,8 +146,10 @@ static int drop_matches(const struct harvest *h, const char *rules, struct strv 
 	/* check-ignore refuses literal pathspecs; "./" keeps a leading colon from meaning anything. */
 	workshop_set(&w, "GIT_LITERAL_PATHSPECS", "0");
 	workshop_set(&w, "GIT_FLUSH", "0");
-	for (size_t i = 0; i < paths->n; i++)
-		buf_printf(&in, "./%s%c", paths->v[i], '\0');
+	for (size_t i = 0; i < paths->n; i++) {
+		buf_printf(&in, "./%s", paths->v[i]);
+		buf_putc(&in, '\0');
+	}
 	status = git_run(&w.git, ARGV("check-ignore", "--no-index", "-z", "--stdin"), &in, &out, e);
 	if (status != 0 && status != 1)
 		return e->code;
@@ -194,7 +196,8 @@ void stage_line(struct buf *out, const struct clone *c, uint32_t mode, const str
 {
 	const struct oid none = { .len = (uint8_t)c->id_len };
 
-	buf_printf(out, "%o %s\t%s%c", mode, oid_text(mode ? id : &none).s, path, '\0');
+	buf_printf(out, "%o %s\t%s", mode, oid_text(mode ? id : &none).s, path);
+	buf_putc(out, '\0');
 }
 
 static int in_workshop(const struct harvest *h, const char *tree, const char *const *args,
