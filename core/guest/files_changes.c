@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "guest/files_baseline.h"
 
+#define COVER_UNSETTLED UINT64_MAX /* equals that of no folder */
+
 struct walk {
 	struct request *q;
 	int upper;
@@ -88,9 +90,11 @@ static int mark_one(struct walk *w, const char *path, bool named)
 	if (dir >= 0) {
 		bool known = b->more && text_is(b->path, path);
 
-		/* A folder that was made anew stays a change: it hides files that nobody named. */
-		if (known ? !named || !S_ISDIR(b->stamp.mode) || b->stamp.cover != stamp.cover
-			  : stamp.cover != 0)
+		/* A folder that was made anew stays a change, whatever becomes of it: it hides files that
+		 * nobody named. */
+		if (known ? !S_ISDIR(b->stamp.mode) || b->stamp.cover != stamp.cover : stamp.cover != 0)
+			stamp.cover = COVER_UNSETTLED;
+		else if (known && !named)
 			return 0;
 		if (known)
 			baseline_next(b);

@@ -47,7 +47,9 @@ typedef int entry_fn(void *ctx, const struct entry *entry, struct err *e);
 
 /* The workspace's changes since the last mark, without bodies, parents first, .git included. It may list a
  * file whose content is the same, and never misses one that differs. Sockets, FIFOs and devices count as
- * gone. A mark with paths moves the baseline for those paths alone; NULL moves it for all. */
+ * gone. A mark with paths moves the baseline for those paths alone; NULL moves it for all.
+ * A file or symlink that took a folder's place comes without an entry for what the folder held. A path of
+ * PATH_MAX bytes or more is left out. */
 int files_mark(struct files *f, const struct strv *paths, struct err *e);
 int files_changes(struct files *f, entry_fn *fn, void *ctx, struct err *e);
 

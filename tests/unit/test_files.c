@@ -303,6 +303,12 @@ static void an_overlay_tells_its_changes(void **state)
 	expect_fetch("calm/f calm/g gone", "G:calm/f F:calm/g=1 F:gone=back\n");
 	sh("rm -r calm; mkdir calm");
 	expect_changes("N:calm");
+
+	/* A marked file goes with its folder, which leaves the same whiteout as at the last full mark. */
+	store("F:moved/again=1");
+	mark("moved/again");
+	sh("rm -r moved");
+	expect_changes("N:calm G:moved");
 }
 
 static void locked_files_are_read_and_stay_locked(void **state)
