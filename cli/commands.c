@@ -4,6 +4,7 @@
 /* clang-format off */
 #define COMMANDS(X) \
 	/* Running */ \
+	X(run) \
 	\
 	/* A run's changes */ \
 	X(diff) \
@@ -19,8 +20,10 @@
 	\
 	/* Set-up and upkeep */ \
 	X(trust) \
+	X(doctor) \
 	\
 	/* For wks's own use */ \
+	X(supervise) \
 	\
 	X(help)
 /* clang-format on */

@@ -89,7 +89,7 @@ static void become(const struct proc *p, const char *path, pid_t parent, int nul
 
 pid_t proc_start(const struct proc *p, struct err *e)
 {
-	AUTO_FREE char *path = proc_which(p->argv[0]);
+	AUTO_FREE char *path = proc_which(p->program ? p->program : p->argv[0]);
 	AUTO_FD int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	AUTO_FD int report = -1;
 	pid_t parent = getpid(), pid;

@@ -10,6 +10,7 @@ enum { PROC_INHERIT = -1 };
 
 struct proc {
 	const char *const *argv; /* argv[0] is looked up on PATH, then in the sbin folders */
+	const char *program; /* if not NULL, is run in place of argv[0] */
 	const char *const *env; /* NULL: ours */
 	const char *cwd; /* NULL: ours */
 	/* The child's 0, 1 and 2. Zero means /dev/null; PROC_INHERIT means ours. */

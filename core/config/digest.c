@@ -1,7 +1,9 @@
 #include "config/digest.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 
 void digest_start(struct digest *d)
@@ -24,6 +26,16 @@ void digest_text(struct digest *d, const char *text)
 void digest_number(struct digest *d, uint64_t number)
 {
 	digest_add(d, &number, sizeof(number));
+}
+
+void digest_file_stamp(struct digest *d, const char *path)
+{
+	struct stat st;
+
+	if (!path || stat(path, &st) < 0)
+		st = (struct stat){ 0 };
+	digest_number(d, (uint64_t)st.st_size);
+	digest_number(d, (uint64_t)timespec_ns(st.st_mtim));
 }
 
 struct digest_text digest_end(struct digest *d)

@@ -1,0 +1,184 @@
+#include "cli/follow.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/signalfd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "cli/cli.h"
+#include "cli/relay.h"
+#include "sandbox/link.h"
+
+enum {
+	INSISTING = 3, /* signals within INSISTING_MS, after which a command that ignores them is killed */
+	INSISTING_MS = 5000,
+	LAST_OUTPUT_MS = 1000, /* for a stalled reader, once the run is over its time limit */
+	SLOW_SAVE_MS = 500,
+};
+
+struct follower {
+	int sock;
+	struct stdio_shape stdio;
+	struct relay *relay;
+	struct followed *out;
+	bool exited, drained, signalled;
+	unsigned signals;
+	int64_t first_signal;
+	int64_t deadline;
+};
+
+static void send_signal(const struct follower *f, int sig)
+{
+	struct json_object *json = message_new("signal");
+
+	json_set_int(json, "number", sig);
+	message_send(f->sock, json, NULL, 0);
+}
+
+static void send_size(struct follower *f)
+{
+	const struct stdio_shape before = f->stdio;
+	struct json_object *json;
+
+	if (!f->stdio.terminals)
+		return;
+	stdio_read_size(&f->stdio);
+	if (before.rows == f->stdio.rows && before.cols == f->stdio.cols)
+		return;
+	json = message_new("resize");
+	json_set_int(json, "rows", f->stdio.rows);
+	json_set_int(json, "cols", f->stdio.cols);
+	message_send(f->sock, json, NULL, 0);
+}
+
+static void pass_signal(struct follower *f, int sig)
+{
+	if (!f->signals || clock_ms() - f->first_signal > INSISTING_MS) {
+		f->signals = 0;
+		f->first_signal = clock_ms();
+	}
+	f->signalled = true;
+	if (++f->signals == INSISTING)
+		message_send(f->sock, message_new("abandon"), NULL, 0);
+	else
+		send_signal(f, sig);
+}
+
+static void take_signal(struct follower *f, int sig)
+{
+	const bool running = f->relay && !f->exited;
+
+	if (sig == SIGTSTP) {
+		if (running)
+			send_signal(f, SIGSTOP);
+		relay_suspend(f->relay);
+		raise(SIGSTOP);
+		if (running)
+			send_signal(f, SIGCONT);
+	} else if (sig == SIGCONT || sig == SIGWINCH) {
+		if (sig == SIGCONT)
+			relay_resume(f->relay);
+		send_size(f);
+	} else if (running) {
+		pass_signal(f, sig);
+	} else if (sig != SIGUSR1 && sig != SIGUSR2) {
+		f->out->signal = sig;
+	}
+}
+
+static int take_message(struct follower *f, struct err *e)
+{
+	AUTO_MESSAGE struct message m = { 0 };
+	const char *text;
+
+	if (message_receive(f->sock, &m) < 0)
+		return err_msg(e, -EPIPE, "the run's supervisor has died");
+	text = json_get_text(m.json, "text");
+	if (message_is(&m, "step") && (!f->relay || f->drained)) {
+		progress_step(cli_progress(), text, (uint64_t)json_get_int(m.json, "done"),
+			      (uint64_t)json_get_int(m.json, "total"));
+	} else if (message_is(&m, "note") && text) {
+		relay_suspend(f->relay);
+		progress_note(cli_progress(), text);
+		relay_resume(f->relay);
+	} else if (message_is(&m, "started") && !f->relay && m.fd_count >= JOB_STREAM_TTY &&
+		   m.fd_count <= JOB_STREAMS) {
+		snprintf(f->out->id, sizeof(f->out->id), "%s", json_get_text(m.json, "id"));
+		progress_step(cli_progress(), NULL, 0, 0);
+		f->relay = relay_start(&f->stdio, m.fds, m.fd_count);
+	} else if (message_is(&m, "exited")) {
+		f->exited = true;
+		f->deadline = clock_ms() + SLOW_SAVE_MS;
+	} else if (message_is(&m, "done")) {
+		f->exited = true;
+		f->out->done.json = TAKE(m.json);
+		f->deadline = INT64_MAX;
+		if (f->signalled || run_outcome_from_json(f->out->done.json).remark)
+			f->deadline = clock_ms() + LAST_OUTPUT_MS;
+	}
+	return 0;
+}
+
+static int watch_signals(sigset_t *before)
+{
+	static const int wanted[] = { SIGINT,  SIGTERM,  SIGHUP,  SIGQUIT, SIGUSR1,
+				      SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT };
+	sigset_t set;
+
+	sigemptyset(&set);
+	for (size_t i = 0; i < COUNT(wanted); i++) {
+		struct sigaction now;
+
+		/* As under nohup, a signal that we were told to ignore stays ignored. */
+		if (sigaction(wanted[i], NULL, &now) == 0 && now.sa_handler != SIG_IGN)
+			sigaddset(&set, wanted[i]);
+	}
+	sigprocmask(SIG_BLOCK, &set, before);
+	return signalfd(-1, &set, SFD_CLOEXEC);
+}
+
+static int follow(struct follower *f, int signals, struct err *e)
+{
+	while (!f->out->signal && !(f->out->done.json && (!f->relay || f->drained))) {
+		struct pollfd p[] = {
+			{ .fd = signals, .events = POLLIN },
+			{ .fd = f->out->done.json ? -1 : f->sock, .events = POLLIN },
+			{ .fd = f->relay && !f->drained ? relay_done_fd(f->relay) : -1, .events = POLLIN },
+		};
+		struct signalfd_siginfo info;
+		int n = poll(p, COUNT(p), clock_left(f->deadline));
+
+		if (n == 0 && f->out->done.json)
+			break;
+		if (n == 0 && f->exited && f->drained)
+			progress_step(cli_progress(), "Saving the changes", 0, 0);
+		if (n == 0)
+			f->deadline = INT64_MAX;
+		if (p[0].revents && read(signals, &info, sizeof(info)) == sizeof(info))
+			take_signal(f, (int)info.ssi_signo);
+		if (p[1].revents && take_message(f, e) < 0)
+			return e->code;
+		f->drained |= p[2].revents != 0;
+		if (f->exited && f->drained && relay_finish(f->relay, e) < 0)
+			return e->code;
+	}
+	return 0;
+}
+
+int follow_run(int sock, const struct stdio_shape *stdio, struct followed *out, struct err *e)
+{
+	struct follower f = { .sock = sock, .stdio = *stdio, .out = out, .deadline = INT64_MAX };
+	sigset_t before;
+	AUTO_FD int signals = watch_signals(&before);
+	struct err later;
+	int r;
+
+	*out = (struct followed){ 0 };
+	r = signals < 0 ? err_set(e, -errno, "watch for signals") : follow(&f, signals, e);
+	relay_finish(f.relay, &later);
+	progress_step(cli_progress(), NULL, 0, 0);
+	sigprocmask(SIG_SETMASK, &before, NULL);
+	return r;
+}

@@ -1,0 +1,15 @@
+/* follow.h: the client's part in a run, from the request to the outcome. */
+#pragma once
+
+#include "client/request.h"
+#include "trace/store.h"
+
+struct followed {
+	char id[RUN_ID_LEN + 1]; /* "" if the command never started */
+	struct message
+		done; /* see run_outcome_from_json(); its json is NULL if the user did not wait for it */
+	int signal; /* then, the signal with which they said so */
+};
+
+/* Shows the supervisor's progress, relays the command's streams, and forwards signals and resizes. */
+int follow_run(int sock, const struct stdio_shape *stdio, struct followed *out, struct err *e);

@@ -1,0 +1,14 @@
+/* sock.h: Unix stream sockets that carry descriptors. */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+enum { SOCK_FDS_MAX = 8 };
+
+/* Sends all of data, with the descriptors on its first byte. */
+int sock_send(int sock, const void *data, size_t len, const int *fds, size_t count);
+/* One read. Descriptors that came with it are added to fds[*count], up to SOCK_FDS_MAX in all. */
+ssize_t sock_receive(int sock, void *data, size_t len, int fds[SOCK_FDS_MAX], size_t *count);
+/* A connected pair; both are -1 after a failure. */
+int sock_pair(int *ours, int *theirs);

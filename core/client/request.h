@@ -1,0 +1,59 @@
+/* request.h: what a client asks of a supervisor, and what comes back.
+ *
+ * Client to supervisor:
+ *   run       a struct run_request, first; with the user's terminal, if that is put in raw mode
+ *   signal    "number"
+ *   resize    "rows", "cols"
+ *   abandon   the command is to be killed, whatever it does with signals
+ * Supervisor to client:
+ *   step      "text" (null: none), "done", "total"
+ *   note      "text"
+ *   started   "id"; with a socket for each of enum job_stream that is in use
+ *   exited    the command has ended, and its changes are being saved
+ *   done      a struct run_outcome, last; it comes without "started" if the command never ran */
+#pragma once
+
+#include <termios.h>
+
+#include "client/message.h"
+#include "config/settings.h"
+
+enum { REQUEST_VERSION = 1 };
+
+/* How the user's three standard streams are connected. */
+struct stdio_shape {
+	unsigned terminals; /* a mask of those that are a terminal */
+	bool raw; /* the command has the terminal to itself; otherwise the host keeps doing echo and Ctrl-C */
+	bool merged; /* stdout and stderr are one pipe or file */
+	unsigned rows, cols;
+	struct termios modes; /* as the user had them */
+};
+
+struct run_request {
+	char *root, *prefix; /* struct repo */
+	struct settings settings;
+	char *name; /* or NULL */
+	struct strv argv, env;
+	int64_t timeout_ms; /* 0: none */
+	struct stdio_shape stdio;
+};
+
+struct json_object *run_request_to_json(const struct run_request *r);
+int run_request_from_json(struct json_object *json, struct run_request *out, struct err *e);
+void run_request_free(struct run_request *r);
+
+/* The raw form of the user's modes. */
+struct termios stdio_raw_modes(const struct stdio_shape *shape);
+
+struct run_outcome {
+	int exit_code;
+	const char *remark; /* why it ended, if not of its own accord; or NULL */
+	const char *error; /* wks's own failure, or NULL */
+	uint64_t files, insertions, deletions, commits, artifacts;
+};
+
+struct json_object *run_outcome_to_json(const struct run_outcome *o);
+struct run_outcome run_outcome_from_json(struct json_object *json); /* its strings live in json */
+
+/* Starts a supervisor, which outlives the caller, and returns a socket to it. */
+int supervisor_spawn(struct err *e);

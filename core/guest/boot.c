@@ -1,0 +1,137 @@
+/* A VM's way from the initramfs to the image: /dev/vda holds the image, /dev/vdb all that is written. */
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "guest/guest.h"
+
+enum { DEVICE_WAIT_MS = 20000 };
+
+int mount_at(const char *source, const char *path, const char *type, unsigned long flags, const char *options,
+	     struct err *e)
+{
+	if (dir_make(AT_FDCWD, path, 0755, e) < 0)
+		return e->code;
+	return mount(source, path, type, flags, options) < 0 ? err_set(e, -errno, "mount %s", path) : 0;
+}
+
+static int load_modules(struct err *e)
+{
+	AUTO_STRV struct strv names = { 0 };
+
+	dir_list(AT_FDCWD, "/modules", &names);
+	for (size_t i = 0; i < names.n; i++) {
+		AUTO_FREE char *path = xformat("/modules/%s", names.v[i]);
+		AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+		/* ENODEV is a driver for a CPU feature that is not here, and has a generic twin. */
+		if (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST && errno != ENODEV)
+			return err_set(e, -errno, "load %s", path);
+		unlink(path);
+	}
+	return 0;
+}
+
+static int wait_for(const char *device, struct err *e)
+{
+	for (int64_t deadline = clock_ms() + DEVICE_WAIT_MS; !file_exists(AT_FDCWD, device); usleep(2000))
+		if (!clock_left(deadline))
+			return err_msg(e, -ENODEV, "no %s: the kernel lacks a virtio driver", device);
+	return 0;
+}
+
+/* The port is named after its device's place among all virtio devices. */
+static int open_port(struct err *e)
+{
+	for (int64_t deadline = clock_ms() + DEVICE_WAIT_MS; clock_left(deadline); usleep(2000)) {
+		AUTO_STRV struct strv names = { 0 };
+
+		dir_list(AT_FDCWD, "/dev", &names);
+		for (size_t i = 0; i < names.n; i++) {
+			AUTO_FREE char *path = xformat("/dev/%s", names.v[i]);
+			AUTO_FD int fd = -1;
+			struct pollfd p = { .events = POLLOUT };
+
+			if (!text_after(names.v[i], "vport") || !text_ends(names.v[i], "p1"))
+				continue;
+			p.fd = fd = open(path, O_RDWR | O_CLOEXEC);
+			/* Until the host's side is announced, a read would give end-of-file. */
+			if (fd >= 0 && poll(&p, 1, 0) == 1 && p.revents == POLLOUT)
+				return fd_take(&fd);
+		}
+	}
+	return err_msg(e, -ENODEV, "no virtio serial port: the kernel lacks virtio_console");
+}
+
+static int mount_root(struct err *e)
+{
+	if (wait_for("/dev/vda", e) < 0 || wait_for("/dev/vdb", e) < 0 ||
+	    mount_at("/dev/vda", "/image", "squashfs", MS_RDONLY, NULL, e) < 0 ||
+	    mount_at("/dev/vdb", "/disk", "ext4", MS_NOATIME, "noinit_itable", e) < 0 ||
+	    dir_make(AT_FDCWD, "/disk/root/upper", 0755, e) < 0 ||
+	    dir_make(AT_FDCWD, "/disk/root/work", 0755, e) < 0)
+		return e->code;
+	return mount_at(
+		"wks", "/new", "overlay", MS_NOATIME,
+		"lowerdir=/image,upperdir=/disk/root/upper,workdir=/disk/root/work,redirect_dir=on,xino=on",
+		e);
+}
+
+static int enter_root(struct err *e)
+{
+	static const struct {
+		const char *path, *type, *options;
+	} mounts[] = {
+		{ "/proc", "proc", NULL },
+		{ "/sys", "sysfs", NULL },
+		{ "/sys/fs/cgroup", "cgroup2", NULL },
+		{ "/dev/pts", "devpts", "gid=5,mode=620,ptmxmode=666" },
+		{ "/dev/shm", "tmpfs", "mode=1777" },
+		{ "/run/lock", "tmpfs", "mode=1777" },
+	};
+	static const char *const links[][2] = {
+		{ "/proc/self/fd", "/dev/fd" },
+		{ "/proc/self/fd/0", "/dev/stdin" },
+		{ "/proc/self/fd/1", "/dev/stdout" },
+		{ "/proc/self/fd/2", "/dev/stderr" },
+	};
+
+	if (mount_at("tmpfs", "/new/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755", e) < 0 ||
+	    dir_make(AT_FDCWD, "/new" GUEST_PRIVATE, 0700, e) < 0 ||
+	    mount_at("/disk", "/new" GUEST_DISK, NULL, MS_MOVE, NULL, e) < 0 ||
+	    mount_at("/dev", "/new/dev", NULL, MS_MOVE, NULL, e) < 0)
+		return e->code;
+	if (chdir("/new") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
+	    chdir("/") < 0)
+		return err_set(e, -errno, "enter the image");
+	for (size_t i = 0; i < COUNT(mounts); i++)
+		if (mount_at(mounts[i].type, mounts[i].path, mounts[i].type, MS_NOSUID, mounts[i].options,
+			     e) < 0)
+			return e->code;
+	for (size_t i = 0; i < COUNT(links); i++)
+		if (symlink(links[i][0], links[i][1]) < 0 && errno != EEXIST)
+			return err_set(e, -errno, "make %s", links[i][1]);
+	return 0;
+}
+
+/* What a desktop system's start-up would have set. */
+static void tune(void)
+{
+	const struct rlimit files = { 1 << 16, 1 << 20 };
+
+	setrlimit(RLIMIT_NOFILE, &files);
+	file_put(AT_FDCWD, "/proc/self/oom_score_adj", "-1000");
+	file_put(AT_FDCWD, "/proc/sys/fs/inotify/max_user_watches", "524288");
+	file_put(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+}
+
+int boot_machine(struct err *e)
+{
+	if (mount_at("devtmpfs", "/dev", "devtmpfs", MS_NOSUID, NULL, e) < 0 || load_modules(e) < 0 ||
+	    mount_root(e) < 0 || enter_root(e) < 0)
+		return e->code;
+	tune();
+	return open_port(e);
+}

@@ -1,0 +1,147 @@
+#include <grp.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+#include "base/proc.h"
+#include "base/text.h"
+#include "guest/guest.h"
+
+enum { STATUS_WKS = 125, STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, GROUPS_MAX = 64 };
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+static void give_up(int status, const char *what, const char *why) __attribute__((noreturn));
+static void give_up(int status, const char *what, const char *why)
+{
+	dprintf(STDERR_FILENO, "wks: %s: %s\n", text_shown(what), why);
+	_exit(status);
+}
+
+/* A static program has no NSS, so the files are read directly. */
+static const struct passwd *find_user(const char *name)
+{
+	static struct passwd root = { .pw_name = "root", .pw_dir = "/root", .pw_shell = "/bin/sh" };
+	FILE *f = fopen("/etc/passwd", "re");
+	const struct passwd *user = NULL;
+
+	while (f && (user = fgetpwent(f)) && !text_is(user->pw_name, name))
+		;
+	if (f)
+		fclose(f);
+	return user ? user : text_is(name, "root") ? &root : NULL;
+}
+
+static size_t find_groups(const struct passwd *user, gid_t groups[GROUPS_MAX])
+{
+	FILE *f = fopen("/etc/group", "re");
+	size_t count = 0;
+
+	groups[count++] = user->pw_gid;
+	for (const struct group *g; f && (g = fgetgrent(f));)
+		for (char **member = g->gr_mem; *member && count < GROUPS_MAX; member++)
+			if (text_is(*member, user->pw_name) && g->gr_gid != user->pw_gid)
+				groups[count++] = g->gr_gid;
+	if (f)
+		fclose(f);
+	return count;
+}
+
+/* Few images have the user's locale, and programs complain of that. C.UTF-8 stands in under its name. */
+static void provide_locales(const struct strv *env)
+{
+	for (size_t i = 0; i < env->n; i++) {
+		const char *name = strchr(env->v[i], '='), *dot = name ? strchr(name, '.') : NULL;
+		AUTO_FREE char *path = NULL;
+
+		if (!dot || strchr(name, '/') ||
+		    !(text_after(env->v[i], "LANG=") || text_after(env->v[i], "LC_")) ||
+		    (strcasecmp(dot, ".utf-8") != 0 && strcasecmp(dot, ".utf8") != 0))
+			continue;
+		path = xformat("/usr/lib/locale/%.*s.utf8", (int)(dot - name - 1), name + 1);
+		if (!file_exists(AT_FDCWD, path) && symlink("C.utf8", path) < 0)
+			return;
+	}
+}
+
+/* A terminal type that the image has never heard of would cripple less, vi and the like. */
+static void provide_terminal(struct strv *env)
+{
+	static const char *const places[] = { "/usr/share/terminfo", "/lib/terminfo", "/etc/terminfo" };
+	const char *term = strv_getenv(env, "TERM");
+
+	for (size_t i = 0; term && *term && i < COUNT(places); i++) {
+		AUTO_FREE char *path = xformat("%s/%c/%s", places[i], term[0], term);
+
+		if (file_exists(AT_FDCWD, path))
+			return;
+	}
+	if (term && *term)
+		strv_setenv(env, "TERM", "xterm-256color");
+}
+
+static void set_default(struct strv *env, const char *name, const char *value)
+{
+	if (!strv_getenv(env, name))
+		strv_setenv(env, name, value);
+}
+
+static void become_user(const char *name, struct strv *env)
+{
+	const struct passwd *user = find_user(name);
+	gid_t groups[GROUPS_MAX];
+
+	if (!user)
+		give_up(STATUS_WKS, name, "the image has no such user");
+	set_default(env, "HOME", user->pw_dir);
+	set_default(env, "USER", user->pw_name);
+	set_default(env, "LOGNAME", user->pw_name);
+	set_default(env, "SHELL", user->pw_shell);
+	set_default(env, "PATH", DEFAULT_PATH);
+	/* So that /dev/stdout and its kin can be opened. */
+	for (int fd = 0; fd < 3; fd++)
+		if (fchown(fd, user->pw_uid, (gid_t)-1) < 0)
+			give_up(STATUS_WKS, "hand over the standard streams", strerror(errno));
+	if (setgroups(find_groups(user, groups), groups) < 0 || setgid(user->pw_gid) < 0 ||
+	    setuid(user->pw_uid) < 0)
+		give_up(STATUS_WKS, name, strerror(errno));
+}
+
+void command_become(const struct strv *request, const int stdio[3], int terminal)
+{
+	const char *cwd = strv_getenv(request, "cwd"), *user = strv_getenv(request, "user");
+	struct strv argv = { 0 }, env = { 0 };
+	struct err e;
+
+	setsid();
+	if (terminal >= 0)
+		ioctl(terminal, TIOCSCTTY, 0);
+	if (proc_place_fds(stdio, 3) < 0)
+		_exit(STATUS_WKS);
+	proc_reset_signals();
+	file_put(AT_FDCWD, "/proc/self/oom_score_adj", "500");
+	fields_all(request, "arg", &argv);
+	fields_all(request, "env", &env);
+	if (!argv.n || !cwd || !user)
+		give_up(STATUS_WKS, "exec", "the request is not whole");
+	provide_locales(&env);
+	if (terminal >= 0)
+		provide_terminal(&env);
+	become_user(user, &env);
+	/* The user may stand in a folder that git knows nothing of, such as an empty one. */
+	if (chdir(cwd) < 0 && (dir_make(AT_FDCWD, cwd, 0755, &e) < 0 || chdir(cwd) < 0))
+		give_up(STATUS_WKS, cwd, strerror(errno));
+	strv_setenv(&env, "PWD", cwd);
+	environ = env.v;
+	execvp(argv.v[0], argv.v);
+	if (errno != ENOENT)
+		give_up(STATUS_CANNOT_RUN, argv.v[0], strerror(errno));
+	if (strchr(argv.v[0], '/'))
+		give_up(STATUS_NOT_FOUND, argv.v[0],
+			file_exists(AT_FDCWD, argv.v[0]) ? "its interpreter is not in the sandbox"
+							 : strerror(ENOENT));
+	give_up(STATUS_NOT_FOUND, argv.v[0],
+		strchr(argv.v[0], ' ')
+			? "command not found; for a shell line, use: wks run -- sh -c '...'"
+			: "command not found in the sandbox; the setting \"packages\" adds programs");
+}

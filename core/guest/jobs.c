@@ -1,0 +1,216 @@
+#include <pty.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/statvfs.h>
+
+#include "base/clock.h"
+#include "base/proc.h"
+#include "guest/guest.h"
+
+enum { DISK_NEARLY_FULL = 32 << 20, DISK_CHECK_MS = 200, PIPE_SIZE = 256 * 1024 };
+
+enum job_channel { JOB_IO, JOB_ERR, JOB_TTY, JOB_CHANNELS };
+
+struct job {
+	pid_t pid;
+	int control;
+	int master, slave; /* holding the slave keeps the pty alive while the command has it closed */
+	uint32_t channels[JOB_CHANNELS]; /* 0: not in use */
+	bool last, disk_full;
+	uint64_t oom_kills; /* the count when it started */
+};
+
+static struct job jobs[JOBS_MAX];
+static size_t job_count;
+
+static uint64_t oom_kills(void)
+{
+	AUTO_FD int fd = open("/proc/vmstat", O_RDONLY | O_CLOEXEC);
+	AUTO_BUF struct buf text = { 0 };
+	const char *at;
+
+	if (fd < 0 || fd_slurp(fd, 1 << 16, &text) < 0)
+		return 0;
+	at = strstr(buf_str(&text), "\noom_kill ");
+	return at ? strtoull(at + strlen("\noom_kill "), NULL, 10) : 0;
+}
+
+/* Programs tend to delete what they could not finish, so a look at the end alone would miss a full disk. */
+static void check_disk(void)
+{
+	struct statvfs fs;
+
+	if (statvfs("/", &fs) == 0 && fs.f_blocks &&
+	    (fs.f_bavail * fs.f_frsize < DISK_NEARLY_FULL || (fs.f_files && !fs.f_favail)))
+		for (size_t i = 0; i < job_count; i++)
+			jobs[i].disk_full = true;
+}
+
+static void resize(const struct job *job, uint64_t rows, uint64_t cols)
+{
+	const struct winsize size = { .ws_row = (unsigned short)rows, .ws_col = (unsigned short)cols };
+
+	ioctl(job->master, TIOCSWINSZ, &size);
+}
+
+static int open_terminal(struct job *job, const struct strv *request)
+{
+	struct termios modes;
+
+	job->master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+	if (job->master < 0 || unlockpt(job->master) < 0)
+		return -errno;
+	job->slave = ioctl(job->master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+	if (job->slave < 0)
+		return -errno;
+	if (fields_bytes(request, "termios", &modes, sizeof(modes)))
+		tcsetattr(job->slave, TCSANOW, &modes);
+	resize(job, fields_number(request, "rows"), fields_number(request, "cols"));
+	return 0;
+}
+
+/* Gives each of the command's three descriptors the pty or a pipe. `ours` gets the pipes' other ends. */
+static int open_stdio(struct job *job, const struct strv *request, int theirs[3], int ours[3])
+{
+	const uint64_t terminals = fields_number(request, "terminals");
+
+	if (terminals && open_terminal(job, request) < 0)
+		return -errno;
+	for (int i = 0; i < 3; i++) {
+		int ends[2];
+
+		if (terminals & (1U << i)) {
+			theirs[i] = fcntl(job->slave, F_DUPFD_CLOEXEC, 3);
+			continue;
+		}
+		if (i == 2 && fields_number(request, "merged")) {
+			theirs[2] = fcntl(theirs[1], F_DUPFD_CLOEXEC, 3);
+			continue;
+		}
+		if (pipe2(ends, O_CLOEXEC) < 0)
+			return -errno;
+		if (i < 2)
+			fcntl(ends[0], F_SETPIPE_SZ, PIPE_SIZE);
+		theirs[i] = ends[i != 0];
+		ours[i] = ends[i == 0];
+	}
+	return 0;
+}
+
+static void close_job(struct job *job)
+{
+	fd_drop(&job->control);
+	fd_drop(&job->master);
+	fd_drop(&job->slave);
+}
+
+void job_start(struct mux *m, uint32_t channel, const struct strv *request)
+{
+	struct job job = {
+		.pid = -1,
+		.master = -1,
+		.slave = -1,
+		.channels = { (uint32_t)fields_number(request, "io"), (uint32_t)fields_number(request, "err"),
+			      (uint32_t)fields_number(request, "tty") },
+		.last = fields_number(request, "last"),
+	};
+	int theirs[3] = { -1, -1, -1 }, ours[3] = { -1, -1, -1 }, control[2] = { -1, -1 };
+
+	if (job_count < JOBS_MAX &&
+	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, control) == 0 &&
+	    open_stdio(&job, request, theirs, ours) == 0)
+		job.pid = fork();
+	if (job.pid == 0)
+		command_become(request, theirs, job.slave);
+	job.oom_kills = oom_kills();
+	job.control = control[0];
+	for (int i = 0; i < 3; i++)
+		fd_drop(&theirs[i]);
+	/* Bound even after a failure, so that the host sees each channel end. */
+	mux_bind(m, channel, control[1], control[1], NULL);
+	mux_bind(m, job.channels[JOB_IO], ours[1], ours[0], NULL);
+	mux_bind(m, job.channels[JOB_ERR], ours[2], -1, NULL);
+	if (job.channels[JOB_TTY])
+		mux_bind(m, job.channels[JOB_TTY], fcntl(job.master, F_DUPFD_CLOEXEC, 3),
+			 fcntl(job.master, F_DUPFD_CLOEXEC, 3), NULL);
+	if (job.pid < 0)
+		close_job(&job);
+	else
+		jobs[job_count++] = job;
+}
+
+void jobs_reaped(struct mux *m, pid_t pid, int wait_status)
+{
+	struct job_record end = { .op = JOB_EXIT, .a = (uint32_t)proc_status(wait_status) };
+	struct job *job = jobs;
+
+	while (job < jobs + job_count && job->pid != pid)
+		job++;
+	if (job == jobs + job_count)
+		return;
+	if (job->last)
+		workspace_still();
+	if (end.a) {
+		check_disk();
+		end.b = (oom_kills() > job->oom_kills ? STRAIN_MEMORY : 0U) |
+			(job->disk_full ? STRAIN_DISK : 0U);
+	}
+	if (job->control >= 0)
+		fd_write_all(job->control, &end, sizeof(end));
+	for (size_t i = 0; i < JOB_CHANNELS; i++)
+		if (job->channels[i])
+			mux_finish(m, job->channels[i]);
+	close_job(job);
+	*job = jobs[--job_count];
+}
+
+static void signal_job(const struct job *job, int sig)
+{
+	/* A shell runs its commands in groups of their own. */
+	pid_t foreground = job->master >= 0 ? tcgetpgrp(job->master) : -1;
+
+	if (foreground > 1 && foreground != job->pid)
+		kill(-foreground, sig);
+	if (kill(-job->pid, sig) < 0)
+		kill(job->pid, sig); /* it has not made its group yet */
+}
+
+static void obey(struct job *job)
+{
+	struct job_record order;
+	ssize_t n = recv(job->control, &order, sizeof(order), MSG_PEEK);
+
+	if (n == 0) {
+		/* Nobody is left to hear how it ends. */
+		signal_job(job, SIGKILL);
+		fd_drop(&job->control);
+	}
+	if (n != sizeof(order) || fd_read_exact(job->control, &order, sizeof(order)) < 0)
+		return;
+	if (order.op == JOB_SIGNAL)
+		signal_job(job, (int)order.a);
+	else if (order.op == JOB_RESIZE)
+		resize(job, order.a, order.b);
+}
+
+size_t jobs_waiting(struct pollfd p[JOBS_MAX])
+{
+	for (size_t i = 0; i < job_count; i++)
+		p[i] = (struct pollfd){ .fd = jobs[i].control, .events = POLLIN };
+	return job_count;
+}
+
+void jobs_serve(const struct pollfd *p, size_t count)
+{
+	static int64_t next_check;
+
+	for (size_t i = 0; i < count; i++)
+		if (p[i].revents)
+			obey(&jobs[i]);
+	if (count && !clock_left(next_check)) {
+		check_disk();
+		next_check = clock_ms() + DISK_CHECK_MS;
+	}
+}

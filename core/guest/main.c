@@ -1,0 +1,130 @@
+/* The guest's init: one loop that serves the host's stream and reaps children. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <termios.h>
+
+#include "base/text.h"
+#include "guest/guest.h"
+
+enum { STRAIN_CHECK_MS = 250 };
+
+static struct mux *mux;
+
+static int freeze(const struct strv *request, struct err *e)
+{
+	(void)request;
+	(void)e;
+	sync();
+	return 0;
+}
+
+static int wake(const struct strv *request, struct err *e)
+{
+	mux_restart(mux);
+	return identity_renew(request, e);
+}
+
+static void on_message(void *ctx, const struct strv *request)
+{
+	static const struct {
+		const char *op;
+		int (*run)(const struct strv *request, struct err *e);
+	} handlers[] = {
+		{ "wake", wake },
+		{ "workspace", workspace_mount },
+		{ "seal", workspace_seal },
+		{ "freeze", freeze },
+	};
+	AUTO_STRV struct strv answer = { 0 };
+	const char *op = strv_getenv(request, "op");
+	struct err e;
+	int r = err_msg(&e, -ENOSYS, "unknown request");
+
+	(void)ctx;
+	for (size_t i = 0; i < COUNT(handlers); i++)
+		if (text_is(op, handlers[i].op))
+			r = handlers[i].run(request, &e);
+	if (r < 0)
+		strv_addf(&answer, "error=%s", e.msg);
+	mux_message(mux, &answer);
+	if (text_is(op, "freeze"))
+		mux_hold(mux);
+}
+
+static void on_open(void *ctx, uint32_t channel, const struct strv *request)
+{
+	const char *op = strv_getenv(request, "op");
+
+	(void)ctx;
+	if (text_is(op, "exec"))
+		job_start(mux, channel, request);
+	else if (text_is(op, "files"))
+		workspace_serve(mux, channel);
+}
+
+static void reap(int signals)
+{
+	struct signalfd_siginfo info;
+	int status;
+	pid_t pid;
+
+	if (read(signals, &info, sizeof(info)) < 0)
+		return;
+	while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+		workspace_reaped(pid);
+		jobs_reaped(mux, pid, status);
+	}
+}
+
+static int serve(int stream, struct err *e)
+{
+	const struct mux_events events = { .message = on_message, .open = on_open };
+	sigset_t children;
+	int signals;
+
+	signal(SIGPIPE, SIG_IGN);
+	sigemptyset(&children);
+	sigaddset(&children, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &children, NULL);
+	signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (signals < 0)
+		return err_set(e, -errno, "signalfd");
+	mux = mux_new(stream, MUX_GUEST, &events, e);
+	if (!mux)
+		return e->code;
+	for (;;) {
+		struct pollfd p[2 + JOBS_MAX];
+		int busy = mux_pump(mux, e);
+		size_t jobs = jobs_waiting(p + 2);
+
+		if (busy < 0)
+			return busy;
+		p[0] = (struct pollfd){ .fd = mux_fd(mux), .events = POLLIN };
+		p[1] = (struct pollfd){ .fd = signals, .events = POLLIN };
+		if (poll(p, 2 + jobs, busy ? 0 : jobs ? STRAIN_CHECK_MS : -1) < 0)
+			continue;
+		jobs_serve(p + 2, jobs);
+		if (p[1].revents)
+			reap(signals);
+	}
+}
+
+int main(void)
+{
+	struct err e;
+	int stream;
+
+	if (getpid() != 1) {
+		fputs("This is the init of a wks sandbox, and runs only there.\n", stderr);
+		return 2;
+	}
+	umask(022);
+	stream = boot_machine(&e);
+	if (stream >= 0)
+		serve(stream, &e);
+	fprintf(stderr, "wks-init: %s\n", e.msg);
+	tcdrain(STDERR_FILENO);
+	return 1;
+}

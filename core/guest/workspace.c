@@ -1,0 +1,97 @@
+/* The workspace is an overlay. Its lower layer is the template's copy of the repo, so the upper layer holds
+ * just what this sandbox changed. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/proc.h"
+#include "guest/files.h"
+#include "guest/guest.h"
+
+#define LOWER GUEST_DISK "/ws/lower"
+#define UPPER GUEST_DISK "/ws/upper"
+#define WORK GUEST_DISK "/ws/work"
+#define BASELINE GUEST_PRIVATE "/baseline"
+
+enum { SERVERS_MAX = 64 };
+
+static char *path;
+static uid_t owner;
+static gid_t group;
+static pid_t servers[SERVERS_MAX];
+
+static int mount_layers(struct err *e)
+{
+	if (dir_make(AT_FDCWD, LOWER, 0755, e) < 0 || dir_make(AT_FDCWD, UPPER, 0755, e) < 0 ||
+	    dir_make(AT_FDCWD, WORK, 0755, e) < 0)
+		return e->code;
+	if (chown(UPPER, owner, group) < 0)
+		return err_set(e, -errno, "hand over the workspace");
+	return mount_at("wks", path, "overlay", MS_NOATIME,
+			"lowerdir=" LOWER ",upperdir=" UPPER ",workdir=" WORK ",redirect_dir=on", e);
+}
+
+int workspace_mount(const struct strv *request, struct err *e)
+{
+	const char *wanted = strv_getenv(request, "path");
+
+	if (!wanted || path)
+		return err_msg(e, -EINVAL, "bad workspace request");
+	path = xstrdup(wanted);
+	owner = (uid_t)fields_number(request, "uid");
+	group = (gid_t)fields_number(request, "gid");
+	return mount_layers(e);
+}
+
+int workspace_seal(const struct strv *request, struct err *e)
+{
+	(void)request;
+	kill(-1, SIGKILL);
+	for (pid_t pid; (pid = wait(NULL)) > 0;)
+		workspace_reaped(pid);
+	unlink(BASELINE);
+	if (!path || umount(path) < 0 || rename(UPPER, LOWER) < 0)
+		return err_set(e, -errno, "seal the workspace");
+	tree_remove(AT_FDCWD, WORK);
+	return mount_layers(e);
+}
+
+void workspace_serve(struct mux *m, uint32_t channel)
+{
+	const struct file_service service = { .workspace = path, .upper = UPPER, .baseline = BASELINE };
+	size_t slot = 0;
+	int ends[2];
+	pid_t pid;
+
+	while (slot < SERVERS_MAX && servers[slot])
+		slot++;
+	if (!path || slot == SERVERS_MAX || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return;
+	pid = fork();
+	if (pid == 0) {
+		dup2(ends[1], 3);
+		closefrom(4);
+		files_serve(&service, 3);
+		_exit(0);
+	}
+	close(ends[1]);
+	servers[slot] = pid > 0 ? pid : 0;
+	mux_bind(m, channel, ends[0], ends[0], NULL);
+}
+
+void workspace_still(void)
+{
+	kill(-1, SIGSTOP);
+	for (size_t i = 0; i < SERVERS_MAX; i++)
+		if (servers[i])
+			kill(servers[i], SIGCONT);
+}
+
+void workspace_reaped(pid_t pid)
+{
+	for (size_t i = 0; i < SERVERS_MAX; i++)
+		if (servers[i] == pid)
+			servers[i] = 0;
+}

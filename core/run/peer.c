@@ -1,0 +1,96 @@
+#include "run/peer.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "base/fs.h"
+
+void peer_send(struct peer *p, struct json_object *json, const int *fds, size_t count)
+{
+	pthread_mutex_lock(&p->sending);
+	message_send(p->sock, json, fds, count);
+	pthread_mutex_unlock(&p->sending);
+}
+
+static void send_step(void *ctx, const char *step, uint64_t done, uint64_t total)
+{
+	struct json_object *json = message_new("step");
+
+	json_set_text(json, "text", step);
+	json_set_int(json, "done", (int64_t)done);
+	json_set_int(json, "total", (int64_t)total);
+	peer_send(ctx, json, NULL, 0);
+}
+
+static void send_note(void *ctx, const char *text)
+{
+	struct json_object *json = message_new("note");
+	struct peer *p = ctx;
+
+	json_set_text(json, "text", text);
+	peer_send(p, json, NULL, 0);
+	if (p->recorder) {
+		json = json_object_new_object();
+		json_set_text(json, "event", "note");
+		json_set_text(json, "text", text);
+		recorder_event(p->recorder, EVENT_RUN, SOURCE_HOST, json);
+	}
+}
+
+void peer_init(struct peer *p, int sock)
+{
+	*p = (struct peer){
+		.sock = sock,
+		.terminal = -1,
+		.progress = { .step = send_step, .note = send_note, .ctx = p },
+		.guard_stop = -1,
+	};
+	pthread_mutex_init(&p->sending, NULL);
+}
+
+static void *guard(void *ctx)
+{
+	const struct peer *p = ctx;
+	struct pollfd fds[] = { { .fd = p->guard_stop, .events = POLLIN },
+				{ .fd = p->sock, .events = POLLRDHUP } };
+
+	while (poll(fds, COUNT(fds), -1) < 0)
+		;
+	if (fds[0].revents)
+		return NULL;
+	/* The exec ends the other threads, their children and their locks. The new supervisor finds no
+	 * client, and only sweeps up. */
+	execl("/proc/self/exe", "wks", "supervise", NULL);
+	_exit(1);
+}
+
+void peer_guard(struct peer *p)
+{
+	p->guard_stop = eventfd(0, EFD_CLOEXEC);
+	if (p->guard_stop >= 0 && pthread_create(&p->guard, NULL, guard, p) != 0)
+		fd_drop(&p->guard_stop);
+}
+
+void peer_unguard(struct peer *p)
+{
+	if (p->guard_stop < 0)
+		return;
+	eventfd_write(p->guard_stop, 1);
+	pthread_join(p->guard, NULL);
+	fd_drop(&p->guard_stop);
+}
+
+void peer_lost(struct peer *p, const struct stdio_shape *stdio)
+{
+	const struct termios raw = stdio_raw_modes(stdio);
+	struct termios now;
+
+	/* The user's shell may have set modes of its own by now, and those stay. */
+	if (p->terminal >= 0 && tcgetattr(p->terminal, &now) == 0 && now.c_lflag == raw.c_lflag &&
+	    now.c_iflag == raw.c_iflag && now.c_oflag == raw.c_oflag)
+		tcsetattr(p->terminal, TCSANOW, &stdio->modes);
+	fd_drop(&p->terminal);
+	pthread_mutex_lock(&p->sending);
+	fd_drop(&p->sock);
+	pthread_mutex_unlock(&p->sending);
+}

@@ -1,0 +1,30 @@
+/* peer.h: the supervisor's side of the socket to its client. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/progress.h"
+#include "client/request.h"
+#include "trace/recorder.h"
+
+struct peer {
+	int sock; /* -1 once the client has gone */
+	int terminal; /* the user's, if the client puts it in raw mode; or -1 */
+	struct progress progress; /* reaches the client, and notes also the trace */
+	struct recorder *recorder; /* or NULL */
+	pthread_mutex_t sending;
+	pthread_t guard;
+	int guard_stop;
+};
+
+void peer_init(struct peer *p, int sock);
+/* From any thread. Takes over json. A client that has gone is no failure. */
+void peer_send(struct peer *p, struct json_object *json, const int *fds, size_t count);
+
+/* While guarded, the client's leaving ends this process and its sandboxes at once, however deep in a build it
+ * is. For the time when there is no work of the user's to lose. */
+void peer_guard(struct peer *p);
+void peer_unguard(struct peer *p);
+
+/* The client has gone. If it was killed with the terminal still raw, the terminal gets its modes back. */
+void peer_lost(struct peer *p, const struct stdio_shape *stdio);

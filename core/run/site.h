@@ -1,0 +1,19 @@
+/* site.h: a sandbox that holds the user's repo, and the host's knowledge of that copy. */
+#pragma once
+
+#include "repo/repo.h"
+#include "run/plan.h"
+
+struct site {
+	struct sandbox *sandbox;
+	struct files *files;
+	struct mirror *mirror;
+};
+
+/* Boots a sandbox, or clones the template in a folder. The workspace is not synced yet. */
+int site_open(struct site *out, const struct plan *plan, const char *template, const struct strv *include,
+	      const struct strv *exclude, struct err *e);
+/* Brings the workspace, and git's idea of the user, up to date with the host. */
+int site_sync(struct site *s, struct err *e);
+void site_close(struct site *s);
+#define AUTO_SITE __attribute__((cleanup(site_close)))

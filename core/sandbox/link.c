@@ -1,0 +1,287 @@
+#include "sandbox/link.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/text.h"
+
+struct link {
+	pthread_t thread;
+	pthread_mutex_t lock;
+	pthread_mutex_t calling; /* one call at a time, since answers carry no number */
+	pthread_cond_t changed;
+	struct mux *mux; /* NULL once the stream has failed */
+	struct err failure;
+	int nudge;
+	bool closing, awaiting, misspoke;
+	struct strv answer;
+};
+
+static void on_message(void *ctx, const struct strv *fields)
+{
+	struct link *l = ctx;
+
+	l->misspoke |= !l->awaiting;
+	l->awaiting = false;
+	strv_free(&l->answer);
+	strv_add_all(&l->answer, strv_items(fields));
+	pthread_cond_broadcast(&l->changed);
+}
+
+static void on_open(void *ctx, uint32_t channel, const struct strv *fields)
+{
+	(void)ctx;
+	(void)channel;
+	(void)fields;
+}
+
+/* With the lock held. Returns whether there is more to do at once. */
+static bool pump(struct link *l)
+{
+	int r = l->mux ? mux_pump(l->mux, &l->failure) : 0;
+
+	if (r >= 0 && l->misspoke)
+		r = err_msg(&l->failure, -EBADMSG, "an answer to no question");
+	if (r >= 0)
+		return r;
+	if (r == -EPIPE)
+		err_msg(&l->failure, r, "the sandbox stopped unexpectedly");
+	else
+		err_wrap(&l->failure, "the sandbox broke the protocol");
+	mux_free(TAKE(l->mux));
+	l->misspoke = false;
+	pthread_cond_broadcast(&l->changed);
+	return true;
+}
+
+/* Sends what a caller has queued from the caller's own thread, which saves a wake-up, and unlocks. */
+static void flush_and_unlock(struct link *l)
+{
+	if (pump(l))
+		eventfd_write(l->nudge, 1);
+	pthread_mutex_unlock(&l->lock);
+}
+
+static void *move_bytes(void *ctx)
+{
+	struct link *l = ctx;
+
+	for (;;) {
+		struct pollfd p[2] = { { .fd = l->nudge, .events = POLLIN }, { .fd = -1, .events = POLLIN } };
+		eventfd_t count;
+		bool busy, closing;
+
+		pthread_mutex_lock(&l->lock);
+		busy = pump(l);
+		closing = l->closing || !l->mux;
+		p[1].fd = l->mux ? mux_fd(l->mux) : -1;
+		pthread_mutex_unlock(&l->lock);
+		if (closing)
+			return NULL;
+		if (poll(p, 2, busy ? 0 : -1) > 0 && p[0].revents)
+			eventfd_read(l->nudge, &count);
+	}
+}
+
+struct link *link_new(int stream, struct err *e)
+{
+	struct link *l = xalloc(sizeof(*l));
+	const struct mux_events events = { .message = on_message, .open = on_open, .ctx = l };
+	int r;
+
+	pthread_mutex_init(&l->lock, NULL);
+	pthread_mutex_init(&l->calling, NULL);
+	pthread_cond_init(&l->changed, NULL);
+	l->nudge = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	r = l->nudge < 0 ? errno : 0;
+	l->mux = mux_new(stream, MUX_HOST, &events, e);
+	if (l->mux && r == 0)
+		r = pthread_create(&l->thread, NULL, move_bytes, l);
+	if (l->mux && r == 0)
+		return l;
+	if (r)
+		err_set(e, -r, "start the sandbox's link");
+	mux_free(l->mux);
+	fd_drop(&l->nudge);
+	free(l);
+	return NULL;
+}
+
+void link_free(struct link *l)
+{
+	if (!l)
+		return;
+	pthread_mutex_lock(&l->lock);
+	l->closing = true;
+	pthread_mutex_unlock(&l->lock);
+	eventfd_write(l->nudge, 1);
+	pthread_join(l->thread, NULL);
+	mux_free(l->mux);
+	fd_drop(&l->nudge);
+	strv_free(&l->answer);
+	free(l);
+}
+
+static int check_locked(const struct link *l, struct err *e)
+{
+	if (l->mux)
+		return 0;
+	*e = l->failure;
+	return e->code;
+}
+
+int link_check(struct link *l, struct err *e)
+{
+	int r;
+
+	pthread_mutex_lock(&l->lock);
+	r = check_locked(l, e);
+	pthread_mutex_unlock(&l->lock);
+	return r;
+}
+
+int link_call(struct link *l, const struct strv *request, int timeout_ms, struct err *e)
+{
+	const struct timespec deadline = timespec_from_ns((clock_ms() + timeout_ms) * 1000000);
+	const char *refusal;
+	int r = 0;
+
+	pthread_mutex_lock(&l->calling);
+	pthread_mutex_lock(&l->lock);
+	l->awaiting = true;
+	if (l->mux) {
+		mux_message(l->mux, request);
+		if (text_is(strv_getenv(request, "op"), "freeze"))
+			mux_hold(l->mux);
+	}
+	if (pump(l))
+		eventfd_write(l->nudge, 1);
+	while (l->mux && l->awaiting && r == 0)
+		r = pthread_cond_clockwait(&l->changed, &l->lock, CLOCK_MONOTONIC, &deadline);
+	refusal = strv_getenv(&l->answer, "error");
+	if (!l->awaiting)
+		r = refusal ? err_msg(e, -EIO, "in the sandbox: %s", refusal) : 0;
+	else if (l->mux)
+		r = err_msg(e, -ETIMEDOUT, "the sandbox did not answer within %s",
+			    text_duration(timeout_ms).s);
+	else
+		r = check_locked(l, e);
+	pthread_mutex_unlock(&l->lock);
+	pthread_mutex_unlock(&l->calling);
+	return r;
+}
+
+/* With the lock held. Makes a channel whose local end is the returned socket. */
+static int add_channel(struct link *l, const struct mux_tap *tap, uint32_t *channel, struct err *e)
+{
+	int ends[2], r;
+
+	*channel = 0;
+	if (check_locked(l, e) < 0)
+		return e->code;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return err_set(e, -errno, "open a channel to the sandbox");
+	*channel = mux_next_channel(l->mux);
+	r = mux_bind(l->mux, *channel, ends[0], ends[0], tap);
+	if (r == 0)
+		return ends[1];
+	close(ends[1]);
+	return err_set(e, r, "open a channel to the sandbox");
+}
+
+static int open_locked(struct link *l, const struct strv *request, struct err *e)
+{
+	uint32_t channel;
+	AUTO_FD int fd = add_channel(l, NULL, &channel, e);
+
+	if (fd < 0)
+		return fd;
+	if (mux_open(l->mux, channel, request) < 0)
+		return err_msg(e, -E2BIG, "the command and its environment are over the limit of %s",
+			       text_size(FRAME_BODY_MAX).s);
+	return fd_take(&fd);
+}
+
+int link_open(struct link *l, const struct strv *request, struct err *e)
+{
+	int fd;
+
+	pthread_mutex_lock(&l->lock);
+	fd = open_locked(l, request, e);
+	flush_and_unlock(l);
+	return fd;
+}
+
+static void describe_job(const struct job_spec *spec, struct strv *request)
+{
+	strv_add(request, "op=exec");
+	strv_addf(request, "cwd=%s", spec->cwd);
+	strv_addf(request, "user=%s", spec->user);
+	strv_addf(request, "last=%d", spec->last);
+	strv_addf(request, "merged=%d", spec->merged);
+	if (spec->terminals) {
+		strv_addf(request, "terminals=%u", spec->terminals);
+		strv_addf(request, "rows=%u", spec->rows);
+		strv_addf(request, "cols=%u", spec->cols);
+		fields_add_bytes(request, "termios", &spec->modes, sizeof(spec->modes));
+	}
+	for (const char *const *arg = spec->argv; *arg; arg++)
+		strv_addf(request, "arg=%s", *arg);
+	for (const char *const *variable = spec->env; variable && *variable; variable++)
+		strv_addf(request, "env=%s", *variable);
+}
+
+int link_exec(struct link *l, const struct job_spec *spec, struct job *out, struct err *e)
+{
+	static const char *const keys[JOB_STREAMS] = { "io", "err", "tty" };
+	AUTO_STRV struct strv request = { 0 };
+	int r = 0;
+
+	*out = (struct job){ -1, { -1, -1, -1 } };
+	describe_job(spec, &request);
+	pthread_mutex_lock(&l->lock);
+	for (size_t i = 0; r >= 0 && i < (spec->terminals ? JOB_STREAMS : JOB_STREAM_TTY); i++) {
+		uint32_t channel;
+
+		r = out->streams[i] = add_channel(l, &spec->taps[i], &channel, e);
+		strv_addf(&request, "%s=%u", keys[i], channel);
+	}
+	if (r >= 0)
+		r = out->control = open_locked(l, &request, e);
+	flush_and_unlock(l);
+	if (r < 0)
+		job_close(out);
+	return r < 0 ? r : 0;
+}
+
+void job_tell(const struct job *job, enum job_op op, uint32_t a, uint32_t b)
+{
+	const struct job_record order = { op, a, b };
+
+	send(job->control, &order, sizeof(order), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+int job_wait(const struct job *job, unsigned *strain, struct err *e)
+{
+	struct job_record end;
+
+	*strain = 0;
+	fd_wait(job->control, POLLIN, -1);
+	/* The record is sent in one piece, so a part of one is not waited for. */
+	if (recv(job->control, &end, sizeof(end), MSG_DONTWAIT) != sizeof(end) || end.op != JOB_EXIT ||
+	    end.a > 255)
+		return err_msg(e, -EPIPE, "the sandbox did not say how the command ended");
+	*strain = end.b;
+	return (int)end.a;
+}
+
+void job_close(struct job *job)
+{
+	fd_drop(&job->control);
+	for (size_t i = 0; i < JOB_STREAMS; i++)
+		fd_drop(&job->streams[i]);
+}

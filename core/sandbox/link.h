@@ -1,0 +1,46 @@
+/* link.h: the host's end of a sandbox's stream. A thread of its own moves the bytes, so callers get plain
+ * sockets on which they may block. Every function may be called from any thread. */
+#pragma once
+
+#include <termios.h>
+
+#include "wire/mux.h"
+#include "wire/protocol.h"
+
+struct link;
+struct link *link_new(int stream, struct err *e); /* takes over stream */
+void link_free(struct link *l);
+
+/* Negative, with the cause, once the stream has ended or the guest has broken the protocol.
+ * By then every socket that the link handed out is at its end. */
+int link_check(struct link *l, struct err *e);
+
+/* Sends one of protocol.h's messages and waits for its answer. After "freeze" the stream stays at rest. */
+int link_call(struct link *l, const struct strv *request, int timeout_ms, struct err *e);
+/* Opens a channel and returns a socket to it. */
+int link_open(struct link *l, const struct strv *request, struct err *e);
+
+enum job_stream { JOB_STREAM_IO, JOB_STREAM_ERR, JOB_STREAM_TTY, JOB_STREAMS };
+
+struct job_spec {
+	const char *const *argv, *const *env;
+	const char *cwd, *user;
+	unsigned terminals; /* a mask of the descriptors 0 to 2 that get a pty */
+	unsigned rows, cols;
+	struct termios modes;
+	bool merged; /* stderr is stdout, so that their order holds */
+	bool last; /* stop every other process when this one ends */
+	struct mux_tap taps[JOB_STREAMS]; /* called on the link's thread */
+};
+
+/* A command in the sandbox. Closing `control` kills it. */
+struct job {
+	int control;
+	int streams[JOB_STREAMS]; /* sockets: stdin and stdout; stderr; the pty, or -1 */
+};
+
+int link_exec(struct link *l, const struct job_spec *spec, struct job *out, struct err *e);
+void job_tell(const struct job *job, enum job_op op, uint32_t a, uint32_t b);
+/* Waits for the command's end. Returns its status, and enum job_strain in *strain. */
+int job_wait(const struct job *job, unsigned *strain, struct err *e);
+void job_close(struct job *job);

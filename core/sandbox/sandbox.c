@@ -1,0 +1,120 @@
+#include "sandbox/sandbox.h"
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/text.h"
+#include "sandbox/vm.h"
+
+enum { FREEZE_MS = 10 * 60 * 1000 };
+
+const struct tier *const tiers[] = { &tier_kvm, &tier_emulated, NULL };
+
+static bool permits(enum isolation isolation, const struct tier *tier)
+{
+	if (isolation == ISOLATION_VM)
+		return tier->backend == &backend_vm;
+	return isolation == ISOLATION_AUTO || text_is(tier->name, isolation_name(isolation));
+}
+
+const struct tier *tier_choose(enum isolation isolation, struct err *e)
+{
+	err_msg(e, -ENOSYS, "this version of wks has no such tier");
+	for (const struct tier *const *tier = tiers; *tier; tier++)
+		if (permits(isolation, *tier) && (*tier)->probe(e) == 0)
+			return *tier;
+	err_wrap(e, "cannot use isolation '%s'", isolation_name(isolation));
+	return NULL;
+}
+
+static int wake(struct sandbox *sb, struct err *e)
+{
+	AUTO_STRV struct strv request = { 0 };
+	uint8_t entropy[32];
+
+	random_bytes(entropy, sizeof(entropy));
+	strv_add(&request, "op=wake");
+	strv_addf(&request, "time=%lld", (long long)clock_now());
+	fields_add_bytes(&request, "entropy", entropy, sizeof(entropy));
+	return link_call(sb->link, &request, sb->spec.tier->boot_ms, e);
+}
+
+static int finish_boot(struct sandbox *sb, struct err *e)
+{
+	AUTO_STRV struct strv request = { 0 };
+
+	/* The first wake waited out the boot, so the time in it was stale. */
+	if (wake(sb, e) < 0)
+		return e->code;
+	if (!sb->spec.workspace)
+		return 0;
+	strv_add(&request, "op=workspace");
+	strv_addf(&request, "path=%s", sb->spec.workspace);
+	strv_addf(&request, "uid=%d", GUEST_UID);
+	strv_addf(&request, "gid=%d", GUEST_GID);
+	return link_call(sb->link, &request, sb->spec.tier->boot_ms, e);
+}
+
+static void explain(struct sandbox *sb, struct err *e)
+{
+	AUTO_BUF struct buf why = { 0 };
+
+	sb->spec.tier->backend->explain(sb, &why);
+	buf_trim(&why);
+	if (why.len)
+		err_msg(e, e->code, "%s; its last words were:\n%s", e->msg, why.data);
+}
+
+struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *template, struct err *e)
+{
+	AUTO_SANDBOX struct sandbox *sb = xalloc(sizeof(*sb));
+	AUTO_FREE char *store = NULL;
+	int stream;
+
+	sb->spec = *spec;
+	if (scratch_new(&sb->dir, e) < 0)
+		return NULL;
+	store = sandbox_store(sb);
+	if (dir_make(AT_FDCWD, store, 0700, e) < 0)
+		return NULL;
+	stream = spec->tier->backend->start(sb, template, e);
+	if (stream >= 0)
+		sb->link = link_new(stream, e);
+	if (sb->link && wake(sb, e) == 0 && (template || finish_boot(sb, e) == 0))
+		return TAKE(sb);
+	explain(sb, e);
+	err_wrap(e, "cannot start the %s sandbox", spec->tier->name);
+	return NULL;
+}
+
+int sandbox_freeze(struct sandbox *sb, struct err *e)
+{
+	AUTO_STRV struct strv seal = { 0 }, freeze = { 0 };
+
+	strv_add(&seal, "op=seal");
+	strv_add(&freeze, "op=freeze");
+	if (link_call(sb->link, &seal, FREEZE_MS, e) < 0 || link_call(sb->link, &freeze, FREEZE_MS, e) < 0)
+		return sandbox_blame(sb, e);
+	return sb->spec.tier->backend->freeze(sb, e);
+}
+
+char *sandbox_store(const struct sandbox *sb)
+{
+	return scratch_path(&sb->dir, "store");
+}
+
+int sandbox_blame(struct sandbox *sb, struct err *e)
+{
+	if (link_check(sb->link, e) < 0)
+		explain(sb, e);
+	return e->code;
+}
+
+void sandbox_free(struct sandbox *sb)
+{
+	if (!sb)
+		return;
+	sb->spec.tier->backend->stop(sb);
+	link_free(sb->link);
+	scratch_free(&sb->dir);
+	free(sb);
+}

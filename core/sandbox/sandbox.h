@@ -1,0 +1,71 @@
+/* sandbox.h: a running guest, whatever holds it. Callers ask a tier what it can do, never which it is. */
+#pragma once
+
+#include "config/digest.h"
+#include "config/settings.h"
+#include "sandbox/link.h"
+#include "sandbox/scratch.h"
+
+struct sandbox;
+
+struct backend {
+	bool needs_kernel;
+	/* Its own form of an image: made from a tar at a path that does not exist yet, and named by a suffix.
+	 */
+	const char *image_suffix;
+	int (*import)(const char *tar, const char *dest, struct err *e);
+	/* Adds what a template depends on in this host. */
+	void (*fingerprint)(struct digest *d, bool accelerated);
+	/* Boots, or clones a template if one is given. Returns the stream to the guest. */
+	int (*start)(struct sandbox *sb, const char *template, struct err *e);
+	/* Ends the guest, whose stream is at rest, and leaves a template in the sandbox's folder "store". */
+	int (*freeze)(struct sandbox *sb, struct err *e);
+	/* Appends what it knows of why the guest is gone or silent. */
+	void (*explain)(struct sandbox *sb, struct buf *out);
+	void (*stop)(struct sandbox *sb); /* safe after a start that failed halfway */
+};
+
+struct tier {
+	const char *name, *summary;
+	const struct backend *backend;
+	bool accelerated;
+	int boot_ms; /* how long its guest may take to answer */
+	int (*probe)(struct err *e); /* on failure, says what this host lacks and how to fix that */
+};
+
+/* Best first; NULL ends the list. */
+extern const struct tier *const tiers[];
+/* The best tier that works here and that the setting permits. */
+const struct tier *tier_choose(enum isolation isolation, struct err *e);
+
+struct sandbox_spec {
+	const struct tier *tier;
+	const char *image; /* the backend's form of it */
+	const char *kernel, *modules; /* if the backend needs them */
+	const char *workspace; /* its path inside, or NULL for none */
+	unsigned cpus;
+	uint64_t memory, disk;
+};
+
+struct sandbox {
+	struct sandbox_spec spec; /* its strings are the caller's */
+	struct scratch dir;
+	struct link *link;
+	void *own; /* the backend's */
+};
+
+/* Boots a sandbox, or clones the template in a folder, and returns once the guest has a fresh identity.
+ * It dies with the calling thread. */
+struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *template, struct err *e);
+/* Ends the guest and leaves a template in the folder `sandbox_store()`, for the caller to move. */
+int sandbox_freeze(struct sandbox *sb, struct err *e);
+char *sandbox_store(const struct sandbox *sb) NEVER_NULL;
+/* After a failure: if the guest is the cause, e says that instead. Returns e's code. */
+int sandbox_blame(struct sandbox *sb, struct err *e);
+void sandbox_free(struct sandbox *sb); /* ends it and removes its files */
+
+static inline void sandbox_drop(struct sandbox **sb)
+{
+	sandbox_free(*sb);
+}
+#define AUTO_SANDBOX __attribute__((cleanup(sandbox_drop)))

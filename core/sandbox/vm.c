@@ -1,0 +1,220 @@
+#include "sandbox/vm.h"
+
+#include <signal.h>
+#include <sys/socket.h>
+
+#include "base/fs.h"
+#include "base/proc.h"
+#include "base/sock.h"
+#include "sandbox/qmp.h"
+
+enum { STATE_MAX = 64 << 20, LAST_WORDS = 1200 };
+
+struct vm {
+	pid_t pid;
+	struct qmp qmp;
+	int console; /* the guest's console and QEMU's stderr, read only to explain a failure */
+};
+
+/* Collects QEMU's descriptors, and the first failure to open one. */
+struct launch {
+	struct jail jail;
+	struct strv paths;
+	struct err *e;
+	int failure;
+};
+
+static int pass_file(struct launch *l, const char *dir, const char *name, int flags, bool by_path)
+{
+	const char *path;
+	int fd;
+
+	strv_own(&l->paths, dir ? xformat("%s/%s", dir, name) : xstrdup(name));
+	path = l->paths.v[l->paths.n - 1];
+	fd = open(path, flags | O_CLOEXEC);
+	if (fd < 0)
+		l->failure = err_set(l->e, -errno, "open %s", path);
+	return jail_pass(&l->jail, fd, by_path ? path : NULL);
+}
+
+static int pass_socket(struct launch *l, int *ours)
+{
+	int theirs, r = sock_pair(ours, &theirs);
+
+	if (r < 0)
+		l->failure = err_set(l->e, r, "connect to QEMU");
+	return jail_pass(&l->jail, theirs, NULL);
+}
+
+/* It never blocks the writer, and holds little: a guest cannot fill the host's disk through it. */
+static int pass_console(struct launch *l, int *ours)
+{
+	int ends[2] = { -1, -1 };
+
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
+		l->failure = err_set(l->e, -errno, "connect to QEMU");
+	*ours = ends[0];
+	jail_pass(&l->jail, fcntl(ends[1], F_DUPFD_CLOEXEC, 3), NULL);
+	jail_pass(&l->jail, fcntl(ends[1], F_DUPFD_CLOEXEC, 3), NULL);
+	return jail_pass(&l->jail, ends[1], NULL);
+}
+
+/* Returns the stream. */
+static int launch(struct sandbox *sb, const char *template, const char *store, struct err *e)
+{
+	struct launch l = { .jail = { .rdwr_is_stdin = true, .kvm = sb->spec.tier->accelerated }, .e = e };
+	const char *origin = template ? template : store;
+	const int access = template ? O_RDONLY : O_RDWR;
+	AUTO_STRV struct strv argv = { 0 };
+	struct vm_devices devices = { 0 };
+	struct vm *vm = sb->own;
+	AUTO_FD int stream = -1;
+
+	pass_file(&l, origin, "ram", access, false);
+	devices.console = pass_console(&l, &vm->console);
+	devices.monitor = pass_socket(&l, &vm->qmp.fd);
+	devices.stream = pass_socket(&l, &stream);
+	devices.kernel = pass_file(&l, NULL, sb->spec.kernel, O_RDONLY, true);
+	devices.image = pass_file(&l, NULL, sb->spec.image, O_RDONLY, false);
+	devices.disk = pass_file(&l, origin, "disk", access, false);
+	if (template)
+		devices.overlay = pass_file(&l, store, "overlay", O_RDWR, false);
+	else
+		devices.initrd = pass_file(&l, sb->dir.path, "initrd", O_RDONLY, true);
+	vm_command(&sb->spec, &devices, &argv);
+	l.jail.argv = strv_items(&argv);
+	vm->pid = l.failure < 0 ? l.failure : jail_start(&l.jail, e);
+	for (size_t i = 0; i < l.jail.fd_count; i++)
+		fd_drop(&l.jail.fds[i]);
+	strv_free(&l.paths);
+	return vm->pid < 0 ? vm->pid : fd_take(&stream);
+}
+
+/* Starts to move the devices' state, but not the RAM, in or out. Returns the socket that it moves through. */
+static int migrate(struct vm *vm, const char *command, struct err *e)
+{
+	AUTO_FD int ours = -1, theirs = -1;
+	int r = sock_pair(&ours, &theirs);
+
+	if (r < 0)
+		return err_set(e, r, "connect to QEMU");
+	if (qmp_run(&vm->qmp, "migrate-set-capabilities",
+		    "{\"capabilities\":[{\"capability\":\"x-ignore-shared\",\"state\":true},"
+		    "{\"capability\":\"events\",\"state\":true}]}",
+		    -1, e) < 0 ||
+	    qmp_run(&vm->qmp, "getfd", "{\"fdname\":\"state\"}", theirs, e) < 0 ||
+	    qmp_run(&vm->qmp, command, "{\"uri\":\"fd:state\"}", -1, e) < 0)
+		return e->code;
+	return fd_take(&ours);
+}
+
+static int read_part(const char *dir, const char *name, struct buf *out, struct err *e)
+{
+	AUTO_FREE char *path = xformat("%s/%s", dir, name);
+
+	return file_read(AT_FDCWD, path, STATE_MAX, out, e);
+}
+
+static int write_part(const char *dir, const char *name, const struct buf *data, struct err *e)
+{
+	AUTO_FREE char *path = xformat("%s/%s", dir, name);
+
+	return file_replace(AT_FDCWD, path, data->data, data->len, 0600, e);
+}
+
+static int start_clone(struct sandbox *sb, const char *template, const char *store, struct err *e)
+{
+	AUTO_BUF struct buf overlay = { 0 }, state = { 0 };
+	AUTO_FD int stream = -1, incoming = -1;
+	struct vm *vm = sb->own;
+
+	if (read_part(template, "overlay", &overlay, e) < 0 ||
+	    write_part(store, "overlay", &overlay, e) < 0 || read_part(template, "state", &state, e) < 0)
+		return e->code;
+	stream = launch(sb, template, store, e);
+	incoming = stream < 0 ? stream : migrate(vm, "migrate-incoming", e);
+	if (incoming < 0)
+		return incoming;
+	/* If QEMU stops reading, it says why below. */
+	fd_write_all(incoming, state.data, state.len);
+	shutdown(incoming, SHUT_WR);
+	if (qmp_await_migration(&vm->qmp, e) < 0 || qmp_run(&vm->qmp, "cont", NULL, -1, e) < 0)
+		return e->code;
+	return fd_take(&stream);
+}
+
+static int vm_start(struct sandbox *sb, const char *template, struct err *e)
+{
+	AUTO_FREE char *store = sandbox_store(sb), *initrd = scratch_path(&sb->dir, "initrd");
+	struct vm *vm = xalloc(sizeof(*vm));
+
+	*vm = (struct vm){ .qmp.fd = -1, .console = -1 };
+	sb->own = vm;
+	if (template)
+		return start_clone(sb, template, store, e);
+	if (vm_make_files(&sb->spec, store, e) < 0 || vm_make_initrd(sb->spec.modules, initrd, e) < 0)
+		return e->code;
+	return launch(sb, NULL, store, e);
+}
+
+static void end_qemu(struct vm *vm)
+{
+	if (vm->pid > 0 && kill(vm->pid, SIGKILL) == 0)
+		proc_wait(vm->pid);
+	vm->pid = 0;
+}
+
+static int vm_freeze(struct sandbox *sb, struct err *e)
+{
+	AUTO_FREE char *store = sandbox_store(sb);
+	AUTO_BUF struct buf state = { 0 };
+	struct vm *vm = sb->own;
+	AUTO_FD int outgoing =
+		qmp_run(&vm->qmp, "stop", NULL, -1, e) < 0 ? e->code : migrate(vm, "migrate", e);
+	int r;
+
+	if (outgoing < 0)
+		return outgoing;
+	r = fd_slurp(outgoing, STATE_MAX, &state);
+	if (r < 0)
+		return err_set(e, r, "read the machine's state");
+	if (qmp_await_migration(&vm->qmp, e) < 0)
+		return e->code;
+	end_qemu(vm);
+	return write_part(store, "state", &state, e);
+}
+
+static void vm_explain(struct sandbox *sb, struct buf *out)
+{
+	const struct vm *vm = sb->own;
+	char said[1 << 16];
+	ssize_t n = vm ? read(vm->console, said, sizeof(said)) : 0;
+	size_t len = n > 0 ? (size_t)n : 0;
+
+	for (size_t i = len > LAST_WORDS ? len - LAST_WORDS : 0; i < len; i++)
+		if (said[i] && said[i] != '\r')
+			buf_putc(out, said[i]);
+}
+
+static void vm_stop(struct sandbox *sb)
+{
+	struct vm *vm = TAKE(sb->own);
+
+	if (!vm)
+		return;
+	end_qemu(vm);
+	qmp_close(&vm->qmp);
+	fd_drop(&vm->console);
+	free(vm);
+}
+
+const struct backend backend_vm = {
+	.needs_kernel = true,
+	.image_suffix = "squashfs",
+	.import = vm_import,
+	.fingerprint = vm_fingerprint,
+	.start = vm_start,
+	.freeze = vm_freeze,
+	.explain = vm_explain,
+	.stop = vm_stop,
+};

@@ -1,0 +1,35 @@
+/* vm.h: the backend that runs the guest in QEMU's microvm, and its parts.
+ *
+ * A sandbox that boots writes straight into the files that become its template:
+ *   ram       the guest's memory, sparse
+ *   disk      ext4, raw and sparse
+ *   overlay   an empty qcow2 of the same size
+ *   state     the devices' state, once frozen
+ * A clone maps `ram` privately and writes to a copy of `overlay`, so it costs only the pages it changes. */
+#pragma once
+
+#include "sandbox/jail.h"
+#include "sandbox/sandbox.h"
+
+#define QEMU "qemu-system-x86_64"
+
+extern const struct backend backend_vm;
+extern const struct tier tier_kvm, tier_emulated;
+
+/* vm_files.c. `dir` is the sandbox's store. */
+int vm_import(const char *tar, const char *dest, struct err *e);
+int vm_make_files(const struct sandbox_spec *spec, const char *dir, struct err *e);
+int vm_make_initrd(const char *modules, const char *dest, struct err *e);
+
+/* vm_command.c: QEMU's command line. Each file is named by its descriptor inside the jail. */
+struct vm_devices {
+	int monitor, stream, console;
+	int kernel, initrd; /* a clone has no initrd: 0 */
+	int image, disk, overlay; /* a machine that boots has no overlay: 0 */
+};
+void vm_command(const struct sandbox_spec *spec, const struct vm_devices *devices, struct strv *argv);
+
+/* vm_host.c */
+void vm_fingerprint(struct digest *d, bool accelerated);
+/* Whether /proc/cpuinfo's text reports hardware virtualisation. */
+bool cpu_can_virtualise(const char *cpuinfo);

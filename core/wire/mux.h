@@ -1,0 +1,53 @@
+/* mux.h: many channels over one stream. Host and guest run the same code: each end of a channel is tied to
+ * local descriptors, and the mux moves bytes between those and the stream without ever blocking.
+ * Each direction of a channel has a window, so a slow reader holds up its own writer and nobody else.
+ * Not thread-safe. */
+#pragma once
+
+#include "wire/frame.h"
+
+enum {
+	MUX_WINDOW = 256 * 1024, /* bytes in flight in one direction of a channel */
+	MUX_CHANNELS_MAX = 4096,
+};
+
+enum mux_side { MUX_HOST, MUX_GUEST }; /* the host's channels are odd, the guest's even */
+
+struct mux_events {
+	void (*message)(void *ctx, const struct strv *fields);
+	/* The peer has opened a channel. Unless this calls mux_bind() for it, it is refused. */
+	void (*open)(void *ctx, uint32_t channel, const struct strv *fields);
+	void *ctx;
+};
+
+/* Sees the data that arrives on a channel, then once NULL when no more will. */
+struct mux_tap {
+	void (*fn)(void *ctx, const char *data, size_t len);
+	void *ctx;
+};
+
+struct mux;
+struct mux *mux_new(int stream, enum mux_side side, const struct mux_events *events, struct err *e);
+void mux_free(struct mux *m); /* closes the stream and every channel's descriptors */
+
+/* Readable when mux_pump() has work. */
+int mux_fd(const struct mux *m);
+/* Moves what can be moved. Returns 1 if it should be called again at once, 0 when all is waiting, and a
+ * negative errno once the stream has ended (-EPIPE) or the peer has broken the protocol. */
+int mux_pump(struct mux *m, struct err *e);
+
+/* These only queue: pump afterwards. Fields past FRAME_BODY_MAX give -E2BIG. */
+int mux_message(struct mux *m, const struct strv *fields);
+int mux_open(struct mux *m, uint32_t channel, const struct strv *fields);
+uint32_t mux_next_channel(struct mux *m);
+
+/* Ties a channel to descriptors, which the mux takes over even on failure. What `source` yields goes to the
+ * peer, and what the peer sends goes to `sink`. They may be one socket, and either may be -1. */
+int mux_bind(struct mux *m, uint32_t channel, int source, int sink, const struct mux_tap *tap);
+/* Ends a channel's source after what it holds now, though its writers may live on, and drops its sink. */
+void mux_finish(struct mux *m, uint32_t channel);
+
+/* For snapshots. After mux_hold() nothing is sent but what is queued already. mux_restart() begins a new
+ * epoch in a clone, whose peer knows nothing of the old channels: they are all dropped. */
+void mux_hold(struct mux *m);
+void mux_restart(struct mux *m);

@@ -1,0 +1,37 @@
+/* protocol.h: what host and guest say to each other over the mux. The guest is the init inside this very
+ * binary, and templates are keyed by the binary, so there is no version to agree on.
+ *
+ * Messages from the host, by their field `op`. Each is answered by one message, with `error` if it failed.
+ *   wake        time (ns), entropy: a new epoch, and a fresh identity. Always the first.
+ *   workspace   path, uid, gid: mounts the workspace
+ *   seal        ends all processes, and makes the workspace's content the lower layer for clones
+ *   freeze      writes out the disk and holds the stream, for a snapshot
+ *
+ * Channels that the host opens:
+ *   files       the file service (files.h)
+ *   exec        arg..., env..., cwd, user, and the channels `io` (stdin and stdout) and `err`. With
+ * `terminals`, a mask of the descriptors 0 to 2 that get a pty, also the channel `tty`, rows, cols and
+ * termios. With `merged`, stderr is stdout. With `last`, every other process is stopped when this one ends.
+ *               The channel itself carries struct job_record. */
+#pragma once
+
+#include <stdint.h>
+
+#define GUEST_USER "dev"
+#define GUEST_HOME "/home/" GUEST_USER
+enum { GUEST_UID = 1000, GUEST_GID = 1000 };
+
+enum job_op {
+	JOB_SIGNAL, /* to the guest: a, for the command's process group */
+	JOB_RESIZE, /* to the guest: a rows, b columns */
+	JOB_EXIT, /* to the host: a is the status as a shell reports it, b holds enum job_strain */
+};
+
+enum job_strain {
+	STRAIN_MEMORY = 1, /* the kernel killed a process for lack of memory */
+	STRAIN_DISK = 2, /* the disk was full at some point */
+};
+
+struct job_record {
+	uint32_t op, a, b;
+};
