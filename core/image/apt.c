@@ -330,8 +330,13 @@ int apt_session(const struct debian_source *source, int (*work)(struct apt *apt,
 		return e->code;
 	sources = mirrors_for_host(&apt.mirrors, KEYRING);
 	apt.path = place_dir(PLACE_CACHE, "images/apt", e);
-	if (!apt.path || (lock = apt_lock(apt.path, apt.progress, e)) < 0 ||
-	    (apt.dir = dir_open(AT_FDCWD, apt.path, e)) < 0 || prepare(&apt, sources, e) < 0)
+	if (!apt.path)
+		return e->code;
+	lock = apt_lock(apt.path, apt.progress, e);
+	if (lock < 0)
+		return lock;
+	apt.dir = dir_open(AT_FDCWD, apt.path, e);
+	if (apt.dir < 0 || prepare(&apt, sources, e) < 0)
 		return e->code;
 	lists = lists_state(&apt, sources);
 	if (lists == LISTS_NONE)

@@ -220,8 +220,11 @@ static int get(const struct debian_source *source, const char *override, struct 
 	if (find_cached(origin, out))
 		return 0;
 	folder = place_dir(PLACE_CACHE, KERNEL_FOLDER, e);
-	if (!folder || (lock = apt_lock(folder, source->progress, e)) < 0)
+	if (!folder)
 		return e->code;
+	lock = apt_lock(folder, source->progress, e);
+	if (lock < 0)
+		return lock;
 	if (find_cached(origin, out))
 		return 0;
 	cpio_add(&p.cpio, "modules", S_IFDIR | 0755, NULL, 0);
