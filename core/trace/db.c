@@ -6,7 +6,7 @@
 #include "base/fs.h"
 #include "base/paths.h"
 
-enum { PATIENCE_MS = 15000, CHECKPOINT_PATIENCE_MS = 200, WAL_PAGES_MAX = 4096 };
+enum { PATIENCE_MS = 15000, CHECKPOINT_PATIENCE_MS = 1000, WAL_PAGES_MAX = 4096 };
 
 int db_fail(struct store *s, struct err *e)
 {
@@ -99,17 +99,33 @@ static int on_commit(void *ctx, sqlite3 *db, const char *name, int pages)
 	return SQLITE_OK;
 }
 
+/* Writers that overlap never find the log unused. So past a limit each stops adding to it: it waits for
+ * another's checkpoint, and then shuts the others out to finish the job. */
+static void force_checkpoint(struct store *s)
+{
+	const int64_t deadline = clock_ms() + PATIENCE_MS;
+	int pages = 0, moved = 0;
+
+	while (sqlite3_wal_checkpoint_v2(s->db, NULL, SQLITE_CHECKPOINT_PASSIVE, &pages, &moved) ==
+		       SQLITE_BUSY &&
+	       clock_left(deadline))
+		usleep(2000);
+	/* Only another program's open transaction holds back this much, and no run should wait for that. */
+	if (pages <= WAL_PAGES_MAX || pages - moved > WAL_PAGES_WHILE_BUSY)
+		return;
+	s->patience_ms = CHECKPOINT_PATIENCE_MS;
+	sqlite3_wal_checkpoint_v2(s->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+	s->patience_ms = PATIENCE_MS;
+}
+
 void db_checkpoint(struct store *s, int pages)
 {
 	if (s->wal_pages <= pages)
 		return;
-	sqlite3_wal_checkpoint_v2(s->db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
-	/* Writers that overlap never find the log unused, so past a limit they are made to wait. */
-	if (s->wal_pages > WAL_PAGES_MAX) {
-		s->patience_ms = CHECKPOINT_PATIENCE_MS;
-		sqlite3_wal_checkpoint_v2(s->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
-		s->patience_ms = PATIENCE_MS;
-	}
+	if (s->wal_pages > WAL_PAGES_MAX)
+		force_checkpoint(s);
+	else
+		sqlite3_wal_checkpoint_v2(s->db, NULL, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
 	s->wal_pages = 0;
 }
 

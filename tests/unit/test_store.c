@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/proc.h"
@@ -241,6 +242,28 @@ TEST(the_log_stays_bounded_with_and_without_a_reader)
 		assert_true(record_a_run(i % 30 == 29 ? 8 << 20 : 200000));
 		assert_in_range(stat_of("state/wks.db-wal").st_size, 0, i % 30 == 29 ? 6 << 20 : 4 << 20);
 	}
+	assert_int_equal(number(reader, "SELECT count(*) FROM run"), 60);
+}
+
+TEST(the_log_stays_bounded_under_overlapping_writers)
+{
+	enum { WRITERS = 6 };
+	off_t largest = 0;
+
+	store_close(opened());
+	for (int i = 0; i < WRITERS; i++)
+		if (fork() == 0)
+			_exit(!record_a_run(10 << 20));
+	for (int left = WRITERS, status; left; usleep(2000)) {
+		const off_t size = stat_of("state/wks.db-wal").st_size;
+
+		largest = size > largest ? size : largest;
+		if (waitpid(-1, &status, WNOHANG) > 0) {
+			assert_int_equal(status, 0);
+			left--;
+		}
+	}
+	assert_in_range(largest, 1, 40 << 20);
 }
 
 TEST(files_are_private_whatever_the_umask)
@@ -250,6 +273,7 @@ TEST(files_are_private_whatever_the_umask)
 	const char *const *paths = ARGV("state/wks.db", "state/wks.db-wal", "state/wks.db-shm");
 
 	umask(before);
+	begun(s, "/a", NULL);
 	assert_int_equal(stat_of("state").st_mode & 0777, 0700);
 	for (int round = 0; round < 2; round++) {
 		for (size_t i = 0; paths[i]; i++) {
@@ -506,6 +530,7 @@ int main(void)
 		SCRATCH_TEST(a_killed_run_reads_as_interrupted),
 		SCRATCH_TEST(many_processes_race_to_create_the_store),
 		SCRATCH_TEST(the_log_stays_bounded_with_and_without_a_reader),
+		SCRATCH_TEST(the_log_stays_bounded_under_overlapping_writers),
 		SCRATCH_TEST(files_are_private_whatever_the_umask),
 		SCRATCH_TEST(a_newer_store_is_refused_untouched),
 		SCRATCH_TEST(a_foreign_or_damaged_file_is_refused_untouched),
