@@ -166,8 +166,7 @@ void files_serve(const struct file_service *service, int fd)
 		if (record.type == RECORD_CANCEL)
 			continue;
 		q.flushes_seen = stream.flushes;
-		r = serve(&q, record.type);
-		loans_return(&q);
+		r = loans_return(&q, serve(&q, record.type));
 		fd_drop(&q.root);
 		strv_free(&q.words);
 		records_put(&stream, RECORD_VERDICT,

@@ -79,19 +79,22 @@ void loan_take(struct request *q, const char *path)
 	lend(q, part);
 }
 
-void loans_return(struct request *q)
+int loans_return(struct request *q, int result)
 {
 	while (q->loans) {
 		struct loan *loan = q->loans;
 		struct stat st;
 
 		if (fstatat(q->root, loan->path, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    st.st_mode == loan->lent_mode)
-			fchmodat(q->root, loan->path, loan->mode & 07777, 0);
+		    st.st_mode == loan->lent_mode &&
+		    fchmodat(q->root, loan->path, loan->mode & 07777, 0) < 0 && errno != ENOENT &&
+		    result == 0)
+			result = err_set(&q->e, -errno, "restore the mode of %s in the sandbox", loan->path);
 		q->loans = loan->earlier;
 		free(loan->path);
 		free(loan);
 	}
+	return result;
 }
 
 int request_open(struct request *q, int top, const char *path, int flags)

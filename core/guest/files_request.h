@@ -47,7 +47,7 @@ bool path_beneath(const char *path, const char *dir);
 /* Without root, a file's mode can lock its owner out. This gives the owner access to path and the folders
  * above it, until loans_return(). */
 void loan_take(struct request *q, const char *path);
-void loans_return(struct request *q);
+int loans_return(struct request *q, int result); /* returns result, or else its own failure */
 /* open_beneath() with a loan if need be. top is q->root or its upper layer, and "" is top itself. */
 int request_open(struct request *q, int top, const char *path, int flags);
 /* Follows no symlink. A path that is not there gets mode 0. */
