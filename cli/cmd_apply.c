@@ -12,7 +12,7 @@ enum { CONFLICTS_SHOWN = 100, SUBJECT_MAX = 72 };
 bool run_has_changes(const struct run *run)
 {
 	AUTO_FREE char *ref = NULL;
-	struct oid id;
+	struct oid_text id;
 	struct err e;
 
 	if (run->files || run->commits || run->state == RUN_DONE)

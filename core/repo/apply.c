@@ -302,7 +302,7 @@ static int select_changes(struct part *p, const char *ref, const char *base, con
 	const struct git own = { .dir = p->git.dir, .env = identity };
 	AUTO_BUF struct buf edits = { 0 };
 	size_t all = p->changes.n;
-	struct oid tree, applied = r->id;
+	struct oid_text tree, applied = r->id;
 
 	p->changes.n = 0;
 	for (size_t i = 0; i < all; i++) {
@@ -353,20 +353,20 @@ static int plan_changes(struct part *p, const char *base, const struct result *r
 		struct change *c = &p->changes.v[i];
 		const char *path = p->items[i].path = xformat("%s%s", p->prefix, c->path);
 
-		if (c->from.mode == MODE_SUBMODULE && c->to.mode == MODE_SUBMODULE)
+		if (c->from.mode == MODE_GITLINK && c->to.mode == MODE_GITLINK)
 			strv_addf(&a->report->notes,
 				  "the run moved the submodule '%s' to %.12s; its HEAD here stays as it is",
 				  path, c->to.id.s);
-		else if (c->from.mode == MODE_SUBMODULE)
+		else if (c->from.mode == MODE_GITLINK)
 			strv_addf(&a->report->notes,
 				  "the run removed the submodule '%s'; 'git rm' does that here", path);
-		else if (c->to.mode == MODE_SUBMODULE)
+		else if (c->to.mode == MODE_GITLINK)
 			strv_addf(&a->report->notes,
 				  "the run added the submodule '%s'; 'git submodule add' does that here",
 				  path);
-		if (c->from.mode == MODE_SUBMODULE)
+		if (c->from.mode == MODE_GITLINK)
 			c->from.mode = 0;
-		if (c->to.mode == MODE_SUBMODULE)
+		if (c->to.mode == MODE_GITLINK)
 			c->to.mode = 0;
 		if (check_git_dirs(a, path, e) < 0)
 			return e->code;
@@ -399,7 +399,7 @@ static int plan(struct apply *a, const char *prefix, unsigned depth, struct err 
 	AUTO_RESULT struct result r = { 0 };
 	__attribute__((cleanup(
 		part_free))) struct part p = { .apply = a, .prefix = prefix, .git.dir = dir, .index = index };
-	struct oid base;
+	struct oid_text base;
 
 	if (depth > SUBMODULE_DEPTH_MAX)
 		return err_msg(e, -ELOOP, "submodules are nested more than %d deep", SUBMODULE_DEPTH_MAX);

@@ -12,7 +12,8 @@ struct branch {
 };
 
 /* 1 or 0, or a negative errno. */
-static int contains(const struct git *g, const struct oid *tip, const struct oid *commit, struct err *e)
+static int contains(const struct git *g, const struct oid_text *tip, const struct oid_text *commit,
+		    struct err *e)
 {
 	int status;
 
@@ -22,7 +23,7 @@ static int contains(const struct git *g, const struct oid *tip, const struct oid
 	return status == 0 || status == 1 ? !status : e->code;
 }
 
-static int tree_of(const struct git *g, const struct oid *commit, struct oid *out, struct err *e)
+static int tree_of(const struct git *g, const struct oid_text *commit, struct oid_text *out, struct err *e)
 {
 	AUTO_FREE char *name = xformat("%s^{tree}", commit->s);
 
@@ -32,14 +33,14 @@ static int tree_of(const struct git *g, const struct oid *commit, struct oid *ou
 }
 
 /* Commits parent's tree with the edits. With no second parent and no difference, out is parent. */
-static int commit_edits(const struct branch *b, const struct git *g, const struct oid *parent,
-			const struct oid *second, const struct buf *edits, const struct oid *reusable,
-			struct oid *out, struct err *e)
+static int commit_edits(const struct branch *b, const struct git *g, const struct oid_text *parent,
+			const struct oid_text *second, const struct buf *edits,
+			const struct oid_text *reusable, struct oid_text *out, struct err *e)
 {
 	AUTO_STRV struct strv args = { 0 };
 	AUTO_BUF struct buf message = { 0 };
 	AUTO_BUF struct buf sign = { 0 };
-	struct oid tree, other, above;
+	struct oid_text tree, other, above;
 
 	if (index_load(g, b->index, parent->s, edits, e) < 0 || index_tree(g, b->index, &tree, e) < 0 ||
 	    tree_of(g, parent, &other, e) < 0)
@@ -132,14 +133,14 @@ static int leftovers(const struct branch *b, const struct git *g, const char *pr
 }
 
 /* The state of the run's work that the branch already has, or "". */
-static int find_taken(const struct branch *b, const struct git *g, const struct oid *now,
-		      const struct oid *earlier, struct oid *out, struct err *e)
+static int find_taken(const struct branch *b, const struct git *g, const struct oid_text *now,
+		      const struct oid_text *earlier, struct oid_text *out, struct err *e)
 {
 	AUTO_FREE char *parent = xformat("%s^", b->joined);
-	struct oid joined;
+	struct oid_text joined;
 	int found = contains(g, now, earlier, e);
 
-	*out = found > 0 ? *earlier : (struct oid){ 0 };
+	*out = found > 0 ? *earlier : (struct oid_text){ 0 };
 	if (found)
 		return found;
 	if (result_resolve(g, parent, &joined, e) < 0)
@@ -148,10 +149,10 @@ static int find_taken(const struct branch *b, const struct git *g, const struct 
 	return found > 0 ? result_resolve(g, b->joined, out, e) : found;
 }
 
-static int remember_join(const struct branch *b, const struct git *g, const struct oid *work,
-			 const struct oid *joined, struct buf *update, struct err *e)
+static int remember_join(const struct branch *b, const struct git *g, const struct oid_text *work,
+			 const struct oid_text *joined, struct buf *update, struct err *e)
 {
-	struct oid tree, record;
+	struct oid_text tree, record;
 
 	if (tree_of(g, work, &tree, e) < 0 ||
 	    git_id(g, ARGV("commit-tree", "-m", "What the parent took from the run", "-p", joined->s, tree.s),
@@ -163,15 +164,15 @@ static int remember_join(const struct branch *b, const struct git *g, const stru
 
 /* Puts the run's work on top of a branch that has commits of its own. */
 static int join(const struct branch *b, const struct git *g, const char *prefix, const struct result *r,
-		const struct oid *now, const struct oid *earlier, const struct oid *work, struct oid *out,
-		struct err *e)
+		const struct oid_text *now, const struct oid_text *earlier, const struct oid_text *work,
+		struct oid_text *out, struct err *e)
 {
 	const struct merge m = { g, b->scratch, "run" };
 	AUTO_CHANGES struct changes theirs = { 0 };
 	AUTO_CHANGES struct changes ours = { 0 };
 	AUTO_CHANGES struct changes both = { 0 };
 	AUTO_BUF struct buf edits = { 0 };
-	struct oid base;
+	struct oid_text base;
 	int has_commits = *r->tip.s ? contains(g, now, &r->tip, e) : 1;
 
 	if (has_commits < 0 || find_taken(b, g, now, earlier, &base, e) < 0)
@@ -194,7 +195,7 @@ static int join(const struct branch *b, const struct git *g, const char *prefix,
 			return merged;
 		/* The submodule's branch has been joined in the same way, so it holds both sides. */
 		if (merged != MERGED_CLEAN &&
-		    !(c->to.mode == MODE_SUBMODULE && strv_has(&r->submodules, c->path)))
+		    !(c->to.mode == MODE_GITLINK && strv_has(&r->submodules, c->path)))
 			strv_addf(&b->report->conflicts, "%s%s", prefix, c->path);
 		index_edit(&edits, c->path, &v);
 	}
@@ -226,8 +227,8 @@ static int check_not_checked_out(const struct branch *b, const struct git *g, st
 }
 
 /* Whether the branch can simply be set to work: it is behind, or is what we made before and is not pushed. */
-static int can_set(const struct git *g, const struct oid *now, const struct oid *earlier,
-		   const struct oid *work, struct err *e)
+static int can_set(const struct git *g, const struct oid_text *now, const struct oid_text *earlier,
+		   const struct oid_text *work, struct err *e)
 {
 	AUTO_BUF struct buf pushed = { 0 };
 	int behind = *now->s ? contains(g, work, now, e) : 1;
@@ -240,14 +241,14 @@ static int can_set(const struct git *g, const struct oid *now, const struct oid 
 	return !pushed.len;
 }
 
-static int plan(struct branch *b, const char *prefix, unsigned depth, struct oid *out, struct err *e)
+static int plan(struct branch *b, const char *prefix, unsigned depth, struct oid_text *out, struct err *e)
 {
 	AUTO_FREE char *dir = xformat("%s/%s", b->options->root, prefix);
 	AUTO_RESULT struct result r = { 0 };
 	AUTO_BUF struct buf edits = { 0 };
 	AUTO_BUF struct buf update = { 0 };
 	const struct git g = { .dir = dir };
-	struct oid now, earlier, work;
+	struct oid_text now, earlier, work;
 	int simple;
 
 	if (depth > SUBMODULE_DEPTH_MAX)
@@ -257,7 +258,7 @@ static int plan(struct branch *b, const char *prefix, unsigned depth, struct oid
 		return e->code;
 	for (size_t i = 0; i < r.submodules.n; i++) {
 		AUTO_FREE char *inner = xformat("%s%s/", prefix, r.submodules.v[i]);
-		struct version link = { .mode = MODE_SUBMODULE };
+		struct version link = { .mode = MODE_GITLINK };
 
 		if (plan(b, inner, depth + 1, &link.id, e) < 0)
 			return err_wrap(e, "in %s", inner);
@@ -327,7 +328,7 @@ int branch_result(const struct branch_options *options, struct branch_report *ou
 	if (code < 0 || out->conflicts.n) {
 		strv_free(&out->notes);
 		out->created = out->moved = false;
-		out->tip = (struct oid){ 0 };
+		out->tip = (struct oid_text){ 0 };
 	}
 	strv_free(&b.updates);
 	return code;

@@ -12,7 +12,7 @@ struct branch_options {
 };
 
 struct branch_report {
-	struct oid tip;
+	struct oid_text tip;
 	bool created, moved; /* neither: it had all of the run's work */
 	struct strv conflicts; /* with what is on the branch; nothing was changed */
 	struct strv notes;

@@ -6,7 +6,7 @@
 struct diff {
 	char *root, *scratch;
 	struct strv env;
-	struct oid from, to;
+	struct oid_text from, to;
 };
 
 /* Call diff_close() whatever it returns. */

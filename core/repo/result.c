@@ -5,12 +5,12 @@
 
 #include "base/text.h"
 
-int result_resolve(const struct git *g, const char *name, struct oid *out, struct err *e)
+int result_resolve(const struct git *g, const char *name, struct oid_text *out, struct err *e)
 {
 	AUTO_BUF struct buf text = { 0 };
 	int status = git_run(g, ARGV("rev-parse", "--quiet", "--verify", name), NULL, &text, e);
 
-	*out = (struct oid){ 0 };
+	*out = (struct oid_text){ 0 };
 	if (status != 0)
 		return status == 1 ? 0 : e->code;
 	buf_trim(&text);
@@ -33,10 +33,10 @@ char *result_git_path(const struct git *g, const char *option, struct err *e)
 	return path;
 }
 
-static int read_commit(const struct git *g, const char *id, struct buf *text, struct oid *first,
-		       struct oid *second, struct err *e)
+static int read_commit(const struct git *g, const char *id, struct buf *text, struct oid_text *first,
+		       struct oid_text *second, struct err *e)
 {
-	struct oid *parents[] = { first, second };
+	struct oid_text *parents[] = { first, second };
 	const char *line;
 
 	if (git_check(g, ARGV("cat-file", "commit", id), NULL, text, e) < 0)
@@ -127,7 +127,7 @@ int changes_read(const struct git *g, const char *from, const char *to, struct c
 {
 	AUTO_BUF struct buf text = { 0 };
 	AUTO_STRV struct strv fields = { 0 };
-	struct oid empty = { 0 };
+	struct oid_text empty = { 0 };
 
 	*out = (struct changes){ 0 };
 	if ((!*from || !*to) && git_id(g, ARGV("hash-object", "-t", "tree", "--stdin"), NULL, empty.s, e) < 0)
@@ -240,7 +240,7 @@ int index_load(const struct git *g, const char *index, const char *tree, const s
 	return index_git(g, index, ARGV("update-index", "-z", "--index-info"), edits, NULL, e);
 }
 
-int index_tree(const struct git *g, const char *index, struct oid *out, struct err *e)
+int index_tree(const struct git *g, const char *index, struct oid_text *out, struct err *e)
 {
 	AUTO_BUF struct buf text = { 0 };
 

@@ -1,21 +1,17 @@
 /* result.h: reading a run's result (repo.h has its shape) and merging what is in it.
- * Every path and byte in a result is the guest's. */
+ * Every path and byte in a result is the guest's. An id of "" means none. */
 #pragma once
 
 #include "base/fs.h"
 #include "repo/git.h"
+#include "repo/index.h"
 
 enum { SUBMODULE_DEPTH_MAX = 16, MERGE_BYTES_MAX = 256 << 20 };
-enum { MODE_FILE = 0100644, MODE_PROGRAM = 0100755, MODE_LINK = 0120000, MODE_SUBMODULE = 0160000 };
-
-struct oid {
-	char s[GIT_ID_MAX + 1]; /* "" for none */
-};
 
 struct result {
-	struct oid id, base;
-	struct oid head; /* the user's HEAD at the start; "" when it was unborn */
-	struct oid tip; /* the sandbox's HEAD at the end */
+	struct oid_text id, base;
+	struct oid_text head; /* the user's HEAD at the start; "" when it was unborn */
+	struct oid_text tip; /* the sandbox's HEAD at the end */
 	struct strv submodules; /* those with a result of their own; each is checked out beneath root */
 };
 
@@ -25,13 +21,13 @@ void result_free(struct result *r);
 #define AUTO_RESULT __attribute__((cleanup(result_free)))
 
 /* out is "" when name means nothing. */
-int result_resolve(const struct git *g, const char *name, struct oid *out, struct err *e);
+int result_resolve(const struct git *g, const char *name, struct oid_text *out, struct err *e);
 /* The real path that `git rev-parse option` names, such as "--git-dir", or NULL. */
 char *result_git_path(const struct git *g, const char *option, struct err *e);
 
 struct version {
 	unsigned mode; /* 0: there is no such file */
-	struct oid id;
+	struct oid_text id;
 };
 
 struct change {
@@ -65,7 +61,7 @@ void index_edit(struct buf *edits, const char *path, const struct version *v);
 /* Makes `index` hold tree ("" for none) with the edits. */
 int index_load(const struct git *g, const char *index, const char *tree, const struct buf *edits,
 	       struct err *e);
-int index_tree(const struct git *g, const char *index, struct oid *out, struct err *e);
+int index_tree(const struct git *g, const char *index, struct oid_text *out, struct err *e);
 
 /* A private folder for temporary files, or NULL. */
 char *scratch_make(struct err *e);

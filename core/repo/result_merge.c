@@ -40,7 +40,7 @@ static int unpack(const struct merge *m, const struct version *v, const char *fi
 }
 
 static int merge_text(const struct merge *m, const char *path, const struct version *const sides[3],
-		      struct oid *out, struct err *e)
+		      struct oid_text *out, struct err *e)
 {
 	AUTO_STRV struct strv args = { 0 };
 	AUTO_BUF struct buf text = { 0 };
