@@ -28,12 +28,37 @@ static void describe_loss(struct buf *out, struct json_object *fields)
 		buf_printf(out, "%" PRId64 " event%s", events, events == 1 ? "" : "s");
 }
 
+static void describe_start(struct buf *out, struct json_object *fields)
+{
+	AUTO_STRV struct strv words = { 0 };
+	AUTO_FREE char *command = NULL;
+
+	json_get_list(fields, "command", &words);
+	command = text_command(strv_items(&words));
+	buf_printf(out, "start%s%s", words.n ? ": " : "", command);
+}
+
+static void describe_end(struct buf *out, struct json_object *fields)
+{
+	const char *reason = json_get_text(fields, "reason"), *text = json_get_text(fields, "text");
+
+	buf_puts(out, "end");
+	if (json_get(fields, "exit_code") && json_get_int(fields, "exit_code") >= 0)
+		buf_printf(out, ": exit %" PRId64, json_get_int(fields, "exit_code"));
+	if ((text && *text) || reason)
+		buf_printf(out, " (%s)", text && *text ? text : reason);
+}
+
 static void describe_run(struct buf *out, struct json_object *fields)
 {
 	const char *event = json_get_text(fields, "event"), *text = json_get_text(fields, "text");
 
 	if (text_is(event, "note") && text) {
 		buf_puts(out, text);
+	} else if (text_is(event, "start")) {
+		describe_start(out, fields);
+	} else if (text_is(event, "end")) {
+		describe_end(out, fields);
 	} else if (text_is(event, "dropped")) {
 		describe_loss(out, fields);
 	} else if (text_is(event, "limit")) {

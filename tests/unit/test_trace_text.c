@@ -87,7 +87,11 @@ static void assert_described(const char *kind, const char *fields, const char *e
 
 TEST(events_read_as_one_clean_line)
 {
-	assert_described("run", "{\"event\":\"end\",\"exit_code\":3,\"reason\":null}", "end exit_code=3");
+	assert_described("run", "{\"event\":\"end\",\"exit_code\":3,\"reason\":null}", "end: exit 3");
+	assert_described("run", "{\"event\":\"end\",\"exit_code\":124,\"reason\":\"timeout\"}",
+			 "end: exit 124 (timeout)");
+	assert_described("run", "{\"event\":\"start\",\"command\":[\"sh\",\"a b\"]}", "start: sh 'a b'");
+	assert_described("run", "{\"event\":\"resize\",\"cols\":80}", "resize cols=80");
 	assert_described("run", "{\"event\":\"note\",\"text\":\"a\\n\\u001b\"}", "a\\n\\x1b");
 	assert_described("run", "{\"event\":\"dropped\",\"events\":1,\"bytes\":9}",
 			 "left out of the trace: 9 bytes of output and 1 event");
