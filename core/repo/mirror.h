@@ -34,6 +34,7 @@ struct clone {
 	struct oid head;
 	char *head_ref; /* NULL when detached */
 	struct buf shallow, exclude, attributes, user_attributes;
+	bool history_is_new; /* the guest's objects are replaced, not added to */
 	struct strv new_packs; /* in the workshop, waiting to be sent */
 	struct oid base_tree; /* made by the first collect that needs it */
 	bool has_result;

@@ -35,10 +35,11 @@ int history_pack(struct clone *c, const struct history *had, struct err *e)
 	now->shallow = oid_hash_end(&hash);
 	oids_sort(&now->tips);
 	oids_sort(&now->blobs);
-	if (had)
-		strv_add_all(&now->packs, strv_items(&had->packs));
-	if (!had || !oid_same(&had->shallow, &now->shallow))
+	/* The digests also differ when the object format does. */
+	c->history_is_new = !had || !oid_same(&had->shallow, &now->shallow);
+	if (c->history_is_new)
 		had = &nothing;
+	strv_add_all(&now->packs, strv_items(&had->packs));
 	print_missing(&now->tips, &had->tips, &revs);
 	/* An old tip of a partial clone does not vouch for its blobs, so those go past the walk. */
 	print_missing(&now->blobs, &had->blobs, c->partial ? &blobs : &revs);
@@ -81,8 +82,24 @@ static int send_part(const struct clone *c, const char *name, const char *ending
 	return files_store_fd(guest, &entry, fd, e);
 }
 
+static int send_empty_store(const struct clone *c, struct files *guest, struct err *e)
+{
+	static const char *const parts[] = { "", "/info", "/pack" };
+
+	for (size_t i = 0; i < COUNT(parts); i++) {
+		AUTO_FREE char *path = xformat("%s.git/objects%s", c->prefix, parts[i]);
+		struct entry entry = { i ? ENTRY_DIR : ENTRY_GONE, 0755, clock_now(), 0, path };
+
+		if (files_store_data(guest, &entry, NULL, 0, e) < 0)
+			return e->code;
+	}
+	return 0;
+}
+
 int history_send(struct clone *c, struct files *guest, struct err *e)
 {
+	if (c->history_is_new && send_empty_store(c, guest, e) < 0)
+		return e->code;
 	for (size_t i = 0; i < c->new_packs.n; i++) {
 		const char *name = c->new_packs.v[i];
 

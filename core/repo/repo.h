@@ -6,7 +6,9 @@
  *   R's second parent, if any, is the sandbox's HEAD, when that moved.
  * So B..R is what the run changed. A submodule in which the run changed something has a result of the same
  * shape under the same ref in its own repository, and R's message has a trailer "Wks-Submodule: <path in
- * hex>" for each direct one. A gitlink in R is that submodule's HEAD as the run left it. */
+ * hex>" for each direct one. A gitlink in R is that submodule's HEAD as the run left it.
+ * An untracked repository inside the working tree is treated like a submodule, but has no gitlink.
+ * A branch with commits that the sandbox's HEAD lacks is kept at refs/wks-branches/<run>/<branch>. */
 #pragma once
 
 #include "base/buf.h"

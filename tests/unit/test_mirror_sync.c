@@ -220,8 +220,10 @@ static void a_split_index_is_read_whole(void **state)
 static void sha256_works(void **state)
 {
 	(void)state;
+	send_repo();
 	host("rm -rf .git; git init -q --object-format=sha256; commit first; echo 2 >a");
 	send_repo();
+	assert_guest("git fsck 2>&1", "");
 	assert_same("view");
 	assert_int_equal(strlen(mirror_facts(t.mirror).head), 64);
 	guest("echo 3 >b; commit second");
