@@ -12,7 +12,7 @@
 	X(archive_entry_new) X(archive_entry_free) \
 	X(archive_entry_filetype) X(archive_entry_hardlink) X(archive_entry_pathname) X(archive_entry_size) \
 	X(archive_entry_set_hardlink) X(archive_entry_set_mode) X(archive_entry_set_mtime) \
-	X(archive_entry_set_pathname) X(archive_entry_set_size) \
+	X(archive_entry_perm) X(archive_entry_set_pathname) X(archive_entry_set_size) \
 	X(archive_read_new) X(archive_read_free) X(archive_read_open) X(archive_read_open_memory) \
 	X(archive_read_next_header) X(archive_read_data) \
 	X(archive_read_support_filter_bzip2) X(archive_read_support_filter_gzip) \

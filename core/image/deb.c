@@ -131,6 +131,11 @@ int deb_walk(int fd, deb_visit *visit, void *ctx, struct err *e)
 	return walk_member(fd, "data.tar", visit, ctx, e);
 }
 
+int deb_walk_control(int fd, deb_visit *visit, void *ctx, struct err *e)
+{
+	return walk_member(fd, "control.tar", visit, ctx, e);
+}
+
 enum keep { KEEP_NEEDED, KEEP_MANUALS, KEEP_ALL };
 
 /* Folders and links one level down stay, since install scripts count on the likes of man/man1. */
@@ -218,7 +223,7 @@ static int repack(int from, int to, enum keep keep, struct err *e)
 int deb_repack(int from, int to, struct err *e)
 {
 	enum keep keep = KEEP_NEEDED;
-	int status = walk_member(from, "control.tar", look_for_manuals, &keep, e);
+	int status = deb_walk_control(from, look_for_manuals, &keep, e);
 
 	if (status == 0)
 		status = repack(from, to, keep, e);

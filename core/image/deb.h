@@ -19,5 +19,7 @@ typedef int deb_visit(void *ctx, const struct deb_entry *entry, struct err *e);
 bool deb_is_package(int fd);
 /* Visits the files that a package installs, until a visit fails. */
 int deb_walk(int fd, deb_visit *visit, void *ctx, struct err *e);
+/* The same for its control files. */
+int deb_walk_control(int fd, deb_visit *visit, void *ctx, struct err *e);
 /* Overwrites the file `to` with the package, uncompressed and without manuals or translations. */
 int deb_repack(int from, int to, struct err *e);

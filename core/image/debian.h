@@ -17,7 +17,7 @@ char *debian_mirror(const struct debian_source *source, struct err *e);
  * root, which holds the packages and the script /.wks-kit/install. Run as root, the script prints a line
  * "wks-step DONE TOTAL" now and then, leaves the system configured, and removes the kit. */
 
-/* The seed: a tar of a root that is just able to run dpkg, and the kit that makes it the default image. */
+/* The seed: a tar of a root with the default packages unpacked, and the small kit that configures them. */
 int debian_seed(const struct debian_source *source, const char *seed_tar, const char *kit_tar, struct err *e);
 /* A kit that adds packages to an image whose /var/lib/dpkg/status is the file `status`. */
 int debian_kit(const struct debian_source *source, const char *status, const struct strv *packages,

@@ -22,41 +22,64 @@ const char *kit_script(void)
 	return kit_install_sh;
 }
 
-static bool is_essential(const struct kit *kit, const struct apt_step *step)
-{
-	return kit->essential && strv_has(kit->essential, step->name);
-}
-
 /* Neighbouring steps of one action share a line, and so a start of dpkg. */
-static void plan_add(struct buf *out, const char **last, const char *action, const struct apt_step *step)
+static void plan_add(struct buf *out, const char **last, const char *action, const char *name,
+		     const char *suffix)
 {
 	if (!text_is(*last, action))
 		buf_printf(out, "%s%s", *last ? "\n" : "", action);
 	*last = action;
-	buf_printf(out, " %s%s", step->name, step->action == APT_UNPACK ? ".deb" : "");
+	buf_printf(out, " %s%s", name, suffix);
 }
 
-size_t kit_plan_text(const struct kit *kit, struct buf *out)
+/* The seed's packages are unpacked already. Their preinst scripts may count on the essential ones. */
+static size_t plan_seed(const struct kit *kit, struct buf *out)
+{
+	static const struct {
+		const char *action;
+		bool essential;
+	} passes[] = { { "preinst", true }, { "essential", true }, { "preinst", false } };
+	const char *last = NULL;
+	size_t steps = 0;
+
+	for (size_t p = 0; p < COUNT(passes); p++) {
+		for (size_t i = 0; i < kit->plan->n; i++) {
+			const struct apt_step *step = &kit->plan->v[i];
+
+			if (step->action != APT_UNPACK ||
+			    strv_has(kit->essential, step->name) != passes[p].essential)
+				continue;
+			plan_add(out, &last, passes[p].action, step->name, "");
+			steps += p > 0;
+		}
+	}
+	return steps;
+}
+
+static size_t plan_additions(const struct apt_plan *plan, struct buf *out)
 {
 	static const char *const actions[] = {
 		[APT_UNPACK] = "unpack", [APT_CONFIGURE] = "configure", [APT_REMOVE] = "remove"
 	};
-	const struct apt_plan *plan = kit->plan;
 	const char *last = NULL;
 	size_t end = plan->n;
 
 	/* The script ends by configuring all that is pending. */
 	while (end && plan->v[end - 1].action == APT_CONFIGURE)
 		end--;
-	for (size_t i = 0; i < end; i++)
-		if (is_essential(kit, &plan->v[i]) && plan->v[i].action == APT_UNPACK)
-			plan_add(out, &last, "essential", &plan->v[i]);
-	for (size_t i = 0; i < end; i++)
-		if (!is_essential(kit, &plan->v[i]))
-			plan_add(out, &last, actions[plan->v[i].action], &plan->v[i]);
-	if (last)
-		buf_putc(out, '\n');
+	for (const struct apt_step *step = plan->v; end--; step++)
+		plan_add(out, &last, actions[step->action], step->name,
+			 step->action == APT_UNPACK ? ".deb" : "");
 	return plan->n;
+}
+
+size_t kit_plan_text(const struct kit *kit, struct buf *out)
+{
+	size_t steps = kit->essential ? plan_seed(kit, out) : plan_additions(kit->plan, out);
+
+	if (out->len)
+		buf_putc(out, '\n');
+	return steps;
 }
 
 /* A tar under way, beside the name that it gets when whole. */
@@ -106,7 +129,7 @@ static int add_instructions(struct archive *tar, const struct kit *kit, struct e
 	return kit->sources ? tar_add_text(tar, KIT "/sources.list", 0644, kit->sources, e) : 0;
 }
 
-/* seed is NULL for a package that is no part of it. */
+/* The package goes into the seed if there is one, and otherwise into the kit. */
 static int add_package(const struct apt *apt, const struct apt_step *step, struct archive *tar,
 		       struct seed *seed, struct err *e)
 {
@@ -127,9 +150,7 @@ static int add_package(const struct apt *apt, const struct apt_step *step, struc
 		apt_package_forget(apt, step);
 		return err_wrap(e, "the download is dropped, so try again");
 	}
-	if (seed && seed_add_package(seed, slim, e) < 0)
-		return e->code;
-	return tar_add_file(tar, name, slim, e);
+	return seed ? seed_add_package(seed, slim, e) : tar_add_file(tar, name, slim, e);
 }
 
 static int add_packages(const struct apt *apt, const struct kit *kit, struct archive *tar, struct seed *seed,
@@ -144,11 +165,11 @@ static int add_packages(const struct apt *apt, const struct kit *kit, struct arc
 
 		if (step->action != APT_UNPACK)
 			continue;
-		if (add_package(apt, step, tar, is_essential(kit, step) ? seed : NULL, e) < 0)
+		if (add_package(apt, step, tar, seed, e) < 0)
 			return err_wrap(e, "package %s", step->name);
 		progress_step(apt->progress, "Preparing packages", ++done, total);
 	}
-	return 0;
+	return seed ? seed_finish(seed, e) : 0;
 }
 
 int kit_write(const struct apt *apt, const struct kit *kit, struct err *e)
@@ -161,7 +182,8 @@ int kit_write(const struct apt *apt, const struct kit *kit, struct err *e)
 	    (kit->seed_path && output_start(&seed_out, kit->seed_path, e) < 0))
 		return e->code;
 	seed.tar = seed_out.tar;
-	if (add_instructions(kit_out.tar, kit, e) < 0 || add_packages(apt, kit, kit_out.tar, &seed, e) < 0 ||
+	if (add_instructions(kit_out.tar, kit, e) < 0 ||
+	    add_packages(apt, kit, kit_out.tar, kit->seed_path ? &seed : NULL, e) < 0 ||
 	    (kit->seed_path && output_finish(&seed_out, kit->seed_path, e) < 0))
 		return e->code;
 	return output_finish(&kit_out, kit->path, e);

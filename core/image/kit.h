@@ -7,7 +7,7 @@ struct kit {
 	const struct apt_plan *plan;
 	const char *path;
 	/* These three are for the default image, and NULL otherwise. */
-	const struct strv *essential; /* the packages of the plan that make up the seed */
+	const struct strv *essential; /* the packages of the plan to configure first */
 	const char *seed_path;
 	const char *sources; /* the image's sources.list */
 };

@@ -1,8 +1,8 @@
 #!/bin/sh
 # Installs the kit that it lies in. It runs as root in a builder sandbox, which may be emulated, so it starts
 # few programs. Beside it:
-#   plan          a dpkg call on each line: an action, then package names or files
-#   total         how many packages those calls unpack, configure and remove
+#   plan          on each line an action, then package names or files
+#   total         how many packages dpkg unpacks, configures and removes
 #   sources.list  only in the seed's kit, which also sets up the rest of the default image
 set -euf
 umask 022
@@ -14,13 +14,26 @@ run_dpkg() {
 	dpkg --status-fd 3 --force-unsafe-io --force-confdef --force-confold "$@" </dev/null
 }
 
+# The seed was unpacked on the host, where no package's code may run.
+run_preinsts() {
+	for name; do
+		for script in "/var/lib/dpkg/info/$name.preinst" "/var/lib/dpkg/info/$name:amd64.preinst"; do
+			[ -e "$script" ] || continue
+			DPKG_ROOT='' DPKG_ADMINDIR=/var/lib/dpkg DPKG_MAINTSCRIPT_NAME=preinst \
+				DPKG_MAINTSCRIPT_PACKAGE=$name DPKG_MAINTSCRIPT_PACKAGE_REFCOUNT=1 \
+				DPKG_MAINTSCRIPT_ARCH=amd64 DEBCONF_PACKAGE=$name "$script" install </dev/null 3>&-
+		done
+	done
+}
+
 follow_plan() {
 	while read -r action words; do
 		# shellcheck disable=SC2086 # a list, and globbing is off
 		set -- $words
 		case $action in
-		# Essential packages need one another before any is configured; the seed stands in for them.
-		essential) run_dpkg --no-triggers --force-depends --install -- "$@" ;;
+		preinst) run_preinsts "$@" ;;
+		# Essential packages need one another, and others need them without saying so.
+		essential) run_dpkg --no-triggers --force-depends --configure -- "$@" ;;
 		unpack) run_dpkg --no-triggers --auto-deconfigure --unpack -- "$@" ;;
 		configure) run_dpkg --no-triggers --configure -- "$@" ;;
 		remove) run_dpkg --no-triggers --force-depends --remove -- "$@" ;;
@@ -49,7 +62,6 @@ count_steps() {
 
 before_base() {
 	chmod 755 /
-	: >>/var/lib/dpkg/status
 	printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
 	chmod 755 /usr/sbin/policy-rc.d
 }

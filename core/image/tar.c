@@ -115,6 +115,13 @@ int tar_copy(struct archive *to, struct archive *from, struct archive_entry *ent
 	}
 }
 
+int tar_put(struct archive *to, struct archive_entry *entry, const struct buf *content, struct err *e)
+{
+	if (arc.archive_write_header(to, entry) < ARCHIVE_WARN)
+		return tar_failure(to, e);
+	return put_data(to, content->data, content->len, e);
+}
+
 static int put_header(struct archive *to, const char *path, mode_t mode, int64_t size, struct err *e)
 {
 	struct archive_entry *entry = arc.archive_entry_new();
@@ -136,13 +143,17 @@ int tar_add_dir(struct archive *to, const char *path, mode_t mode, struct err *e
 	return put_header(to, path, S_IFDIR | mode, 0, e);
 }
 
-int tar_add_text(struct archive *to, const char *path, mode_t mode, const char *text, struct err *e)
+int tar_add_bytes(struct archive *to, const char *path, mode_t mode, const void *data, size_t len,
+		  struct err *e)
 {
-	size_t len = strlen(text);
-
 	if (put_header(to, path, S_IFREG | mode, (int64_t)len, e) < 0)
 		return e->code;
-	return put_data(to, text, len, e);
+	return put_data(to, data, len, e);
+}
+
+int tar_add_text(struct archive *to, const char *path, mode_t mode, const char *text, struct err *e)
+{
+	return tar_add_bytes(to, path, mode, text, strlen(text), e);
 }
 
 int tar_add_file(struct archive *to, const char *path, int fd, struct err *e)

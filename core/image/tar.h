@@ -21,8 +21,12 @@ int tar_decompress(const struct buf *data, size_t limit, struct buf *out, struct
 /* Writes at fd's position, and leaves fd open. NULL on failure. */
 struct archive *tar_writer(int fd, struct err *e);
 int tar_copy(struct archive *to, struct archive *from, struct archive_entry *entry, struct err *e);
+/* Adds an entry whose content was read with tar_slurp(). */
+int tar_put(struct archive *to, struct archive_entry *entry, const struct buf *content, struct err *e);
 /* These add entries that belong to root. */
 int tar_add_dir(struct archive *to, const char *path, mode_t mode, struct err *e);
+int tar_add_bytes(struct archive *to, const char *path, mode_t mode, const void *data, size_t len,
+		  struct err *e);
 int tar_add_text(struct archive *to, const char *path, mode_t mode, const char *text, struct err *e);
 int tar_add_file(struct archive *to, const char *path, int fd, struct err *e);
 int tar_finish(struct archive *to, struct err *e);

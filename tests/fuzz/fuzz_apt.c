@@ -1,9 +1,12 @@
-/* Every parser of apt's text. What they let through must be safe in a source list or a kit's plan. */
+/* Every parser of apt's and dpkg's text. What they let through must be safe in a source list or a kit's plan.
+ */
 #include <string.h>
 
+#include "base/fs.h"
 #include "image/apt_host.h"
 #include "image/apt_plan.h"
 #include "image/apt_sources.h"
+#include "image/dpkg_db.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -13,6 +16,22 @@ static void check_uri(const char *uri)
 		abort();
 	if (uri)
 		free(apt_uri_without_login(uri));
+}
+
+static void check_records(const char *text)
+{
+	struct db_package p = { 0 };
+	struct db_files db = { 0 };
+	struct err e;
+
+	buf_puts(db_file(&p.control, "control", 0644), text);
+	buf_puts(db_file(&p.control, "triggers", 0644), text);
+	db_record(&db, &p, &e);
+	for (size_t i = 0; i < db.n; i++)
+		if (!path_is_plain(db.v[i].name))
+			abort();
+	db_package_free(&p);
+	db_files_free(&db);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -29,6 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	apt_sources_parse_deb822(text, &sources);
 	for (size_t i = 0; i < sources.n; i++)
 		check_uri(sources.v[i].uri);
+	check_records(text);
 	check_uri(listed);
 	check_uri(fallback);
 	apt_settings_filter(text, &settings);

@@ -146,11 +146,13 @@ static void a_simulation_becomes_few_dpkg_calls(void **state)
 	assert_int_equal(apt_plan_parse(simulation, &plan, &e), 0);
 	file = apt_step_file(&plan.v[1]);
 	assert_string_equal(file, "g++_4%3a14.2~rc1_amd64.deb");
+	assert_int_equal(kit_plan_text(&(struct kit){ .plan = &plan }, &text), 9);
+	assert_string_equal(text.data, "remove old\nunpack g++.deb libc6.deb\nconfigure libc6\nunpack "
+				       "b.deb\nconfigure b\nunpack c.deb\n");
+	buf_free(&text);
 	strv_add(&essential, "libc6");
-	assert_int_equal(kit_plan_text(&(struct kit){ .plan = &plan, .essential = &essential }, &text), 9);
-	assert_string_equal(
-		text.data,
-		"essential libc6.deb\nremove old\nunpack g++.deb b.deb\nconfigure b\nunpack c.deb\n");
+	assert_int_equal(kit_plan_text(&(struct kit){ .plan = &plan, .essential = &essential }, &text), 4);
+	assert_string_equal(text.data, "preinst libc6\nessential libc6\npreinst g++ b c\n");
 }
 
 static void odd_names_go_no_further(void **state)

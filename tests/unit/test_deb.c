@@ -179,6 +179,36 @@ static void the_seed_has_each_path_once_after_its_parent(void **state)
 	seed_free(&seed);
 }
 
+static void dpkgs_records_are_written(void **state)
+{
+	struct db_package p = { 0 };
+	struct db_files db = { 0 };
+	struct err e;
+
+	(void)state;
+	buf_puts(db_file(&p.control, "control", 0644), "Package: a\nMulti-Arch: same\n\n");
+	buf_puts(db_file(&p.control, "conffiles", 0644), "/etc/a\nremove-on-upgrade /etc/b\n");
+	buf_puts(db_file(&p.control, "triggers", 0644),
+		 "# note\ninterest-noawait /usr/a\n \ninterest b\nactivate c\n");
+	assert_true(db_is_conffile(&p, "etc/a"));
+	assert_false(db_is_conffile(&p, "etc/b"));
+	db_add_path(&p, "", NULL);
+	db_add_path(&p, "etc/a", &(struct buf){ .data = "abc", .len = 3 });
+	assert_int_equal(db_record(&db, &p, &e), 0);
+	assert_string_equal(db_file(&db, "status", 0)->data,
+			    "Package: a\nMulti-Arch: same\nStatus: install ok unpacked\n"
+			    "Conffiles:\n /etc/a 900150983cd24fb0d6963f7d28e17f72\n\n");
+	assert_string_equal(db_file(&db, "info/a:amd64.list", 0)->data, "/.\n/etc/a\n");
+	assert_string_equal(db_file(&db, "triggers/File", 0)->data, "/usr/a a:amd64/noawait\n");
+	assert_string_equal(db_file(&db, "triggers/b", 0)->data, "a:amd64\n");
+	assert_null(db_file(&db, "triggers/c", 0)->data);
+
+	buf_puts(db_file(&p.control, "triggers", 0644), "interest ../../../../etc/passwd\n");
+	assert_int_equal(db_record(&db, &p, &e), -EBADMSG);
+	db_package_free(&p);
+	db_files_free(&db);
+}
+
 static void a_kit_is_whole_or_absent(void **state)
 {
 	AUTO_PLAN struct apt_plan plan = { 0 };
@@ -216,6 +246,7 @@ int main(void)
 		cmocka_unit_test(hostile_entries_are_refused),
 		cmocka_unit_test(a_cut_package_is_refused),
 		cmocka_unit_test(the_seed_has_each_path_once_after_its_parent),
+		cmocka_unit_test(dpkgs_records_are_written),
 		HOME_TEST(a_kit_is_whole_or_absent),
 	};
 
