@@ -27,7 +27,8 @@ static const struct flag flags[] = {
 /* A path on the command line starts at the current folder; in the settings it starts at the top. */
 static char *from_top(const struct repo *repo, const char *path)
 {
-	AUTO_STRV struct strv parts = { 0 }, kept = { 0 };
+	AUTO_STRV struct strv parts = { 0 };
+	AUTO_BUF struct buf kept = { 0 };
 	const char *inside = text_after(path, repo->root);
 	AUTO_FREE char *joined = NULL;
 
@@ -39,19 +40,19 @@ static char *from_top(const struct repo *repo, const char *path)
 	joined = path[0] == '/' ? xstrdup(inside)
 				: xformat("%s/%s%s", repo->prefix, strchr(path, '/') ? "" : "**/", path);
 	strv_split(&parts, joined, strlen(joined), '/');
+	buf_putc(&kept, '.');
 	for (size_t i = 0; i < parts.n; i++) {
-		if (text_is(parts.v[i], "..") && !kept.n)
+		const char *slash = strrchr(buf_str(&kept), '/');
+
+		if (text_is(parts.v[i], "..") && !slash)
 			return NULL;
-		if (text_is(parts.v[i], "..")) {
-			kept.n--;
-			free(TAKE(kept.v[kept.n]));
-		} else if (!text_is(parts.v[i], ".")) {
-			strv_add(&kept, parts.v[i]);
-		}
+		if (text_is(parts.v[i], ".."))
+			buf_cut(&kept, (size_t)(slash - kept.data));
+		else if (!text_is(parts.v[i], "."))
+			buf_printf(&kept, "/%s", parts.v[i]);
 	}
-	free(joined);
-	joined = strv_join(&kept, "/");
-	return xformat("./%s", kept.n ? joined : "*");
+	buf_puts(&kept, kept.len == 1 ? "/*" : "");
+	return buf_take(&kept);
 }
 
 static int read_settings(const struct args *args, const struct repo *repo, struct settings *out,
@@ -75,10 +76,11 @@ static int read_settings(const struct args *args, const struct repo *repo, struc
 
 			if (!text_is(args->names.v[i], keys[k].flag))
 				continue;
-			if (keys[k].path && !(value = path = from_top(repo, value)))
+			path = keys[k].path ? from_top(repo, value) : xstrdup(value);
+			if (!path)
 				r = err_msg(e, -EINVAL, "--%s: %s is outside the repo", keys[k].flag,
 					    args->values.v[i]);
-			else if (settings_set(&given, keys[k].key, value, e) < 0)
+			else if (settings_set(&given, keys[k].key, path, e) < 0)
 				r = err_wrap(e, "--%s", keys[k].flag);
 		}
 	if (r == 0)

@@ -7,7 +7,7 @@
 enum { FETCH_MAX = 64 << 20, LINE_KEPT = 200 };
 
 struct download {
-	int fd;
+	int fd, tolerated;
 	uint64_t size, limit;
 	struct digest digest;
 	const struct progress *progress;
@@ -38,7 +38,9 @@ static int download(struct sandbox *sb, const char *const *argv, const char *des
 		    struct err *e)
 {
 	AUTO_FD int fd = open(dest, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	const struct task task = { .argv = argv, .input = -1, .output = save, .ctx = d };
+	const struct task task = {
+		.argv = argv, .input = -1, .tolerated = d->tolerated, .output = save, .ctx = d
+	};
 
 	if (fd < 0)
 		return err_set(e, -errno, "create %s", dest);
@@ -55,7 +57,8 @@ int builder_fetch(struct sandbox *sb, const char *path, const char *dest, struct
 int builder_export(struct sandbox *sb, const char *dest, struct digest_text *id,
 		   const struct progress *progress, struct err *e)
 {
-	struct download d = { .limit = sb->spec.disk, .progress = progress };
+	/* Status 1 is for warnings, such as for a lower layer that has no extended attributes at all. */
+	struct download d = { .tolerated = 1, .limit = sb->spec.disk, .progress = progress };
 
 	if (download(sb,
 		     ARGV("tar", "-c", "-b", "256", "-C", "/", "--one-file-system", "--numeric-owner",

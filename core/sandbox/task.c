@@ -80,8 +80,8 @@ int task_run(struct sandbox *sb, const struct task *task, struct err *e)
 	status = exchange(task, &job, &tail, e) < 0 ? e->code : job_wait(&job, &strain, e);
 	job_close(&job);
 	buf_trim(&tail);
-	if (status <= 0)
-		return status ? sandbox_blame(sb, e) : 0;
+	if (status <= task->tolerated)
+		return status < 0 ? sandbox_blame(sb, e) : 0;
 	return err_msg(e, -EIO, "%.300s ended with status %d%s%s%s", shown, status,
 		       strain & STRAIN_MEMORY ? ", out of memory"
 		       : strain & STRAIN_DISK ? ", out of disk space"

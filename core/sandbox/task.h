@@ -8,10 +8,11 @@ struct task {
 	const char *user, *cwd; /* NULL: root, in / */
 	int input; /* a file for its stdin, or -1 */
 	bool merged; /* stderr joins stdout */
+	int tolerated; /* the highest status that counts as success */
 	/* Gets its stdout, if not NULL. A negative result ends the task. */
 	int (*output)(void *ctx, const char *data, size_t len, struct err *e);
 	void *ctx;
 };
 
-/* Fails unless the command exits with 0; e then has its status and the end of its stderr. */
+/* If the command fails, e has its status and the end of its stderr. */
 int task_run(struct sandbox *sb, const struct task *task, struct err *e);
