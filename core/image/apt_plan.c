@@ -42,7 +42,10 @@ static bool parse_package(const char *rest, struct apt_step *step)
 	version += 2;
 	len = version_length(version);
 	arch = memrchr(version, '[', (size_t)(end - version));
-	if (!len || version[len] != ' ' || !arch++ || arch == end || arch + name_length(arch) != end)
+	if (!len || version[len] != ' ' || !arch)
+		return false;
+	arch++;
+	if (arch == end || arch + name_length(arch) != end)
 		return false;
 	step->version = xstrndup(version, len);
 	step->arch = xstrndup(arch, (size_t)(end - arch));

@@ -161,6 +161,7 @@ static void odd_names_go_no_further(void **state)
 					     "Inst a (../1 D [all])",
 					     "Inst a (1 D [../b])",
 					     "Inst a (1 D [])",
+					     "Inst a (1 D ])",
 					     "Inst a",
 					     "Conf -a",
 					     "Remv a;b" };
