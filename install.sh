@@ -87,7 +87,7 @@ install_packages() {
 list_packages() {
 	say "This is not Debian or Ubuntu, so install your distribution's equivalents of these Debian packages:"
 	printf '    %s\n' "$@" apt dpkg
-	say "wks also needs a static C library, and the setting \"mirror\" to name a Debian mirror (man wks)"
+	say "wks also needs a static C library, and the setting \"mirror\" to name a Debian mirror (man wks-config)"
 	if ! { have make && have "${CC:-cc}" && make -s check-libraries; }; then
 		die "some of what the build needs is missing. Install the packages above, then start again."
 	fi

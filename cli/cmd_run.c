@@ -28,7 +28,7 @@ static const struct flag flags[] = {
 static char *from_top(const struct repo *repo, const char *path)
 {
 	AUTO_STRV struct strv parts = { 0 };
-	AUTO_BUF struct buf kept = { 0 };
+	AUTO_BUF struct buf kept = { 0 }, here = { 0 };
 	const char *inside = text_after(path, repo->root);
 	AUTO_FREE char *joined = NULL;
 
@@ -36,9 +36,11 @@ static char *from_top(const struct repo *repo, const char *path)
 		return NULL;
 	if (path[0] != '/' && !*repo->prefix && !strstr(path, ".."))
 		return xstrdup(path);
+	for (const char *at = repo->prefix; *at; at++)
+		buf_printf(&here, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
 	/* A bare name or pattern matches at any depth, below here. */
 	joined = path[0] == '/' ? xstrdup(inside)
-				: xformat("%s/%s%s", repo->prefix, strchr(path, '/') ? "" : "**/", path);
+				: xformat("%s/%s%s", buf_str(&here), strchr(path, '/') ? "" : "**/", path);
 	strv_split(&parts, joined, strlen(joined), '/');
 	buf_putc(&kept, '.');
 	for (size_t i = 0; i < parts.n; i++) {
@@ -207,6 +209,10 @@ static int conclude(const struct args *args, const struct followed *f, struct er
 	say_changes(&outcome, f->id, applying && !outcome.error);
 	if (outcome.error)
 		return err_msg(e, -EIO, "%s", outcome.error);
+	if (f->lost_output.code) {
+		*e = f->lost_output;
+		return e->code;
+	}
 	if (applying && outcome.files)
 		applied = apply_changes(f->id, e);
 	return applied < 0 ? applied : applied && !outcome.exit_code ? EXIT_WKS : outcome.exit_code;

@@ -14,7 +14,7 @@
 enum {
 	INSISTING = 3, /* signals within INSISTING_MS, after which a command that ignores them is killed */
 	INSISTING_MS = 5000,
-	LAST_OUTPUT_MS = 1000, /* for a stalled reader, once the run is over its time limit */
+	LAST_OUTPUT_MS = 1000, /* for a stalled reader, once the run has been cut short */
 	SLOW_SAVE_MS = 500,
 };
 
@@ -23,7 +23,7 @@ struct follower {
 	struct stdio_shape stdio;
 	struct relay *relay;
 	struct followed *out;
-	bool exited, drained, signalled;
+	bool exited, drained;
 	unsigned signals;
 	int64_t first_signal;
 	int64_t deadline;
@@ -59,7 +59,6 @@ static void pass_signal(struct follower *f, int sig)
 		f->signals = 0;
 		f->first_signal = clock_ms();
 	}
-	f->signalled = true;
 	if (++f->signals == INSISTING)
 		message_send(f->sock, message_new("abandon"), NULL, 0);
 	else
@@ -115,7 +114,7 @@ static int take_message(struct follower *f, struct err *e)
 		f->exited = true;
 		f->out->done.json = TAKE(m.json);
 		f->deadline = INT64_MAX;
-		if (f->signalled || run_outcome_from_json(f->out->done.json).remark)
+		if (run_outcome_from_json(f->out->done.json).hurried)
 			f->deadline = clock_ms() + LAST_OUTPUT_MS;
 	}
 	return 0;
@@ -161,8 +160,8 @@ static int follow(struct follower *f, int signals, struct err *e)
 		if (p[1].revents && take_message(f, e) < 0)
 			return e->code;
 		f->drained |= p[2].revents != 0;
-		if (f->exited && f->drained && relay_finish(f->relay, e) < 0)
-			return e->code;
+		if (f->exited && f->drained)
+			relay_finish(f->relay, &f->out->lost_output);
 	}
 	return 0;
 }
@@ -178,6 +177,8 @@ int follow_run(int sock, const struct stdio_shape *stdio, struct followed *out, 
 	*out = (struct followed){ 0 };
 	r = signals < 0 ? err_set(e, -errno, "watch for signals") : follow(&f, signals, e);
 	relay_finish(f.relay, &later);
+	if (out->done.json && f.relay && !f.drained && isatty(STDERR_FILENO))
+		note("the last of the output was not read in time; 'wks trace %s' has it", out->id);
 	progress_step(cli_progress(), NULL, 0, 0);
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	return r;

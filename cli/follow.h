@@ -8,6 +8,7 @@ struct followed {
 	char id[RUN_ID_LEN + 1]; /* "" if the command never started */
 	struct message
 		done; /* see run_outcome_from_json(); its json is NULL if the user did not wait for it */
+	struct err lost_output; /* its code is 0 unless some could not be written */
 	int signal; /* then, the signal with which they said so */
 };
 

@@ -84,6 +84,7 @@ struct json_object *run_outcome_to_json(const struct run_outcome *o)
 	struct json_object *json = message_new("done");
 
 	json_set_int(json, "exit_code", o->exit_code);
+	json_set_bool(json, "hurried", o->hurried);
 	json_set_text(json, "remark", o->remark);
 	json_set_text(json, "error", o->error);
 	json_set_int(json, "files", (int64_t)o->files);
@@ -98,6 +99,7 @@ struct run_outcome run_outcome_from_json(struct json_object *json)
 {
 	return (struct run_outcome){
 		.exit_code = (int)json_get_int(json, "exit_code"),
+		.hurried = json_get_bool(json, "hurried"),
 		.remark = json_get_text(json, "remark"),
 		.error = json_get_text(json, "error"),
 		.files = (uint64_t)json_get_int(json, "files"),

@@ -47,6 +47,7 @@ struct termios stdio_raw_modes(const struct stdio_shape *shape);
 
 struct run_outcome {
 	int exit_code;
+	bool hurried; /* it was cut short, so a stalled reader of its output is not waited for */
 	const char *remark; /* why it ended, if not of its own accord; or NULL */
 	const char *error; /* wks's own failure, or NULL */
 	uint64_t files, insertions, deletions, commits, artifacts;

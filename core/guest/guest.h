@@ -29,7 +29,9 @@ void workspace_reaped(pid_t pid);
 /* jobs.c: the commands that the host has started. */
 enum { JOBS_MAX = 256 };
 void job_start(struct mux *m, uint32_t channel, const struct strv *request);
-void jobs_reaped(struct mux *m, pid_t pid, int wait_status);
+void jobs_reaped(pid_t pid, int wait_status);
+/* Reports those that have ended. Returns how soon it must be called again, as poll() wants it. */
+int jobs_finish(struct mux *m);
 /* Fills p with what to wait for, and returns how many. After the wait, jobs_serve() takes the same array. */
 size_t jobs_waiting(struct pollfd p[JOBS_MAX]);
 void jobs_serve(const struct pollfd *p, size_t count);

@@ -11,6 +11,8 @@
 
 enum { DISK_NEARLY_FULL = 32 << 20, DISK_CHECK_MS = 200, PIPE_SIZE = 256 * 1024 };
 
+enum { LINGER_MS = 1000, LINGER_CHECK_MS = 10, LINGER_BYTES = 4 << 20 };
+
 enum job_channel { JOB_IO, JOB_ERR, JOB_TTY, JOB_CHANNELS };
 
 struct job {
@@ -18,7 +20,10 @@ struct job {
 	int control;
 	int master, slave; /* holding the slave keeps the pty alive while the command has it closed */
 	uint32_t channels[JOB_CHANNELS]; /* 0: not in use */
-	bool last, disk_full;
+	bool last, disk_full, killed;
+	int status;
+	int64_t linger_until; /* not 0 once the command itself has ended */
+	uint64_t linger_bytes;
 	uint64_t oom_kills; /* the count when it started */
 };
 
@@ -141,15 +146,40 @@ void job_start(struct mux *m, uint32_t channel, const struct strv *request)
 		jobs[job_count++] = job;
 }
 
-void jobs_reaped(struct mux *m, pid_t pid, int wait_status)
+void jobs_reaped(pid_t pid, int wait_status)
 {
-	struct job_record end = { .op = JOB_EXIT, .a = (uint32_t)proc_status(wait_status) };
-	struct job *job = jobs;
+	for (struct job *job = jobs; job < jobs + job_count; job++)
+		if (job->pid == pid && !job->linger_until) {
+			job->status = proc_status(wait_status);
+			job->linger_until = clock_ms() + LINGER_MS;
+			fd_drop(&job->slave);
+		}
+}
 
-	while (job < jobs + job_count && job->pid != pid)
-		job++;
-	if (job == jobs + job_count)
-		return;
+/* A helper such as the tee of `exec > >(tee log)` outlives the command by a moment, and has its last words.
+ */
+static bool lingers(const struct mux *m, struct job *job)
+{
+	struct mux_source all = { 0 };
+
+	for (size_t i = 0; i < JOB_CHANNELS; i++) {
+		const struct mux_source one = mux_source(m, job->channels[i]);
+
+		all.open |= one.open;
+		all.stalled |= one.open && one.stalled;
+		all.sent += one.sent;
+	}
+	if (!job->linger_bytes)
+		job->linger_bytes = all.sent + LINGER_BYTES;
+	if (all.stalled)
+		job->linger_until = clock_ms() + LINGER_MS;
+	return all.open && !job->killed && all.sent < job->linger_bytes && clock_left(job->linger_until);
+}
+
+static void finish(struct mux *m, struct job *job)
+{
+	struct job_record end = { .op = JOB_EXIT, .a = (uint32_t)job->status };
+
 	if (job->last)
 		workspace_still();
 	if (end.a) {
@@ -166,14 +196,30 @@ void jobs_reaped(struct mux *m, pid_t pid, int wait_status)
 	*job = jobs[--job_count];
 }
 
-static void signal_job(const struct job *job, int sig)
+int jobs_finish(struct mux *m)
+{
+	int wait_ms = -1;
+
+	for (size_t i = job_count; i-- > 0;) {
+		if (!jobs[i].linger_until)
+			wait_ms = wait_ms < 0 ? DISK_CHECK_MS : wait_ms;
+		else if (lingers(m, &jobs[i]))
+			wait_ms = LINGER_CHECK_MS;
+		else
+			finish(m, &jobs[i]);
+	}
+	return wait_ms;
+}
+
+static void signal_job(struct job *job, int sig)
 {
 	/* A shell runs its commands in groups of their own. */
 	pid_t foreground = job->master >= 0 ? tcgetpgrp(job->master) : -1;
 
+	job->killed |= sig == SIGKILL || job->linger_until;
 	if (foreground > 1 && foreground != job->pid)
 		kill(-foreground, sig);
-	if (kill(-job->pid, sig) < 0)
+	if (kill(-job->pid, sig) < 0 && !job->linger_until)
 		kill(job->pid, sig); /* it has not made its group yet */
 }
 

@@ -8,8 +8,6 @@
 #include "base/text.h"
 #include "guest/guest.h"
 
-enum { STRAIN_CHECK_MS = 250 };
-
 static struct mux *mux;
 
 static int freeze(const struct strv *request, struct err *e)
@@ -74,7 +72,7 @@ static void reap(int signals)
 		return;
 	while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
 		workspace_reaped(pid);
-		jobs_reaped(mux, pid, status);
+		jobs_reaped(pid, status);
 	}
 }
 
@@ -96,14 +94,14 @@ static int serve(int stream, struct err *e)
 		return e->code;
 	for (;;) {
 		struct pollfd p[2 + JOBS_MAX];
-		int busy = mux_pump(mux, e);
+		int wait_ms = jobs_finish(mux), busy = mux_pump(mux, e);
 		size_t jobs = jobs_waiting(p + 2);
 
 		if (busy < 0)
 			return busy;
 		p[0] = (struct pollfd){ .fd = mux_fd(mux), .events = POLLIN };
 		p[1] = (struct pollfd){ .fd = signals, .events = POLLIN };
-		if (poll(p, 2 + jobs, busy ? 0 : jobs ? STRAIN_CHECK_MS : -1) < 0)
+		if (poll(p, 2 + jobs, busy ? 0 : wait_ms) < 0)
 			continue;
 		jobs_serve(p + 2, jobs);
 		if (p[1].revents)

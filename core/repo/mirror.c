@@ -116,7 +116,8 @@ struct mirror_facts mirror_facts(const struct mirror *m)
 	const char *name = c ? config_get(c, "user.name") : NULL;
 	const char *email = c ? config_get(c, "user.email") : NULL;
 
-	return (struct mirror_facts){ m->head.s, branch ? branch : "", name ? name : "", email ? email : "" };
+	return (struct mirror_facts){ m->head.s,          branch ? branch : "", name ? name : "",
+				      email ? email : "", m->held_too_much,     m->lost_commits };
 }
 
 static void doubt(const struct manifest *list, const struct entry *entry)
@@ -307,6 +308,22 @@ static void drop_snapshots(const struct mirror *m, const struct manifest *old, c
 	}
 }
 
+static bool holds_too_much(const struct mirror *m, const struct manifest *now)
+{
+	for (size_t i = 0; i < m->held.files.n; i++) {
+		const struct item *item = &m->held.files.v[i];
+		AUTO_FREE char *path = NULL;
+		struct stat st;
+
+		if (!is_there(item) || manifest_find(now, item->path))
+			continue;
+		path = xformat("%s/%s", m->root, item->path);
+		if (lstat(path, &st) == 0 && S_ISREG(st.st_mode))
+			return true;
+	}
+	return false;
+}
+
 int mirror_sync(struct mirror *m, struct files *guest, struct err *e)
 {
 	struct drift drift = { .held = &m->held };
@@ -325,6 +342,7 @@ int mirror_sync(struct mirror *m, struct files *guest, struct err *e)
 		workspace_free(&next);
 		return status;
 	}
+	m->held_too_much |= holds_too_much(m, &next.files);
 	drop_snapshots(m, &m->held.files, &next.files);
 	workspace_free(&m->held);
 	m->held = next;

@@ -52,6 +52,7 @@ struct mirror {
 	const struct progress *progress;
 	struct workspace held;
 	bool synced;
+	bool held_too_much, lost_commits; /* for mirror_facts() */
 	int64_t sync_time;
 	struct oid_text head;
 };

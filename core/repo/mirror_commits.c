@@ -298,6 +298,9 @@ int commits_fetch(struct harvest *h, struct err *e)
 	bool moved;
 
 	h->head = h->clone->head;
+	if (strv_has(&h->git_changes, "refs/stash"))
+		mirror_note(h->mirror,
+			    "the run left a stash, which is not saved; check 'wks diff' before applying");
 	if (!refs_changed(h))
 		return 0;
 	if (read_refs(h, &head, e) < 0)
@@ -312,11 +315,14 @@ int commits_fetch(struct harvest *h, struct err *e)
 	workshop_set(&quarantine, "GIT_ALLOC_LIMIT", most);
 	workshop_set(&w, "GIT_ALLOC_LIMIT", most);
 	if (((is_new(h, &head) || h->branches.n) && fill_quarantine(h, &quarantine, &why) < 0) ||
-	    (moved && (admit(h, &quarantine, &w, &head, &why) < 0 || list_committed(h, &w, &head, &why) < 0)))
+	    (moved &&
+	     (admit(h, &quarantine, &w, &head, &why) < 0 || list_committed(h, &w, &head, &why) < 0))) {
 		mirror_note(h->mirror, "the run's files are saved without the commits in %s.git: %s",
 			    h->clone->prefix, why.msg);
-	else if (moved)
+		h->mirror->lost_commits = true;
+	} else if (moved) {
 		h->head = head;
+	}
 	admit_branches(h, &quarantine, &w);
 	tree_remove(AT_FDCWD, dir);
 	return 0;

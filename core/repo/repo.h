@@ -52,6 +52,10 @@ struct mirror_facts {
 	const char *head; /* the full id */
 	const char *branch;
 	const char *user_name, *user_email;
+	/* The saved workspace has a file that is now ignored or excluded. It is hidden, but root can dig it
+	 * up. */
+	bool held_too_much;
+	bool lost_commits; /* a collect had to leave the run's commits out */
 };
 struct mirror_facts mirror_facts(const struct mirror *m);
 

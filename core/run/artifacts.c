@@ -117,9 +117,7 @@ static void note_gaps(const struct harvest *h, uint64_t limit)
 {
 	for (size_t i = 0; i < h->globs->n; i++)
 		if (!h->matched[i])
-			note(h, xformat("no file matches the artifact pattern '%s'; patterns start at the "
-					"top of the repo",
-					h->globs->v[i]));
+			note(h, xformat("no file matches the artifact pattern '%s'", h->globs->v[i]));
 	if (h->links)
 		note(h, xformat("only regular files are kept as artifacts; symlinks left out: %" PRIu64,
 				h->links));

@@ -60,6 +60,7 @@ int command_start(struct command_run *c, struct site *site, const char *run_id, 
 	c->drained = eventfd(0, EFD_CLOEXEC);
 	if (c->drained < 0)
 		return err_set(e, -errno, "start the command");
+	c->limit = r->timeout_ms ? clock_ms() + r->timeout_ms : INT64_MAX;
 	c->open_streams = (unsigned)streams;
 	for (size_t i = 0; i < streams; i++) {
 		c->taps[i] = (struct command_tap){ c, recorded_as[i] };
@@ -97,6 +98,7 @@ static int hear_client(struct command_run *c)
 		peer_lost(c->peer, &c->request->stdio);
 		return SIGHUP;
 	}
+	c->signalled |= !message_is(&m, "resize");
 	if (message_is(&m, "abandon"))
 		return SIGKILL;
 	if (message_is(&m, "resize"))
@@ -111,7 +113,7 @@ static int hear_client(struct command_run *c)
 int command_wait(struct command_run *c, struct err *e)
 {
 	enum { RUNNING, ASKED, KILLED } stage = RUNNING;
-	int64_t deadline = c->request->timeout_ms ? clock_ms() + c->request->timeout_ms : INT64_MAX;
+	int64_t deadline = c->limit;
 	unsigned strain;
 	int status;
 
@@ -143,13 +145,14 @@ int command_wait(struct command_run *c, struct err *e)
 	job_close(&c->job);
 	if (c->end == END_EXITED && strain)
 		c->end = strain & STRAIN_MEMORY ? END_MEMORY : END_DISK;
+	c->hurried = c->end == END_TIMEOUT || (c->signalled && status > 128);
 	return status;
 }
 
 void command_drain(struct command_run *c)
 {
-	/* A time limit also covers a reader that has stalled. */
-	int64_t deadline = c->end == END_TIMEOUT ? clock_ms() + GRACE_MS : INT64_MAX;
+	const int64_t soon = clock_ms() + GRACE_MS;
+	int64_t deadline = c->hurried || c->limit < soon ? soon : c->limit;
 
 	while (c->open_streams && clock_left(deadline)) {
 		struct pollfd p[] = { { .fd = c->drained, .events = POLLIN },
@@ -159,5 +162,10 @@ void command_drain(struct command_run *c)
 			deadline = clock_ms() + GRACE_MS;
 		if (poll(p, COUNT(p), clock_left(deadline)) > 0 && p[1].revents)
 			hear_client(c);
+	}
+	/* A time limit also covers a reader that has stalled. */
+	if (c->open_streams && !clock_left(c->limit)) {
+		c->end = END_TIMEOUT;
+		c->hurried = true;
 	}
 }

@@ -24,6 +24,8 @@ struct command_run {
 	atomic_uint open_streams;
 	int drained; /* readable once no more output will come */
 	enum command_end end;
+	int64_t limit; /* when its time runs out, by clock_ms() */
+	bool signalled, hurried;
 };
 
 /* Starts the command and hands its streams to the client. c must live until the sandbox is gone. */

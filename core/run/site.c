@@ -3,21 +3,28 @@
 #include "base/clock.h"
 #include "base/fs.h"
 
+int site_connect(struct site *s, struct err *e)
+{
+	AUTO_STRV struct strv request = { 0 };
+	int fd;
+
+	strv_add(&request, "op=files");
+	fd = link_open(s->sandbox->link, &request, e);
+	if (fd < 0)
+		return sandbox_blame(s->sandbox, e);
+	files_free(s->files);
+	s->files = files_new(fd);
+	return 0;
+}
+
 int site_open(struct site *out, const struct plan *plan, const char *template, const struct strv *include,
 	      const struct strv *exclude, struct err *e)
 {
 	AUTO_FREE char *saved = template ? xformat("%s/mirror", template) : NULL, *scratch = NULL;
-	AUTO_STRV struct strv request = { 0 };
-	int fd;
 
 	*out = (struct site){ .sandbox = sandbox_start(&plan->spec, template, e) };
-	if (!out->sandbox)
+	if (!out->sandbox || site_connect(out, e) < 0)
 		return e->code;
-	strv_add(&request, "op=files");
-	fd = link_open(out->sandbox->link, &request, e);
-	if (fd < 0)
-		return sandbox_blame(out->sandbox, e);
-	out->files = files_new(fd);
 	scratch = scratch_path(&out->sandbox->dir, "mirror");
 	if (dir_make(AT_FDCWD, scratch, 0700, e) < 0)
 		return e->code;
@@ -76,10 +83,8 @@ int site_sync(struct site *s, struct err *e)
 
 void site_close(struct site *s)
 {
-	if (s->mirror)
-		mirror_free(s->mirror);
-	if (s->files)
-		files_free(s->files);
+	mirror_free(s->mirror);
+	files_free(s->files);
 	sandbox_free(s->sandbox);
 	*s = (struct site){ 0 };
 }

@@ -13,6 +13,8 @@ struct site {
 /* Boots a sandbox, or clones the template in a folder. The workspace is not synced yet. */
 int site_open(struct site *out, const struct plan *plan, const char *template, const struct strv *include,
 	      const struct strv *exclude, struct err *e);
+/* Starts the file service anew. */
+int site_connect(struct site *s, struct err *e);
 /* Brings the workspace, and git's idea of the user, up to date with the host. */
 int site_sync(struct site *s, struct err *e);
 void site_close(struct site *s);

@@ -26,10 +26,9 @@ static int prepare(struct supervisor *s, struct err *e)
 	if (r->name && run_name_check(r->name, e) < 0)
 		return e->code;
 	s->store = store_open(e);
-	if (!s->store || plan_make(&s->plan, r->root, &r->settings, &s->peer.progress, e) < 0 ||
-	    template_clone(&s->plan, &s->site, &s->run.start, e) < 0)
+	if (!s->store || plan_make(&s->plan, r->root, &r->settings, &s->peer.progress, e) < 0)
 		return e->code;
-	return site_sync(&s->site, e);
+	return template_clone(&s->plan, &s->site, &s->run.start, e);
 }
 
 static int begin_record(struct supervisor *s, struct err *e)
@@ -71,6 +70,8 @@ static void name_end(struct supervisor *s)
 
 	switch (s->command.end) {
 	case END_EXITED:
+		if (s->site.mirror && mirror_facts(s->site.mirror).lost_commits)
+			s->remark = xstrdup("the run's commits could not be saved, only its files");
 		break;
 	case END_TIMEOUT:
 		s->run.exit_code = STATUS_TIMEOUT;
@@ -98,6 +99,9 @@ static int collect(struct supervisor *s, struct err *e)
 	int r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
 	struct err later;
 
+	/* The command may have killed the file service. */
+	if (r < 0 && site_connect(&s->site, &later) == 0)
+		r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
 	s->run.files = count.files;
 	s->run.insertions = count.insertions;
 	s->run.deletions = count.deletions;
@@ -124,10 +128,10 @@ static int execute(struct supervisor *s, struct err *e)
 	if (status < 0)
 		return sandbox_blame(s->site.sandbox, e);
 	s->run.exit_code = status;
-	name_end(s);
 	peer_send(&s->peer, message_new("exited"), NULL, 0);
 	r = collect(s, e);
 	command_drain(&s->command);
+	name_end(s);
 	return r;
 }
 
@@ -176,6 +180,7 @@ static void report(struct supervisor *s, const char *error)
 {
 	const struct run_outcome outcome = {
 		.exit_code = error ? STATUS_WKS : s->run.exit_code,
+		.hurried = s->command.hurried,
 		.remark = s->remark,
 		.error = error,
 		.files = s->run.files,

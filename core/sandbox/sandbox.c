@@ -1,5 +1,7 @@
 #include "sandbox/sandbox.h"
 
+#include <sys/file.h>
+
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
@@ -71,6 +73,11 @@ struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *templ
 	int stream;
 
 	sb->spec = *spec;
+	sb->template = template ? dir_open(AT_FDCWD, template, e) : -1;
+	if (template && (sb->template <0 || flock(sb->template, LOCK_SH) < 0)) {
+		err_set(e, -errno, "open %s", template);
+		return NULL;
+	}
 	if (scratch_new(&sb->dir, e) < 0)
 		return NULL;
 	store = sandbox_store(sb);
@@ -116,5 +123,6 @@ void sandbox_free(struct sandbox *sb)
 	sb->spec.tier->backend->stop(sb);
 	link_free(sb->link);
 	scratch_free(&sb->dir);
+	fd_drop(&sb->template);
 	free(sb);
 }

@@ -50,6 +50,7 @@ struct sandbox_spec {
 struct sandbox {
 	struct sandbox_spec spec; /* its strings are the caller's */
 	struct scratch dir;
+	int template; /* a shared lock on its folder, or -1 */
 	struct link *link;
 	void *own; /* the backend's */
 };

@@ -1,9 +1,11 @@
 #include "sandbox/scratch.h"
 
+#include <stdio.h>
 #include <sys/file.h>
 
 #include "base/fs.h"
 #include "base/paths.h"
+#include "base/text.h"
 
 int scratch_new(struct scratch *s, struct err *e)
 {
@@ -44,6 +46,18 @@ void scratch_free(struct scratch *s)
 char *scratch_path(const struct scratch *s, const char *name)
 {
 	return xformat("%s/%s", s->path, name);
+}
+
+int scratch_discard(const char *path, struct err *e)
+{
+	AUTO_FREE char *parent = place_dir(PLACE_CACHE, "sandboxes", e), *dest = NULL;
+	uint64_t name;
+
+	if (!parent)
+		return e->code;
+	random_bytes(&name, sizeof(name));
+	dest = xformat("%s/old-%llx", parent, (unsigned long long)name);
+	return rename(path, dest) < 0 ? err_set(e, -errno, "remove %s", path) : 0;
 }
 
 void scratch_sweep(void)

@@ -1,6 +1,7 @@
 #include "wire/mux.h"
 
 #include <endian.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/queue.h>
@@ -27,6 +28,7 @@ struct channel {
 	size_t credit; /* what we may still send */
 	size_t last_bytes; /* when finishing, the most that can have been written before */
 	size_t owed; /* passed on, and not yet credited to the peer */
+	uint64_t sent;
 	struct buf pending; /* for the sink */
 	struct mux_tap tap;
 };
@@ -147,6 +149,7 @@ static void read_source(struct mux *m, struct channel *c)
 		frame_head(head, FRAME_DATA, c->id, (size_t)n);
 		buf_grew(&m->out, FRAME_HEAD + (size_t)n);
 		c->credit -= (size_t)n;
+		c->sent += (size_t)n;
 		c->last_bytes -= min_size(c->last_bytes, (size_t)n);
 		if (c->finishing && !c->last_bytes)
 			end_source(m, c);
@@ -398,6 +401,16 @@ int mux_bind(struct mux *m, uint32_t channel, int source, int sink, const struct
 	if (source < 0)
 		end_source(m, c);
 	return 0;
+}
+
+struct mux_source mux_source(const struct mux *m, uint32_t channel)
+{
+	const struct channel *c = find(m, channel);
+	struct pollfd p = { .fd = c ? c->source : -1 };
+
+	if (!c)
+		return (struct mux_source){ 0 };
+	return (struct mux_source){ p.fd >= 0 && poll(&p, 1, 0) == 0, !c->credit, c->sent };
 }
 
 void mux_finish(struct mux *m, uint32_t channel)

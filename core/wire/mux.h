@@ -44,6 +44,12 @@ uint32_t mux_next_channel(struct mux *m);
 /* Ties a channel to descriptors, which the mux takes over even on failure. What `source` yields goes to the
  * peer, and what the peer sends goes to `sink`. They may be one socket, and either may be -1. */
 int mux_bind(struct mux *m, uint32_t channel, int source, int sink, const struct mux_tap *tap);
+struct mux_source {
+	bool open; /* it still has a writer */
+	bool stalled; /* the peer's reader is behind */
+	uint64_t sent;
+};
+struct mux_source mux_source(const struct mux *m, uint32_t channel);
 /* Ends a channel's source after what it holds now, though its writers may live on, and drops its sink. */
 void mux_finish(struct mux *m, uint32_t channel);
 

@@ -168,7 +168,7 @@ def test_exit_statuses_are_a_shells(wks, repo):
 
 
 def test_broken_settings_are_wks_s_own_failure(wks, repo):
-    repo.write(".devcontainer/devcontainer.json", '{ "customizations": ')
+    repo.write(".devcontainer/devcontainer.json", '{ "customizations": { "wks": ')
     result = wks("run", "--", "echo", "ran", status=125)
     assert "devcontainer.json" in result.err and result.out == ""
 
@@ -328,3 +328,18 @@ def test_a_git_hook_decides_by_the_commands_status(wks, repo, on_terminal):
         else:
             assert subprocess.run(commit, cwd=repo, env=wks.env, timeout=240).returncode == status
         assert repo.git("rev-list", "--count", "HEAD") == commits
+
+
+def test_a_helper_that_outlives_the_command_has_its_last_words(wks):
+    assert wks("run", "--", "bash", "-c", "exec > >(sort); echo b; echo a").out == "a\nb\n"
+
+
+def test_changes_are_saved_after_the_command_kills_every_process(wks):
+    wks("run", "--", "sh", "-c", "echo x >kept; sudo sh -c 'kill -9 -1'", status=None)
+    assert "kept" in wks("diff", "--stat").out
+
+
+def test_output_that_cannot_be_written_is_an_error_and_the_changes_are_named(wks):
+    with open("/dev/full", "wb") as full:
+        result = wks.sh("echo x >kept; echo lost", stdout=full, status=125)
+    assert "No space left" in result.err and "wks apply" in result.err

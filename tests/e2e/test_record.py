@@ -4,12 +4,15 @@ import base64
 import fcntl
 import json
 import os
+import signal
 import sqlite3
 import stat
 import subprocess
 import time
 
 import pytest
+
+from support import host
 
 
 class Record:
@@ -196,7 +199,7 @@ def test_a_real_run_is_followed_and_a_killed_one_is_interrupted(wks):
     follower = wks.start("trace", "--follow", "--kind", "output")
     assert follower.stdout.readline().endswith(b"ready\n")
     assert wks("show", "--json").json()["state"] == "running"
-    process.kill()
+    os.kill(next(p.pid for p in host.processes(process.pid) if p.is_supervisor), signal.SIGKILL)
     assert follower.wait(60) == 0
     assert wks("show", "--json").json()["state"] == "interrupted"
 

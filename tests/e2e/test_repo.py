@@ -171,3 +171,19 @@ def test_500_mb_file_goes_in_and_comes_back(wks, repo):
             digest.update(block)
     assert wks.sh("sha256sum <large; echo end >>large", timeout=900).out == f"{digest.hexdigest()}  -\n"
     assert repo.git("cat-file", "-s", f"{results(repo)[0]}:large") == str((500 << 20) + 4)
+
+
+def test_a_file_that_becomes_ignored_leaves_the_template(fresh_wks, repo):
+    repo.write(".env", "made-up-password\n")
+    repo.git("add", ".env")
+    fresh_wks.sh("true")
+    repo.git("rm", "-q", "--cached", ".env")
+    repo.write(".gitignore", ".env\n")
+    dig = "sudo grep -rs made-up /run/wks/disk/ws; git cat-file --batch-all-objects --batch | grep -a made-up"
+    assert fresh_wks("run", "--", "sh", "-c", dig, status=1).out == ""
+
+
+def test_flags_take_paths_from_a_folder_with_glob_characters(wks, repo):
+    repo.write(".gitignore", "*.loc\n")
+    repo.write("app/[id]/a.loc", "local\n")
+    assert wks.sh("cat a.loc", "--include", "a.loc", cwd=repo.path / "app/[id]").out == "local\n"
