@@ -12,6 +12,9 @@ struct settings {
 	unsigned cpus; /* for these three, 0 means that nobody set it */
 	uint64_t memory, disk;
 	struct strv packages, artifacts, include, exclude;
+	struct strv allow, deny, secrets;
+	struct strv routes; /* each is "NAME:PORT=HOST:PORT": inside, then outside */
+	char *ca_file; /* an absolute path, or NULL */
 	char *kernel; /* an absolute path, or NULL */
 	char *mirror; /* the URL of a Debian mirror, or NULL for the one in the user's apt settings */
 };
