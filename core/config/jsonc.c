@@ -332,3 +332,128 @@ int jsonc_blame(const char *name, struct json_object *value, struct err *e)
 
 	return place ? err_wrap(e, "%s:%u:%u", name, place->line, place->column) : err_wrap(e, "%s", name);
 }
+
+/* Where the parts of a list or an object are. */
+struct layout {
+	const char *open, *close;
+	const char *last, *last_end; /* its last item or member, or NULL */
+	bool final_comma;
+	const char *value, *value_end; /* of the member that was asked for, or NULL */
+};
+
+static int survey(struct reader *r, const char *key, struct layout *out)
+{
+	*out = (struct layout){ .open = r->at };
+	for (advance(r, 1); skip_blanks(r) == 0; advance(r, out->final_comma)) {
+		AUTO_JSON struct json_object *name = NULL, *value = NULL;
+		const char *start;
+
+		out->close = r->at;
+		if (*r->at == '}' || *r->at == ']')
+			return 0;
+		out->last = r->at;
+		if (*out->open == '{' && (read_string(r, false, &name) < 0 || skip_blanks(r) < 0))
+			break;
+		advance(r, name != NULL);
+		if (skip_blanks(r) < 0)
+			break;
+		start = r->at;
+		if (read_value(r, NULL, 0, &value) < 0)
+			break;
+		out->last_end = r->at;
+		if (name && text_is(json_object_get_string(name), key)) {
+			out->value = start;
+			out->value_end = r->at;
+		}
+		if (skip_blanks(r) < 0)
+			break;
+		out->final_comma = *r->at == ',';
+	}
+	return r->e->code;
+}
+
+/* Copies text to out, with `added` as the last entry of a list or an object, in the manner of the one before.
+ */
+static void insert(const char *text, const struct layout *l, const char *added, struct buf *out)
+{
+	const char *line_end = strstr(text, "\r\n") ? "\r\n" : "\n", *indent = l->last, *tail = l->close;
+
+	if (!l->last) {
+		buf_add(out, text, (size_t)(l->open + 1 - text));
+		if (*l->open == '{')
+			buf_printf(out, "%s  %s%s%s", line_end, added,
+				   strchr("\r\n", l->open[1]) ? "" : line_end, l->open + 1);
+		else
+			buf_printf(out, "%s%s", added, l->open + 1);
+		return;
+	}
+	while (indent[-1] == ' ' || indent[-1] == '\t')
+		indent--;
+	buf_add(out, text, (size_t)(l->last_end - text));
+	if (indent[-1] != '\n') {
+		buf_printf(out, ", %s%s", added, l->last_end);
+		return;
+	}
+	while (isspace((unsigned char)tail[-1]))
+		tail--;
+	buf_printf(out, "%s%.*s%s%.*s%s%s%s", l->final_comma ? "" : ",", (int)(tail - l->last_end),
+		   l->last_end, line_end, (int)(l->last - indent), indent, added, l->final_comma ? "," : "",
+		   tail);
+}
+
+static int append_to_document(struct reader *r, const char *key, const char *quoted, struct buf *out)
+{
+	AUTO_FREE char *member = xformat("\"%s\": [%s]", key, quoted);
+	const char *text = r->at;
+	struct layout top, list;
+
+	if (skip_blanks(r) < 0)
+		return r->e->code;
+	if (r->at == r->end) {
+		buf_printf(out, "%s%s{\n  %s\n}\n", text, !*text || text_ends(text, "\n") ? "" : "\n",
+			   member);
+		return 0;
+	}
+	if (survey(r, key, &top) < 0)
+		return r->e->code;
+	if (!top.value) {
+		insert(text, &top, member, out);
+	} else if (*top.value == '[') {
+		r->at = top.value;
+		if (survey(r, NULL, &list) < 0)
+			return r->e->code;
+		insert(text, &list, quoted, out);
+	} else {
+		int kept = text_after(top.value, "null") ? 0 : (int)(top.value_end - top.value);
+
+		buf_printf(out, "%.*s[%.*s%s%s]%s", (int)(top.value - text), text, kept, top.value,
+			   kept ? ", " : "", quoted, top.value_end);
+	}
+	return 0;
+}
+
+int jsonc_append(const char *name, struct buf *text, const char *key, const char *item, struct err *e)
+{
+	AUTO_JSON struct json_object *whole = NULL, *string = json_object_new_string(item);
+	struct reader r = { .name = name, .place = { 1, 1 }, .e = e };
+	AUTO_BUF struct buf old = { 0 }, changed = { 0 };
+	int result;
+
+	if (jsonc_parse(name, text->data, text->len, NULL, &whole, e) < 0)
+		return e->code;
+	decode((const uint8_t *)text->data, text->len, &old);
+	r.at = buf_str(&old);
+	r.end = r.at + old.len;
+	if (strlen(r.at) != old.len)
+		return err_msg(e, -EINVAL, "%s holds a NUL byte; remove it", name);
+	r.tokener = json_tokener_new();
+	if (!r.tokener)
+		abort();
+	result = append_to_document(&r, key, json_text(string), &changed);
+	json_tokener_free(r.tokener);
+	if (result == 0) {
+		buf_cut(text, 0);
+		buf_add(text, changed.data, changed.len);
+	}
+	return result;
+}

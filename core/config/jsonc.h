@@ -16,3 +16,7 @@ int jsonc_parse(const char *name, const char *data, size_t len, const char *cons
 /* Puts "name:line:column: " before e's message, for a value that jsonc_parse() made. The place of an object's
  * member is that of its key. Returns e's code. */
 int jsonc_blame(const char *name, struct json_object *value, struct err *e);
+
+/* Adds a string to the list that is the member `key` of the top object, and leaves the other bytes as they
+ * are, except that UTF-16 becomes UTF-8. A missing or null member, or one string, becomes a list. */
+int jsonc_append(const char *name, struct buf *text, const char *key, const char *item, struct err *e);

@@ -7,6 +7,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "config/jsonc.h"
+#include "config/rule.h"
 
 #define MB (UINT64_C(1) << 20)
 #define GB (UINT64_C(1) << 30)
@@ -192,6 +193,8 @@ static const struct key_type size_type = { false, size_set, size_merge, size_tex
 static const struct key_type string_type = { false, string_set, string_merge, string_texts, string_release };
 static const struct key_type path_type = { false, path_set, string_merge, string_texts, string_release };
 static const struct key_type list_type = { true, list_set, list_merge, list_texts, list_release };
+/* A list of KEY=VALUE, which files write as an object. */
+static const struct key_type pairs_type = { true, list_set, list_merge, list_texts, list_release };
 
 static int check_package(const char *text, struct err *e)
 {
@@ -239,6 +242,33 @@ static int check_url(const char *text, struct err *e)
 		     : err_msg(e, -EINVAL, "expected one http:// or https:// URL, without spaces or quotes");
 }
 
+static int check_rule(const char *text, struct err *e)
+{
+	struct rule rule;
+
+	return rule_parse(text, &rule, e);
+}
+
+static int check_route(const char *text, struct err *e)
+{
+	struct route route;
+
+	return route_parse(text, &route, e);
+}
+
+static int check_secret(const char *text, struct err *e)
+{
+	bool plain = *text && !isdigit((unsigned char)*text);
+
+	for (; plain && *text; text++)
+		plain = isalnum((unsigned char)*text) || *text == '_';
+	/* It may be a value, so it is not quoted. */
+	return plain ? 0
+		     : err_msg(e, -EINVAL,
+			       "expected a secret's name, such as GH_TOKEN, and never its value; `wks secret "
+			       "ls` lists the names");
+}
+
 #define FIELD(field, kind) .name = #field, .type = &kind##_type, .offset = offsetof(struct settings, field)
 
 const struct key keys[] = {
@@ -250,21 +280,24 @@ const struct key keys[] = {
 	{ FIELD(artifacts, list), .reach = KEY_HARMLESS, .check = check_pattern },
 	{ FIELD(exclude, list), .reach = KEY_HARMLESS, .check = check_pattern },
 	{ FIELD(include, list), .check = check_pattern, .request = "copy ignored files into the sandbox" },
+	{ FIELD(allow, list), .check = check_rule, .request = "reach over the network" },
+	{ FIELD(deny, list), .reach = KEY_HARMLESS, .check = check_rule },
+	{ FIELD(secrets, list), .check = check_secret, .request = "use your secret" },
+	{ FIELD(routes, pairs), .check = check_route, .request = "read and write a service outside" },
+	{ .name = "caFile",
+	  .type = &path_type,
+	  .offset = offsetof(struct settings, ca_file),
+	  .reach = KEY_USER_ONLY },
 	{ FIELD(kernel, path), .reach = KEY_USER_ONLY },
 	{ FIELD(mirror, string), .reach = KEY_USER_ONLY, .check = check_url },
 	{ .name = "tools" },
 	{ .name = "setup" },
-	{ .name = "allow" },
-	{ .name = "deny" },
-	{ .name = "secrets" },
-	{ .name = "routes" },
 	{ .name = "services" },
 	{ .name = "mcp" },
 	{ .name = "cache" },
 	{ .name = "repos" },
 	{ .name = "pool", .reach = KEY_USER_ONLY },
 	{ .name = "retention", .reach = KEY_USER_ONLY },
-	{ .name = "caFile", .reach = KEY_USER_ONLY },
 	{ 0 },
 };
 
@@ -323,9 +356,34 @@ static int set_scalar(const struct key *key, struct settings *s, struct json_obj
 	return set_text(key, s, number, e);
 }
 
+static int read_pairs(const char *file, const struct key *key, struct json_object *object, struct settings *s,
+		      struct err *e)
+{
+	if (json_object_object_length(object) > SETTING_ITEMS_MAX) {
+		err_msg(e, -E2BIG, "%s: more than the limit of %d items", key->name, SETTING_ITEMS_MAX);
+		return jsonc_blame(file, object, e);
+	}
+	json_object_object_foreach (object, name, value) {
+		AUTO_FREE char *pair = NULL;
+
+		if (!value || text_after(name, "//"))
+			continue;
+		if (!json_object_is_type(value, json_type_string)) {
+			err_msg(e, -EINVAL, "%s: expected \"HOST:PORT\" in double quotes", key->name);
+			return jsonc_blame(file, value, e);
+		}
+		pair = xformat("%s=%s", name, json_object_get_string(value));
+		if (set_text(key, s, pair, e) < 0)
+			return jsonc_blame(file, value, e);
+	}
+	return 0;
+}
+
 static int read_member(const char *file, const struct key *key, struct json_object *value, struct settings *s,
 		       struct err *e)
 {
+	if (key->type == &pairs_type && json_object_is_type(value, json_type_object))
+		return read_pairs(file, key, value, s, e);
 	if (!key->type->is_list || !json_object_is_type(value, json_type_array))
 		return set_scalar(key, s, value, e) < 0 ? jsonc_blame(file, value, e) : 0;
 	if (json_object_array_length(value) > SETTING_ITEMS_MAX) {

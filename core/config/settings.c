@@ -1,6 +1,8 @@
 /* settings.c: merging the places that settings come from. */
 #include "config/settings.h"
 
+#include <sys/file.h>
+
 #include "base/fs.h"
 #include "base/paths.h"
 #include "base/text.h"
@@ -113,4 +115,62 @@ int settings_load(const char *repo_root, const struct settings *flags, struct se
 	else
 		trust_request_free(&request);
 	return r;
+}
+
+/* Reads a user's file as load_user() would, and tells whether the list has the item. */
+static int list_has(const char *path, const struct buf *text, const struct key *key, const char *item,
+		    struct err *e)
+{
+	AUTO_JSON struct json_object *json = NULL;
+	struct settings s = { 0 };
+	int r = jsonc_parse(path, text->data, text->len, NULL, &json, e);
+
+	if (r == 0)
+		r = settings_read(path, json, false, &s, e);
+	if (r == 0)
+		r = strv_has(key_field(key, &s), item);
+	settings_free(&s);
+	return r;
+}
+
+static int append_to_file(const char *path, const struct key *key, const char *item, struct err *e)
+{
+	AUTO_BUF struct buf text = { 0 };
+	struct stat st = { .st_mode = 0600 };
+	int r = file_read(AT_FDCWD, path, JSONC_SIZE_MAX, &text, e);
+
+	if (r < 0 && r != -ENOENT)
+		return r;
+	if (r == 0 && (stat(path, &st) < 0 || access(path, W_OK) < 0))
+		return err_set(e, -errno, "cannot change %s", path);
+	r = list_has(path, &text, key, item, e);
+	if (r != 0)
+		return r < 0 ? r : 0;
+	if (jsonc_append(path, &text, key->name, item, e) < 0 || list_has(path, &text, key, item, e) < 0)
+		return e->code;
+	return file_replace(AT_FDCWD, path, text.data, text.len, st.st_mode & 0777, e);
+}
+
+int settings_append(const char *key, const char *item, struct err *e)
+{
+	AUTO_FREE char *folder = NULL, *path = place_path(PLACE_CONFIG, "config.json");
+	AUTO_FREE char *linked = realpath(path, NULL);
+	const struct key *found = key_find(key, e);
+	struct settings checked = { 0 };
+	AUTO_FD int lock = -1;
+
+	if (!found)
+		return e->code;
+	if (!found->type->is_list)
+		return err_msg(e, -EINVAL, "the setting '%s' is not a list", key);
+	if (settings_set(&checked, key, item, e) < 0)
+		return e->code;
+	settings_free(&checked);
+	folder = place_dir(PLACE_CONFIG, "", e);
+	if (!folder)
+		return e->code;
+	lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (lock < 0 || flock(lock, LOCK_EX) < 0)
+		return err_set(e, -errno, "lock %s", folder);
+	return append_to_file(linked ? linked : path, found, item, e);
 }

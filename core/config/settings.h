@@ -34,6 +34,8 @@ int settings_load(const char *repo_root, const struct settings *flags, struct se
 		  struct trust_request *trust, const struct progress *progress, struct err *e);
 /* Sets one key from a flag's text, with the checks that files get. A list grows by one item. */
 int settings_set(struct settings *s, const char *key, const char *text, struct err *e);
+/* Adds an item to a list in the user's config.json, unless it is there. Comments and layout stay. */
+int settings_append(const char *key, const char *item, struct err *e);
 void settings_free(struct settings *s);
 
 /* For handing merged settings to another process. */

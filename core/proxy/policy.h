@@ -7,16 +7,8 @@
 
 #include <sys/socket.h>
 
+#include "config/rule.h"
 #include "config/settings.h"
-
-enum { HOST_MAX = 253, RULE_MAX = 1024 };
-
-/* What a sandbox calls the host's "localhost", since its own localhost is itself. */
-#define HOST_ALIAS "host.wks.internal"
-
-/* Lower case, no trailing dot, punycode; an IP address in its usual form, without brackets; HOST_ALIAS
- * becomes localhost. Fails for anything that is not a host name or an address. */
-bool host_normalise(const char *name, char out[HOST_MAX + 1]);
 
 struct target {
 	const char *host; /* normalised */
