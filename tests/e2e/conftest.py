@@ -10,6 +10,7 @@ A template costs a boot, and is keyed by the repo's path and the run's resources
 """
 
 import os
+import secrets
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import Repo, Wks, host  # noqa: E402
+from support.network import Network  # noqa: E402
+from support.servers import Servers  # noqa: E402
 from support.wks import make_user  # noqa: E402
 
 
@@ -132,3 +135,15 @@ def fresh_wks(make_wks, tmp_path, repo, tier, image) -> Wks:
 def cli(make_wks, tmp_path) -> Wks:
     """For tests that start no sandbox: an empty WKS_HOME, no tier, and tmp_path as the folder."""
     return make_wks(tmp_path / "wks-home")
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    with Servers(tmp_path_factory.mktemp("servers")) as running:
+        yield running
+
+
+@pytest.fixture
+def net(wks, servers) -> Network:
+    """`wks` with the servers on loopback, which have seen no request and accept a new made-up token."""
+    return Network(wks, servers, f"made-up-{secrets.token_hex(16)}")
