@@ -9,3 +9,8 @@ struct scan *scan_new(void);
  * Placeholders are never a finding. Feed no bytes to mark the end of one text and start another. */
 const char *scan_feed(struct scan *s, const char *data, size_t len);
 void scan_free(struct scan *s);
+
+/* What every placeholder holds, straight after any prefix. */
+#define PLACEHOLDER_MARK "wksplaceholder"
+/* The public start, such as "ghp_", that a value shares with all tokens of its kind; or "". */
+const char *scan_prefix(const char *value);

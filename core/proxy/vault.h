@@ -13,6 +13,8 @@ void vault_free(struct vault *v);
 
 /* Adds NAME=placeholder for each secret. */
 void vault_guest_env(const struct vault *v, struct strv *env);
+/* Adds the hosts that the secrets are bound to, each as HOST[:PORT], perhaps with a `*`. */
+void vault_hosts(const struct vault *v, struct strv *rules);
 /* Rewrites the text of an included .env file: values that are secrets become their placeholders, and the
  * user is warned of the other keys. */
 void vault_clean_dotenv(struct vault *v, const char *path, struct buf *text, const struct progress *progress);
@@ -33,8 +35,8 @@ bool vault_suspect(struct vault *v, const struct strv *used);
  * Returns whether any value changed. */
 bool vault_refresh(struct vault *v);
 
-/* Takes real values out of what comes back, however it is cut into pieces: each is replaced by as many bytes
- * of its placeholder or of '*', so lengths hold. Also the values' earlier versions and their base64 and URL
+/* Takes real values out of what comes back, however it is cut into pieces: each is replaced by as many '*',
+ * so lengths hold. Also the values' earlier versions and their base64 and URL
  * forms. Only bytes that could begin a value are held back. */
 struct mask;
 struct mask *mask_new(struct vault *v);
