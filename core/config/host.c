@@ -162,3 +162,20 @@ char *host_port_text(const char *host, uint16_t port)
 		return xformat(v6 ? "[%s]" : "%s", host);
 	return xformat(v6 ? "[%s]:%u" : "%s:%u", host, port);
 }
+
+bool address_is_loopback(const struct address *a)
+{
+	static const struct address zero;
+
+	if (address_is_v4(a))
+		return a->bytes[12] == 127 || address_within(a, &mapped, 128);
+	return address_within(a, &zero, 127);
+}
+
+bool host_is_loopback(const char *normal_host)
+{
+	struct address a;
+
+	return text_is(normal_host, "localhost") ||
+	       (address_parse(normal_host, &a) && address_is_loopback(&a));
+}

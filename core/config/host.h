@@ -30,3 +30,6 @@ bool address_from_socket(const struct sockaddr *from, struct address *out);
 bool address_is_v4(const struct address *a);
 /* Whether the first `bits` of the 128 agree. */
 bool address_within(const struct address *a, const struct address *range, unsigned bits);
+/* These two include 0.0.0.0 and ::, since a connection to them reaches the loopback. */
+bool address_is_loopback(const struct address *a);
+bool host_is_loopback(const char *normal_host);

@@ -8,7 +8,7 @@
 #include "base/paths.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "image/apt_sources.h"
+#include "config/apt_sources.h"
 #include "image/archive_calls.h"
 
 #define KEYRING "/usr/share/keyrings/debian-archive-keyring.gpg"

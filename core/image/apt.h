@@ -2,7 +2,7 @@
  * it never starts dpkg. */
 #pragma once
 
-#include "image/apt_host.h"
+#include "config/apt_host.h"
 #include "image/apt_plan.h"
 #include "image/debian.h"
 

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/fs.h"
-#include "image/apt_host.h"
+#include "config/apt_host.h"
+#include "config/apt_sources.h"
 #include "image/apt_plan.h"
-#include "image/apt_sources.h"
 #include "image/dpkg_db.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -1,6 +1,6 @@
 #include "packages.h"
 
-#include "image/apt_sources.h"
+#include "config/apt_sources.h"
 #include "image/kit.h"
 
 static void assert_sources(void (*parse)(const char *, struct apt_sources *), const char *text,

@@ -1,4 +1,4 @@
-#include "image/apt_sources.h"
+#include "config/apt_sources.h"
 
 #include <strings.h>
 

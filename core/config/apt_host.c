@@ -1,11 +1,12 @@
-#include "image/apt_host.h"
+#include "config/apt_host.h"
 
 #include <strings.h>
 
 #include "base/fs.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "image/apt_sources.h"
+#include "config/apt_sources.h"
+#include "config/url.h"
 
 enum { TEXT_MAX = 4 << 20 };
 static const char *const pocket_suffix[POCKETS] = { "", "-updates", "-security" };
@@ -206,10 +207,14 @@ char *mirrors_for_guest(const struct mirrors *m)
 	struct buf list = { 0 };
 
 	for (size_t i = 0; i < POCKETS; i++) {
-		AUTO_FREE char *uri = apt_uri_without_login(m->uri[i] ? m->uri[i] : "");
+		AUTO_FREE char *uri = NULL;
+		struct err ignored;
+		struct url url;
 
-		if (text_after(uri, "http://") || text_after(uri, "https://"))
-			buf_printf(&list, "deb %s " DEBIAN_SUITE "%s main\n", uri, pocket_suffix[i]);
+		if (!m->uri[i] || url_parse(m->uri[i], &url, &ignored) < 0)
+			continue;
+		uri = url_for_guest(&url);
+		buf_printf(&list, "deb %s " DEBIAN_SUITE "%s main\n", uri, pocket_suffix[i]);
 	}
 	return buf_take(&list);
 }

@@ -25,7 +25,8 @@ int mirrors_choose(const char *setting, struct mirrors *out, struct err *e);
 void mirrors_free(struct mirrors *m);
 #define AUTO_MIRRORS __attribute__((cleanup(mirrors_free)))
 
-/* A sources.list. The guest's has no logins and no mirror that is a folder on the host. */
+/* A sources.list. The guest's has no logins and no mirror that is a folder on the host, and names the host's
+ * loopback HOST_ALIAS. */
 char *mirrors_for_host(const struct mirrors *m, const char *keyring) NEVER_NULL;
 char *mirrors_for_guest(const struct mirrors *m) NEVER_NULL;
 
