@@ -92,7 +92,12 @@ static const struct tier *check_tiers(struct report *r, const struct settings *s
 	for (const struct tier *const *tier = tiers; *tier; tier++) {
 		const bool ok = (*tier)->probe(&e) == 0;
 
-		add(r, r->tiers, (*tier)->name, ok, ok ? (*tier)->summary : e.msg);
+		if (ok && tier_lacks_root(*tier))
+			err_msg(&e, 0, "%s. sudo does not work inside: %s", (*tier)->summary,
+				tier_lacks_root(*tier));
+		else if (ok)
+			err_msg(&e, 0, "%s", (*tier)->summary);
+		add(r, r->tiers, (*tier)->name, ok, e.msg);
 	}
 	return chosen;
 }

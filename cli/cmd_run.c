@@ -10,7 +10,7 @@
 #include "repo/repo.h"
 
 static const struct flag flags[] = {
-	{ "isolation", 0, "TIER", "auto, vm, kvm or emulated" },
+	{ "isolation", 0, "TIER", "auto, vm, kvm, emulated or ns" },
 	{ "name", 0, "NAME", "Give the run a name" },
 	{ "timeout", 0, "TIME", "End the command after this long, such as 90s or 1h30m" },
 	{ "cpus", 0, "N", "Processors for the sandbox" },

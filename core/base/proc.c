@@ -135,6 +135,13 @@ int proc_wait(pid_t pid)
 	return proc_status(status);
 }
 
+void proc_end(pid_t *pid)
+{
+	if (*pid > 0 && kill(*pid, SIGKILL) == 0)
+		proc_wait(*pid);
+	*pid = 0;
+}
+
 /* Reads once into `to`, and closes the descriptor at its end. */
 static void drink(int *fd, struct buf *to)
 {

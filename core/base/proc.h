@@ -22,6 +22,8 @@ struct proc {
 pid_t proc_start(const struct proc *p, struct err *e);
 /* Returns the status as a shell reports it: the exit code, or 128 plus the signal. */
 int proc_wait(pid_t pid);
+/* Kills a child and waits for it, unless *pid is 0 or less, and leaves it 0. */
+void proc_end(pid_t *pid);
 int proc_status(int wait_status);
 
 /* Runs p to its end, feeding it `input` (or p->in if NULL) and appending its stdout to `output` (or

@@ -1,4 +1,4 @@
-/* A VM's way from the initramfs to the image: /dev/vda holds the image, /dev/vdb all that is written. */
+/* The guest's start. In a VM, /dev/vda holds the image, /dev/vdb all that is written. */
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -9,13 +9,7 @@
 
 enum { DEVICE_WAIT_MS = 20000 };
 
-int mount_at(const char *source, const char *path, const char *type, unsigned long flags, const char *options,
-	     struct err *e)
-{
-	if (dir_make(AT_FDCWD, path, 0755, e) < 0)
-		return e->code;
-	return mount(source, path, type, flags, options) < 0 ? err_set(e, -errno, "mount %s", path) : 0;
-}
+bool guest_has_kernel;
 
 static int load_modules(struct err *e)
 {
@@ -81,23 +75,6 @@ static int mount_root(struct err *e)
 
 static int enter_root(struct err *e)
 {
-	static const struct {
-		const char *path, *type, *options;
-	} mounts[] = {
-		{ "/proc", "proc", NULL },
-		{ "/sys", "sysfs", NULL },
-		{ "/sys/fs/cgroup", "cgroup2", NULL },
-		{ "/dev/pts", "devpts", "gid=5,mode=620,ptmxmode=666" },
-		{ "/dev/shm", "tmpfs", "mode=1777" },
-		{ "/run/lock", "tmpfs", "mode=1777" },
-	};
-	static const char *const links[][2] = {
-		{ "/proc/self/fd", "/dev/fd" },
-		{ "/proc/self/fd/0", "/dev/stdin" },
-		{ "/proc/self/fd/1", "/dev/stdout" },
-		{ "/proc/self/fd/2", "/dev/stderr" },
-	};
-
 	if (mount_at("tmpfs", "/new/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755", e) < 0 ||
 	    dir_make(AT_FDCWD, "/new" GUEST_PRIVATE, 0700, e) < 0 ||
 	    mount_at("/disk", "/new" GUEST_DISK, NULL, MS_MOVE, NULL, e) < 0 ||
@@ -106,14 +83,11 @@ static int enter_root(struct err *e)
 	if (chdir("/new") < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
 	    chdir("/") < 0)
 		return err_set(e, -errno, "enter the image");
-	for (size_t i = 0; i < COUNT(mounts); i++)
-		if (mount_at(mounts[i].type, mounts[i].path, mounts[i].type, MS_NOSUID, mounts[i].options,
-			     e) < 0)
-			return e->code;
-	for (size_t i = 0; i < COUNT(links); i++)
-		if (symlink(links[i][0], links[i][1]) < 0 && errno != EEXIST)
-			return err_set(e, -errno, "make %s", links[i][1]);
-	return 0;
+	if (mount_at("proc", "/proc", "proc", MS_NOSUID, NULL, e) < 0 ||
+	    mount_at("sysfs", "/sys", "sysfs", MS_NOSUID, NULL, e) < 0 ||
+	    mount_at("cgroup2", "/sys/fs/cgroup", "cgroup2", MS_NOSUID, NULL, e) < 0)
+		return e->code;
+	return layout_finish(true, e);
 }
 
 /* What a desktop system's start-up would have set. */
@@ -124,14 +98,25 @@ static void tune(void)
 	setrlimit(RLIMIT_NOFILE, &files);
 	file_put(AT_FDCWD, "/proc/self/oom_score_adj", "-1000");
 	file_put(AT_FDCWD, "/proc/sys/fs/inotify/max_user_watches", "524288");
-	file_put(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
 int boot_machine(struct err *e)
 {
+	guest_has_kernel = true;
 	if (mount_at("devtmpfs", "/dev", "devtmpfs", MS_NOSUID, NULL, e) < 0 || load_modules(e) < 0 ||
 	    mount_root(e) < 0 || enter_root(e) < 0)
 		return e->code;
 	tune();
 	return open_port(e);
+}
+
+int boot_in_namespaces(void)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max > 1 << 16)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 1 << 16, files.rlim_max });
+	fcntl(GUEST_STREAM_FD, F_SETFD, FD_CLOEXEC);
+	lift_start();
+	return GUEST_STREAM_FD;
 }

@@ -1,7 +1,10 @@
 #include <grp.h>
+#include <linux/capability.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "base/proc.h"
 #include "base/text.h"
@@ -86,10 +89,37 @@ static void set_default(struct strv *env, const char *name, const char *value)
 		strv_setenv(env, name, value);
 }
 
+/* On the host's kernel, root keeps what installing packages takes, and nothing that opens more of the kernel.
+ */
+static void limit_capabilities(void)
+{
+	const uint64_t kept = 1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER | 1U << CAP_FSETID |
+			      1U << CAP_KILL | 1U << CAP_SETGID | 1U << CAP_SETUID | 1U << CAP_SETPCAP |
+			      1U << CAP_NET_BIND_SERVICE | 1U << CAP_SYS_CHROOT | 1U << CAP_AUDIT_WRITE |
+			      1U << CAP_SETFCAP;
+
+	for (unsigned long cap = 0; prctl(PR_CAPBSET_READ, cap) >= 0; cap++)
+		if (!(kept >> cap & 1) && prctl(PR_CAPBSET_DROP, cap) < 0)
+			give_up(STATUS_WKS, "drop capabilities", strerror(errno));
+}
+
+/* An init that is not root has the sandbox's only id, and its capabilities are all there is to give up. */
+static int take_ids(const struct passwd *user)
+{
+	struct __user_cap_header_struct head = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	const struct __user_cap_data_struct none[2] = { 0 };
+	gid_t groups[GROUPS_MAX];
+
+	if (getuid() != 0)
+		return setuid(user->pw_uid) < 0 ? -1 : (int)syscall(SYS_capset, &head, none);
+	if (setgroups(find_groups(user, groups), groups) < 0 || setgid(user->pw_gid) < 0)
+		return -1;
+	return setuid(user->pw_uid);
+}
+
 static void become_user(const char *name, struct strv *env)
 {
 	const struct passwd *user = find_user(name);
-	gid_t groups[GROUPS_MAX];
 
 	if (!user)
 		give_up(STATUS_WKS, name, "the image has no such user");
@@ -102,8 +132,9 @@ static void become_user(const char *name, struct strv *env)
 	for (int fd = 0; fd < 3; fd++)
 		if (fchown(fd, user->pw_uid, (gid_t)-1) < 0)
 			give_up(STATUS_WKS, "hand over the standard streams", strerror(errno));
-	if (setgroups(find_groups(user, groups), groups) < 0 || setgid(user->pw_gid) < 0 ||
-	    setuid(user->pw_uid) < 0)
+	if (!guest_has_kernel)
+		limit_capabilities();
+	if (take_ids(user) < 0)
 		give_up(STATUS_WKS, name, strerror(errno));
 }
 

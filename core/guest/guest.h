@@ -1,19 +1,35 @@
-/* guest.h: the parts of the guest's init. It is process 1 of a sandbox, static, and has one thread. */
+/* guest.h: the parts of the guest's init. It is process 1 of a sandbox, and static. */
 #pragma once
 
 #include <poll.h>
 
 #include "base/fs.h"
+#include "wire/layout.h"
 #include "wire/mux.h"
 #include "wire/protocol.h"
 
-#define GUEST_PRIVATE "/run/wks"
-#define GUEST_DISK GUEST_PRIVATE "/disk"
+/* Whether this is a machine of its own, rather than namespaces on the host's kernel. */
+extern bool guest_has_kernel;
 
-/* boot.c: from the initramfs to the image as root. Returns the stream to the host. */
-int boot_machine(struct err *e);
-int mount_at(const char *source, const char *path, const char *type, unsigned long flags, const char *options,
-	     struct err *e);
+/* boot.c: both return the stream to the host. */
+int boot_machine(struct err *e); /* from the initramfs to the image as root */
+int boot_in_namespaces(void);
+
+/* lift.c: makes renaming a folder work on an unprivileged overlay, for this thread and its descendants. */
+void lift_start(void);
+
+/* strain.c */
+uint64_t strain_oom_kills(void);
+bool strain_disk_full(void);
+void strain_relieve(void); /* a few times a second, while commands run */
+
+/* network.c, and redirect.c under it */
+enum { NETWORK_FDS = 2 };
+int network_start(const struct strv *request, struct err *e);
+void network_waiting(struct pollfd p[NETWORK_FDS]);
+void network_serve(struct mux *m, const struct pollfd p[NETWORK_FDS]);
+void network_dial(struct mux *m, uint32_t channel, const struct strv *request);
+int redirect_install(uint16_t port, struct err *e);
 
 /* identity.c: what must differ between the clones of one template. */
 int identity_renew(const struct strv *request, struct err *e);

@@ -2,15 +2,11 @@
 #include <net/if.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/mount.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "guest/guest.h"
-
-#define HOST_NAME "wks"
-#define BOOT_ID GUEST_PRIVATE "/boot_id"
 
 /* A clone wakes with its template's generator state, and the kernel has no way to notice. */
 static int reseed(const struct strv *request, struct err *e)
@@ -51,17 +47,12 @@ static int put(const char *path, const char *text, struct err *e)
 /* What stays the same in every clone, and so is done once. */
 static int settle(struct err *e)
 {
-	if (sethostname(HOST_NAME, strlen(HOST_NAME)) < 0)
-		return err_set(e, -errno, "set the host name");
+	file_put(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 	if (raise_loopback(e) < 0 || dir_make(AT_FDCWD, "/etc", 0755, e) < 0 ||
-	    put("/etc/hostname", HOST_NAME "\n", e) < 0 ||
-	    put("/etc/hosts", "127.0.0.1 localhost\n127.0.1.1 " HOST_NAME "\n::1 localhost ip6-localhost\n",
-		e) < 0 ||
-	    put(BOOT_ID, "", e) < 0)
+	    put("/etc/hostname", GUEST_HOST_NAME "\n", e) < 0)
 		return e->code;
-	if (mount(BOOT_ID, "/proc/sys/kernel/random/boot_id", NULL, MS_BIND, NULL) < 0)
-		return err_set(e, -errno, "cover the boot id");
-	return 0;
+	return put("/etc/hosts",
+		   "127.0.0.1 localhost\n127.0.1.1 " GUEST_HOST_NAME "\n::1 localhost ip6-localhost\n", e);
 }
 
 static int new_ids(struct err *e)
@@ -74,7 +65,7 @@ static int new_ids(struct err *e)
 	text_hex(bytes, sizeof(bytes), hex);
 	snprintf(line, sizeof(line), "%.8s-%.4s-4%.3s-a%.3s-%.12s\n", hex, hex + 8, hex + 13, hex + 17,
 		 hex + 20);
-	r = file_put(AT_FDCWD, BOOT_ID, line);
+	r = file_put(AT_FDCWD, GUEST_BOOT_ID, line);
 	if (r < 0)
 		return err_set(e, r, "write the boot id");
 	snprintf(line, sizeof(line), "%s\n", hex + 32);
@@ -85,7 +76,8 @@ int identity_renew(const struct strv *request, struct err *e)
 {
 	static bool settled;
 
-	if (reseed(request, e) < 0 || set_clock(request, e) < 0 || (!settled && settle(e) < 0))
+	if ((guest_has_kernel && (reseed(request, e) < 0 || set_clock(request, e) < 0)) ||
+	    (!settled && settle(e) < 0))
 		return e->code;
 	settled = true;
 	return new_ids(e);

@@ -3,13 +3,12 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/statvfs.h>
 
 #include "base/clock.h"
 #include "base/proc.h"
 #include "guest/guest.h"
 
-enum { DISK_NEARLY_FULL = 32 << 20, DISK_CHECK_MS = 200, PIPE_SIZE = 256 * 1024 };
+enum { STRAIN_CHECK_MS = 200, PIPE_SIZE = 256 * 1024 };
 
 enum { LINGER_MS = 1000, LINGER_CHECK_MS = 10, LINGER_BYTES = 4 << 20 };
 
@@ -30,25 +29,10 @@ struct job {
 static struct job jobs[JOBS_MAX];
 static size_t job_count;
 
-static uint64_t oom_kills(void)
-{
-	AUTO_FD int fd = open("/proc/vmstat", O_RDONLY | O_CLOEXEC);
-	AUTO_BUF struct buf text = { 0 };
-	const char *at;
-
-	if (fd < 0 || fd_slurp(fd, 1 << 16, &text) < 0)
-		return 0;
-	at = strstr(buf_str(&text), "\noom_kill ");
-	return at ? strtoull(at + strlen("\noom_kill "), NULL, 10) : 0;
-}
-
 /* Programs tend to delete what they could not finish, so a look at the end alone would miss a full disk. */
 static void check_disk(void)
 {
-	struct statvfs fs;
-
-	if (statvfs("/", &fs) == 0 && fs.f_blocks &&
-	    (fs.f_bavail * fs.f_frsize < DISK_NEARLY_FULL || (fs.f_files && !fs.f_favail)))
+	if (strain_disk_full())
 		for (size_t i = 0; i < job_count; i++)
 			jobs[i].disk_full = true;
 }
@@ -129,7 +113,7 @@ void job_start(struct mux *m, uint32_t channel, const struct strv *request)
 		job.pid = fork();
 	if (job.pid == 0)
 		command_become(request, theirs, job.slave);
-	job.oom_kills = oom_kills();
+	job.oom_kills = strain_oom_kills();
 	job.control = control[0];
 	for (int i = 0; i < 3; i++)
 		fd_drop(&theirs[i]);
@@ -184,7 +168,7 @@ static void finish(struct mux *m, struct job *job)
 		workspace_still();
 	if (end.a) {
 		check_disk();
-		end.b = (oom_kills() > job->oom_kills ? STRAIN_MEMORY : 0U) |
+		end.b = (strain_oom_kills() > job->oom_kills ? STRAIN_MEMORY : 0U) |
 			(job->disk_full ? STRAIN_DISK : 0U);
 	}
 	if (job->control >= 0)
@@ -202,7 +186,7 @@ int jobs_finish(struct mux *m)
 
 	for (size_t i = job_count; i-- > 0;) {
 		if (!jobs[i].linger_until)
-			wait_ms = wait_ms < 0 ? DISK_CHECK_MS : wait_ms;
+			wait_ms = wait_ms < 0 ? STRAIN_CHECK_MS : wait_ms;
 		else if (lingers(m, &jobs[i]))
 			wait_ms = LINGER_CHECK_MS;
 		else
@@ -257,6 +241,7 @@ void jobs_serve(const struct pollfd *p, size_t count)
 			obey(&jobs[i]);
 	if (count && !clock_left(next_check)) {
 		check_disk();
-		next_check = clock_ms() + DISK_CHECK_MS;
+		strain_relieve();
+		next_check = clock_ms() + STRAIN_CHECK_MS;
 	}
 }

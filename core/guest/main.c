@@ -8,6 +8,8 @@
 #include "base/text.h"
 #include "guest/guest.h"
 
+enum { FIXED_FDS = 2 + NETWORK_FDS };
+
 static struct mux *mux;
 
 static int freeze(const struct strv *request, struct err *e)
@@ -32,6 +34,7 @@ static void on_message(void *ctx, const struct strv *request)
 	} handlers[] = {
 		{ "wake", wake },
 		{ "workspace", workspace_mount },
+		{ "network", network_start },
 		{ "seal", workspace_seal },
 		{ "freeze", freeze },
 	};
@@ -60,6 +63,8 @@ static void on_open(void *ctx, uint32_t channel, const struct strv *request)
 		job_start(mux, channel, request);
 	else if (text_is(op, "files"))
 		workspace_serve(mux, channel);
+	else if (text_is(op, "dial"))
+		network_dial(mux, channel, request);
 }
 
 static void reap(int signals)
@@ -76,41 +81,39 @@ static void reap(int signals)
 	}
 }
 
-static int serve(int stream, struct err *e)
+static int serve(int stream, const sigset_t *children, struct err *e)
 {
 	const struct mux_events events = { .message = on_message, .open = on_open };
-	sigset_t children;
-	int signals;
+	const int signals = signalfd(-1, children, SFD_CLOEXEC | SFD_NONBLOCK);
 
 	signal(SIGPIPE, SIG_IGN);
-	sigemptyset(&children);
-	sigaddset(&children, SIGCHLD);
-	sigprocmask(SIG_BLOCK, &children, NULL);
-	signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
 	if (signals < 0)
 		return err_set(e, -errno, "signalfd");
 	mux = mux_new(stream, MUX_GUEST, &events, e);
 	if (!mux)
 		return e->code;
 	for (;;) {
-		struct pollfd p[2 + JOBS_MAX];
+		struct pollfd p[FIXED_FDS + JOBS_MAX];
 		int wait_ms = jobs_finish(mux), busy = mux_pump(mux, e);
-		size_t jobs = jobs_waiting(p + 2);
+		size_t jobs = jobs_waiting(p + FIXED_FDS);
 
 		if (busy < 0)
 			return busy;
 		p[0] = (struct pollfd){ .fd = mux_fd(mux), .events = POLLIN };
 		p[1] = (struct pollfd){ .fd = signals, .events = POLLIN };
-		if (poll(p, 2 + jobs, busy ? 0 : wait_ms) < 0)
+		network_waiting(p + 2);
+		if (poll(p, FIXED_FDS + jobs, busy ? 0 : wait_ms) < 0)
 			continue;
-		jobs_serve(p + 2, jobs);
+		jobs_serve(p + FIXED_FDS, jobs);
+		network_serve(mux, p + 2);
 		if (p[1].revents)
 			reap(signals);
 	}
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+	sigset_t children;
 	struct err e;
 	int stream;
 
@@ -119,9 +122,13 @@ int main(void)
 		return 2;
 	}
 	umask(022);
-	stream = boot_machine(&e);
+	/* Before any thread starts, since one that did not block it would swallow it. */
+	sigemptyset(&children);
+	sigaddset(&children, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &children, NULL);
+	stream = argc == 2 && text_is(argv[1], GUEST_SHARED_KERNEL) ? boot_in_namespaces() : boot_machine(&e);
 	if (stream >= 0)
-		serve(stream, &e);
+		serve(stream, &children, &e);
 	fprintf(stderr, "wks-init: %s\n", e.msg);
 	tcdrain(STDERR_FILENO);
 	return 1;

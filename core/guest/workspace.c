@@ -11,7 +11,6 @@
 #include "guest/guest.h"
 
 #define LOWER GUEST_DISK "/ws/lower"
-#define UPPER GUEST_DISK "/ws/upper"
 #define WORK GUEST_DISK "/ws/work"
 #define BASELINE GUEST_PRIVATE "/baseline"
 
@@ -24,13 +23,13 @@ static pid_t servers[SERVERS_MAX];
 
 static int mount_layers(struct err *e)
 {
-	if (dir_make(AT_FDCWD, LOWER, 0755, e) < 0 || dir_make(AT_FDCWD, UPPER, 0755, e) < 0 ||
+	if (dir_make(AT_FDCWD, LOWER, 0755, e) < 0 || dir_make(AT_FDCWD, GUEST_UPPER, 0755, e) < 0 ||
 	    dir_make(AT_FDCWD, WORK, 0755, e) < 0)
 		return e->code;
-	if (chown(UPPER, owner, group) < 0)
+	if (chown(GUEST_UPPER, owner, group) < 0)
 		return err_set(e, -errno, "hand over the workspace");
 	return mount_at("wks", path, "overlay", MS_NOATIME,
-			"lowerdir=" LOWER ",upperdir=" UPPER ",workdir=" WORK ",redirect_dir=on", e);
+			"lowerdir=" LOWER ",upperdir=" GUEST_UPPER ",workdir=" WORK ",redirect_dir=on", e);
 }
 
 int workspace_mount(const struct strv *request, struct err *e)
@@ -42,7 +41,7 @@ int workspace_mount(const struct strv *request, struct err *e)
 	path = xstrdup(wanted);
 	owner = (uid_t)fields_number(request, "uid");
 	group = (gid_t)fields_number(request, "gid");
-	return mount_layers(e);
+	return guest_has_kernel ? mount_layers(e) : 0;
 }
 
 int workspace_seal(const struct strv *request, struct err *e)
@@ -52,7 +51,9 @@ int workspace_seal(const struct strv *request, struct err *e)
 	for (pid_t pid; (pid = wait(NULL)) > 0;)
 		workspace_reaped(pid);
 	unlink(BASELINE);
-	if (!path || umount(path) < 0 || rename(UPPER, LOWER) < 0)
+	if (!guest_has_kernel)
+		return 0; /* the host stacks the layers for each clone */
+	if (!path || umount(path) < 0 || rename(GUEST_UPPER, LOWER) < 0)
 		return err_set(e, -errno, "seal the workspace");
 	tree_remove(AT_FDCWD, WORK);
 	return mount_layers(e);
@@ -60,7 +61,7 @@ int workspace_seal(const struct strv *request, struct err *e)
 
 void workspace_serve(struct mux *m, uint32_t channel)
 {
-	const struct file_service service = { .workspace = path, .upper = UPPER, .baseline = BASELINE };
+	const struct file_service service = { .workspace = path, .upper = GUEST_UPPER, .baseline = BASELINE };
 	size_t slot = 0;
 	int ends[2];
 	pid_t pid;

@@ -16,18 +16,23 @@ struct request {
 /* <recipe>.image is a symlink whose target is the image's id. */
 static char *recipe_path(const char *dir, const struct strv *packages)
 {
+	AUTO_STRV struct strv sorted = { 0 };
 	struct digest d;
 
+	strv_add_all(&sorted, strv_items(packages));
+	strv_sort(&sorted);
 	digest_start(&d);
 	digest_text(&d, debian_recipe_version());
-	for (size_t i = 0; i < packages->n; i++)
-		digest_text(&d, packages->v[i]);
+	for (size_t i = 0; i < sorted.n; i++)
+		digest_text(&d, sorted.v[i]);
 	return xformat("%s/%.32s.image", dir, digest_end(&d).hex);
 }
 
 static char *form_path(const struct request *r, const struct digest_text *id)
 {
-	return xformat("%s/%s.%s", r->dir, id->hex, r->builder->tier->backend->image_suffix);
+	AUTO_FREE char *suffix = r->builder->tier->backend->image_suffix();
+
+	return xformat("%s/%s.%s", r->dir, id->hex, suffix);
 }
 
 static char *tar_path(const struct request *r, const struct digest_text *id)
@@ -148,17 +153,24 @@ static int obtain(const struct request *r, const struct strv *packages, struct i
 	return 0;
 }
 
+bool image_is_built(const struct strv *packages)
+{
+	AUTO_FREE char *dir = place_path(PLACE_CACHE, "images"), *recipe = recipe_path(dir, packages),
+		       *tar = NULL;
+	struct digest_text id;
+
+	tar = read_id(recipe, &id) ? tar_path(&(struct request){ .dir = dir }, &id) : NULL;
+	return tar && file_exists(AT_FDCWD, tar);
+}
+
 int image_get(const struct sandbox_spec *builder, const struct debian_source *source,
 	      const struct strv *packages, struct image *out, struct err *e)
 {
 	AUTO_FREE char *dir = place_dir(PLACE_CACHE, "images", e);
 	const struct request r = { builder, source, dir };
-	AUTO_STRV struct strv sorted = { 0 };
 
 	*out = (struct image){ 0 };
-	strv_add_all(&sorted, strv_items(packages));
-	strv_sort(&sorted);
-	if (!dir || obtain(&r, &sorted, out, e) < 0)
+	if (!dir || obtain(&r, packages, out, e) < 0)
 		return err_wrap(e, "cannot build the image");
 	return 0;
 }

@@ -10,6 +10,8 @@ struct image {
 	char *path; /* the form for the builder's backend */
 };
 
+/* Whether image_get() would need no builder. */
+bool image_is_built(const struct strv *packages);
 /* The default image with these packages, built if need be in sandboxes like `builder`, whose own image and
  * workspace are ignored. Processes that want the same image share one build. */
 int image_get(const struct sandbox_spec *builder, const struct debian_source *source,

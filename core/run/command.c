@@ -57,6 +57,7 @@ int command_start(struct command_run *c, struct site *site, const char *run_id, 
 	};
 	struct json_object *started;
 
+	c->sandbox = site->sandbox;
 	c->drained = eventfd(0, EFD_CLOEXEC);
 	if (c->drained < 0)
 		return err_set(e, -errno, "start the command");
@@ -143,6 +144,7 @@ int command_wait(struct command_run *c, struct err *e)
 	}
 	status = job_wait(&c->job, &strain, e);
 	job_close(&c->job);
+	strain = status ? sandbox_strain(c->sandbox, strain) : 0;
 	if (c->end == END_EXITED && strain)
 		c->end = strain & STRAIN_MEMORY ? END_MEMORY : END_DISK;
 	c->hurried = c->end == END_TIMEOUT || (c->signalled && status > 128);

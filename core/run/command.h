@@ -16,6 +16,7 @@ enum command_end {
 struct command_run {
 	struct peer *peer;
 	const struct run_request *request;
+	const struct sandbox *sandbox;
 	struct job job;
 	struct command_tap {
 		struct command_run *run;

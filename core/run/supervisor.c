@@ -61,6 +61,8 @@ static int begin_record(struct supervisor *s, struct err *e)
 		json_set_int(event, "rows", r->stdio.rows);
 	}
 	recorder_event(s->peer.recorder, EVENT_RUN, SOURCE_HOST, event);
+	for (size_t i = 0; i < s->site.sandbox->warnings.n; i++)
+		progress_note(&s->peer.progress, s->site.sandbox->warnings.v[i]);
 	return 0;
 }
 

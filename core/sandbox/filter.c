@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/socket.h>
 
 #include "base/fs.h"
 
@@ -22,6 +23,41 @@ static const char own_business[] =
 	"sched_yield select sendmsg sendto set_robust_list set_tid_address setitimer setsockopt shutdown "
 	"sigaltstack signalfd signalfd4 stat statfs statx sysinfo time timer_create timer_delete "
 	"timer_settime timerfd_create timerfd_gettime timerfd_settime umask uname write writev";
+
+/* What else compilers, package managers, servers and debuggers use. Its reach ends at the namespaces. */
+static const char inside_namespaces[] =
+	"accept accept4 alarm bind cachestat capset chdir chmod chown chroot connect creat execveat fchdir "
+	"fchmod "
+	"fchmodat fchmodat2 fchown fchownat fcntl fgetxattr flistxattr fork fremovexattr fsetxattr futimesat "
+	"get_robust_list get_thread_area getdents getitimer getpgid getsid getxattr inotify_add_watch "
+	"inotify_init "
+	"inotify_init1 inotify_rm_watch io_cancel io_destroy io_getevents io_pgetevents io_setup io_submit "
+	"ioctl "
+	"ioprio_get ioprio_set kill landlock_add_rule landlock_create_ruleset landlock_restrict_self lchown "
+	"lgetxattr link linkat listen listxattr llistxattr lremovexattr lsetxattr mkdir mkdirat mknod "
+	"mknodat mlock2 "
+	"mlockall mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget "
+	"msgrcv msgsnd "
+	"munlockall open openat openat2 personality pidfd_open pidfd_send_signal pkey_alloc pkey_free "
+	"pkey_mprotect "
+	"prlimit64 process_vm_readv process_vm_writev ptrace readahead recvmmsg removexattr rename renameat "
+	"renameat2 "
+	"rmdir rt_sigqueueinfo rt_tgsigqueueinfo sched_get_priority_max sched_get_priority_min sched_getattr "
+	"sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr "
+	"sched_setparam "
+	"sched_setscheduler seccomp semctl semget semop semtimedop sendfile sendmmsg set_mempolicy "
+	"set_thread_area "
+	"setfsgid setfsuid setgid setgroups setpgid setpriority setregid setresgid setresuid setreuid "
+	"setrlimit "
+	"setsid setuid setxattr shmat shmctl shmdt shmget socketpair splice symlink symlinkat "
+	"sync_file_range syncfs "
+	"tee tgkill timer_getoverrun timer_gettime times tkill truncate unlink unlinkat utime utimensat "
+	"utimes vfork "
+	"vmsplice wait4 waitid";
+
+/* Refused with the answer that programs expect of a system on which they lack the right. */
+static const char privileged[] = "add_key bpf clock_settime keyctl mount perf_event_open pivot_root reboot "
+				 "request_key setdomainname sethostname setns settimeofday umount2 unshare";
 
 struct rules {
 	scmp_filter_ctx ctx;
@@ -88,5 +124,28 @@ int filter_jail(bool rdwr_is_stdin, struct err *e)
 	} else {
 		add(&r, SCMP_ACT_ALLOW, SCMP_SYS(openat), 0, NULL);
 	}
+	return load(&r, e);
+}
+
+int filter_sandbox(struct err *e)
+{
+	/* Not AF_VSOCK, which no network namespace holds back, nor the rare ones. */
+	static const unsigned families[] = { AF_UNIX, AF_INET, AF_INET6, AF_NETLINK };
+	const scmp_datum_t namespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET |
+					CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+	struct rules r = { .ctx = seccomp_init(SCMP_ACT_ERRNO(ENOSYS)) };
+
+	if (r.ctx) {
+		seccomp_attr_set(r.ctx, SCMP_FLTATR_CTL_NNP, 0);
+		seccomp_attr_set(r.ctx, SCMP_FLTATR_CTL_SSB, 1);
+	}
+	add_names(&r, SCMP_ACT_ALLOW, own_business, sizeof(own_business));
+	add_names(&r, SCMP_ACT_ALLOW, inside_namespaces, sizeof(inside_namespaces));
+	add_names(&r, SCMP_ACT_ERRNO(EPERM), privileged, sizeof(privileged));
+	/* It would write out every file system of the host's. */
+	add(&r, SCMP_ACT_ERRNO(0), SCMP_SYS(sync), 0, NULL);
+	allow_if(&r, SCMP_SYS(clone), SCMP_A0(SCMP_CMP_MASKED_EQ, namespaces, 0));
+	for (size_t i = 0; i < COUNT(families); i++)
+		allow_if(&r, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, families[i]));
 	return load(&r, e);
 }

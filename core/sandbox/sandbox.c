@@ -5,11 +5,12 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "sandbox/ns.h"
 #include "sandbox/vm.h"
 
-enum { FREEZE_MS = 10 * 60 * 1000 };
+enum { FREEZE_MS = 10 * 60 * 1000, LAST_WORDS = 1200 };
 
-const struct tier *const tiers[] = { &tier_kvm, &tier_emulated, NULL };
+const struct tier *const tiers[] = { &tier_kvm, &tier_ns, &tier_emulated, NULL };
 
 static bool permits(enum isolation isolation, const struct tier *tier)
 {
@@ -28,6 +29,11 @@ const struct tier *tier_choose(enum isolation isolation, struct err *e)
 	return NULL;
 }
 
+const char *tier_lacks_root(const struct tier *tier)
+{
+	return tier->backend->lacks_root ? tier->backend->lacks_root() : NULL;
+}
+
 static int wake(struct sandbox *sb, struct err *e)
 {
 	AUTO_STRV struct strv request = { 0 };
@@ -42,25 +48,44 @@ static int wake(struct sandbox *sb, struct err *e)
 
 static int finish_boot(struct sandbox *sb, struct err *e)
 {
-	AUTO_STRV struct strv request = { 0 };
+	AUTO_STRV struct strv workspace = { 0 }, network = { 0 };
 
-	/* The first wake waited out the boot, so the time in it was stale. */
-	if (wake(sb, e) < 0)
-		return e->code;
 	if (!sb->spec.workspace)
 		return 0;
-	strv_add(&request, "op=workspace");
-	strv_addf(&request, "path=%s", sb->spec.workspace);
-	strv_addf(&request, "uid=%d", GUEST_UID);
-	strv_addf(&request, "gid=%d", GUEST_GID);
-	return link_call(sb->link, &request, sb->spec.tier->boot_ms, e);
+	strv_add(&workspace, "op=workspace");
+	strv_addf(&workspace, "path=%s", sb->spec.workspace);
+	strv_addf(&workspace, "uid=%d", GUEST_UID);
+	strv_addf(&workspace, "gid=%d", GUEST_GID);
+	strv_add(&network, "op=network");
+	if (link_call(sb->link, &workspace, sb->spec.tier->boot_ms, e) < 0)
+		return e->code;
+	if (link_call(sb->link, &network, sb->spec.tier->boot_ms, e) < 0)
+		strv_addf(&sb->warnings, "the sandbox cannot reach even allowed hosts: %s", e->msg);
+	return link_check(sb->link, e);
+}
+
+/* A machine's clone goes on where its template stopped. Any other guest starts anew. */
+static int bring_up(struct sandbox *sb, bool clone, struct err *e)
+{
+	const bool machine = sb->spec.tier->backend->needs_kernel;
+
+	if (wake(sb, e) < 0)
+		return e->code;
+	if (machine && clone)
+		return 0;
+	/* The first wake waited out the boot, so the time in it was stale. */
+	return machine && wake(sb, e) < 0 ? e->code : finish_boot(sb, e);
 }
 
 static void explain(struct sandbox *sb, struct err *e)
 {
 	AUTO_BUF struct buf why = { 0 };
+	char said[1 << 16];
+	const ssize_t n = read(sb->spec.tier->backend->console(sb), said, sizeof(said));
 
-	sb->spec.tier->backend->explain(sb, &why);
+	for (ssize_t i = n > LAST_WORDS ? n - LAST_WORDS : 0; i < n; i++)
+		if (said[i] && said[i] != '\r')
+			buf_putc(&why, said[i]);
 	buf_trim(&why);
 	if (why.len)
 		err_msg(e, e->code, "%s; its last words were:\n%s", e->msg, why.data);
@@ -86,7 +111,7 @@ struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *templ
 	stream = spec->tier->backend->start(sb, template, e);
 	if (stream >= 0)
 		sb->link = link_new(stream, e);
-	if (sb->link && wake(sb, e) == 0 && (template || finish_boot(sb, e) == 0))
+	if (sb->link && bring_up(sb, template != NULL, e) == 0)
 		return TAKE(sb);
 	explain(sb, e);
 	err_wrap(e, "cannot start the %s sandbox", spec->tier->name);
@@ -109,6 +134,13 @@ char *sandbox_store(const struct sandbox *sb)
 	return scratch_path(&sb->dir, "store");
 }
 
+unsigned sandbox_strain(const struct sandbox *sb, unsigned strain)
+{
+	const struct backend *backend = sb->spec.tier->backend;
+
+	return strain | (backend->ran_out_of_memory && backend->ran_out_of_memory(sb) ? STRAIN_MEMORY : 0U);
+}
+
 int sandbox_blame(struct sandbox *sb, struct err *e)
 {
 	if (link_check(sb->link, e) < 0)
@@ -124,5 +156,6 @@ void sandbox_free(struct sandbox *sb)
 	link_free(sb->link);
 	scratch_free(&sb->dir);
 	fd_drop(&sb->template);
+	strv_free(&sb->warnings);
 	free(sb);
 }

@@ -9,10 +9,12 @@
 struct sandbox;
 
 struct backend {
-	bool needs_kernel;
+	bool needs_kernel; /* its sandbox is a whole machine, with a size whether or not one was asked for */
+	/* Why its sandboxes have no root here, with the fix; or NULL. May be NULL itself. */
+	const char *(*lacks_root)(void);
 	/* Its own form of an image: made from a tar at a path that does not exist yet, and named by a suffix.
 	 */
-	const char *image_suffix;
+	char *(*image_suffix)(void);
 	int (*import)(const char *tar, const char *dest, struct err *e);
 	/* Adds what a template depends on in this host. */
 	void (*fingerprint)(struct digest *d, bool accelerated);
@@ -20,8 +22,9 @@ struct backend {
 	int (*start)(struct sandbox *sb, const char *template, struct err *e);
 	/* Ends the guest, whose stream is at rest, and leaves a template in the sandbox's folder "store". */
 	int (*freeze)(struct sandbox *sb, struct err *e);
-	/* Appends what it knows of why the guest is gone or silent. */
-	void (*explain)(struct sandbox *sb, struct buf *out);
+	bool (*ran_out_of_memory)(const struct sandbox *sb); /* NULL: the guest tells */
+	int (*console)(
+		const struct sandbox *sb); /* a non-blocking descriptor with the guest's last words, or -1 */
 	void (*stop)(struct sandbox *sb); /* safe after a start that failed halfway */
 };
 
@@ -38,6 +41,11 @@ extern const struct tier *const tiers[];
 /* The best tier that works here and that the setting permits. */
 const struct tier *tier_choose(enum isolation isolation, struct err *e);
 
+/* Why commands cannot be root in this tier's sandboxes, with the fix; NULL if they can. */
+const char *tier_lacks_root(const struct tier *tier);
+
+enum limit { LIMIT_CPUS = 1, LIMIT_MEMORY = 2, LIMIT_DISK = 4 };
+
 struct sandbox_spec {
 	const struct tier *tier;
 	const char *image; /* the backend's form of it */
@@ -45,6 +53,7 @@ struct sandbox_spec {
 	const char *workspace; /* its path inside, or NULL for none */
 	unsigned cpus;
 	uint64_t memory, disk;
+	unsigned asked; /* enum limit: those of the three that are not just defaults */
 };
 
 struct sandbox {
@@ -52,6 +61,7 @@ struct sandbox {
 	struct scratch dir;
 	int template; /* a shared lock on its folder, or -1 */
 	struct link *link;
+	struct strv warnings; /* what it cannot do of what was asked */
 	void *own; /* the backend's */
 };
 
@@ -61,6 +71,8 @@ struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *templ
 /* Ends the guest and leaves a template in the folder `sandbox_store()`, for the caller to move. */
 int sandbox_freeze(struct sandbox *sb, struct err *e);
 char *sandbox_store(const struct sandbox *sb) NEVER_NULL;
+/* Adds what only the host can know to the enum job_strain of a command that failed. */
+unsigned sandbox_strain(const struct sandbox *sb, unsigned strain);
 /* After a failure: if the guest is the cause, e says that instead. Returns e's code. */
 int sandbox_blame(struct sandbox *sb, struct err *e);
 void sandbox_free(struct sandbox *sb); /* ends it and removes its files */

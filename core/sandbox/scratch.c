@@ -6,6 +6,7 @@
 #include "base/fs.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "sandbox/userns.h"
 
 int scratch_new(struct scratch *s, struct err *e)
 {
@@ -38,7 +39,7 @@ void scratch_free(struct scratch *s)
 {
 	if (!s->path)
 		return;
-	tree_remove(AT_FDCWD, s->path);
+	userns_remove(s->path);
 	free(TAKE(s->path));
 	fd_drop(&s->lock);
 }

@@ -82,6 +82,7 @@ int task_run(struct sandbox *sb, const struct task *task, struct err *e)
 	buf_trim(&tail);
 	if (status <= task->tolerated)
 		return status < 0 ? sandbox_blame(sb, e) : 0;
+	strain = sandbox_strain(sb, strain);
 	return err_msg(e, -EIO, "%.300s ended with status %d%s%s%s", shown, status,
 		       strain & STRAIN_MEMORY ? ", out of memory"
 		       : strain & STRAIN_DISK ? ", out of disk space"

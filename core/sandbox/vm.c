@@ -1,6 +1,5 @@
 #include "sandbox/vm.h"
 
-#include <signal.h>
 #include <sys/socket.h>
 
 #include "base/fs.h"
@@ -8,7 +7,7 @@
 #include "base/sock.h"
 #include "sandbox/qmp.h"
 
-enum { STATE_MAX = 64 << 20, LAST_WORDS = 1200 };
+enum { STATE_MAX = 64 << 20 };
 
 struct vm {
 	pid_t pid;
@@ -157,13 +156,6 @@ static int vm_start(struct sandbox *sb, const char *template, struct err *e)
 	return launch(sb, NULL, store, e);
 }
 
-static void end_qemu(struct vm *vm)
-{
-	if (vm->pid > 0 && kill(vm->pid, SIGKILL) == 0)
-		proc_wait(vm->pid);
-	vm->pid = 0;
-}
-
 static int vm_freeze(struct sandbox *sb, struct err *e)
 {
 	AUTO_FREE char *store = sandbox_store(sb);
@@ -180,20 +172,18 @@ static int vm_freeze(struct sandbox *sb, struct err *e)
 		return err_set(e, r, "read the machine's state");
 	if (qmp_await_migration(&vm->qmp, e) < 0)
 		return e->code;
-	end_qemu(vm);
+	proc_end(&vm->pid);
 	return write_part(store, "state", &state, e);
 }
 
-static void vm_explain(struct sandbox *sb, struct buf *out)
+static int vm_console(const struct sandbox *sb)
 {
-	const struct vm *vm = sb->own;
-	char said[1 << 16];
-	ssize_t n = vm ? read(vm->console, said, sizeof(said)) : 0;
-	size_t len = n > 0 ? (size_t)n : 0;
+	return sb->own ? ((const struct vm *)sb->own)->console : -1;
+}
 
-	for (size_t i = len > LAST_WORDS ? len - LAST_WORDS : 0; i < len; i++)
-		if (said[i] && said[i] != '\r')
-			buf_putc(out, said[i]);
+static char *vm_image_suffix(void)
+{
+	return xstrdup("squashfs");
 }
 
 static void vm_stop(struct sandbox *sb)
@@ -202,7 +192,7 @@ static void vm_stop(struct sandbox *sb)
 
 	if (!vm)
 		return;
-	end_qemu(vm);
+	proc_end(&vm->pid);
 	qmp_close(&vm->qmp);
 	fd_drop(&vm->console);
 	free(vm);
@@ -210,11 +200,11 @@ static void vm_stop(struct sandbox *sb)
 
 const struct backend backend_vm = {
 	.needs_kernel = true,
-	.image_suffix = "squashfs",
+	.image_suffix = vm_image_suffix,
 	.import = vm_import,
 	.fingerprint = vm_fingerprint,
 	.start = vm_start,
 	.freeze = vm_freeze,
-	.explain = vm_explain,
+	.console = vm_console,
 	.stop = vm_stop,
 };

@@ -75,7 +75,7 @@ int vm_make_files(const struct sandbox_spec *spec, const char *dir, struct err *
 /* One more member, /init, in front of the modules' cpio archive. */
 int vm_make_initrd(const char *modules, const char *dest, struct err *e)
 {
-	const size_t size = (size_t)((uintptr_t)init_blob_end - (uintptr_t)init_blob);
+	const size_t size = init_blob_size();
 	AUTO_BUF struct buf initrd = { 0 };
 
 	buf_printf(&initrd, "070701%08X%08X%016X%08X%08X%08zX%032X%08zX%08X", 0U, S_IFREG | 0755U, 0U, 1U, 0U,

@@ -15,6 +15,7 @@ enum {
 	QUEUE_MAX = 16 << 20, /* only a peer that sends without reading gets the queue this long */
 	BUCKETS = 256,
 	ROUNDS = 8,
+	HOST_RESERVE = 256,
 };
 
 /* Descriptors are watched edge-triggered: `readable` and `writable` hold until a call says EAGAIN. */
@@ -374,7 +375,10 @@ static int watch(struct mux *m, int fd, uint32_t events, struct channel *c)
 int mux_bind(struct mux *m, uint32_t channel, int source, int sink, const struct mux_tap *tap)
 {
 	struct channel *c = xalloc(sizeof(*c));
-	int r = m->count >= MUX_CHANNELS_MAX || find(m, channel) ? -EMFILE : 0;
+	/* A guest's connections leave room for the host's own channels. */
+	int r = m->count >= MUX_CHANNELS_MAX + (size_t)(channel % 2) * HOST_RESERVE || find(m, channel)
+			? -EMFILE
+			: 0;
 
 	*c = (struct channel){
 		.id = channel,

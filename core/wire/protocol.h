@@ -4,15 +4,20 @@
  * Messages from the host, by their field `op`. Each is answered by one message, with `error` if it failed.
  *   wake        time (ns), entropy: a new epoch, and a fresh identity. Always the first.
  *   workspace   path, uid, gid: mounts the workspace
+ *   network     starts to answer DNS and to catch connections
  *   seal        ends all processes, and makes the workspace's content the lower layer for clones
  *   freeze      writes out the disk and holds the stream, for a snapshot
  *
  * Channels that the host opens:
  *   files       the file service (files.h)
+ *   dial        port: a connection to a server on the guest's localhost
  *   exec        arg..., env..., cwd, user, and the channels `io` (stdin and stdout) and `err`. With
  * `terminals`, a mask of the descriptors 0 to 2 that get a pty, also the channel `tty`, rows, cols and
  * termios. With `merged`, stderr is stdout. With `last`, every other process is stopped when this one ends.
- *               The channel itself carries struct job_record. */
+ *               The channel itself carries struct job_record.
+ *
+ * The channel that the guest opens:
+ *   connect     host, port: a program's connection, for the proxy */
 #pragma once
 
 #include <stdint.h>

@@ -270,7 +270,7 @@ def test_qemu_dies_with_its_supervisor_and_other_runs_go_on(wks):
     wait_until(lambda: not qemu.alive(), "QEMU to die")
     assert client.wait(60) == 125
     wks("run", "--", "true")
-    assert len(wks.sandboxes()) == 1
+    wait_until(lambda: len(wks.sandboxes()) == 1, "the dead run's folder to go")
     assert bystander.communicate(b"still here\n", 60)[0] == b"still here\n"
     assert bystander.returncode == 0
     assert_nothing_left(wks)

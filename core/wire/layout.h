@@ -1,0 +1,22 @@
+/* layout.h: what the guest's init expects of its root, whoever sets that up: the init itself in a VM, or the
+ * host for a sandbox in namespaces. */
+#pragma once
+
+#include "base/mem.h"
+
+#define GUEST_HOST_NAME "wks"
+#define GUEST_PRIVATE "/run/wks"
+#define GUEST_INIT GUEST_PRIVATE "/init"
+#define GUEST_BOOT_ID GUEST_PRIVATE "/boot_id"
+#define GUEST_DISK GUEST_PRIVATE "/disk"
+#define GUEST_UPPER GUEST_DISK "/ws/upper"
+
+/* An init that is given this argument shares the host's kernel, and finds its stream open. */
+#define GUEST_SHARED_KERNEL "--shared-kernel"
+enum { GUEST_STREAM_FD = 3 };
+
+/* Makes the mount point too. */
+int mount_at(const char *source, const char *path, const char *type, unsigned long flags, const char *options,
+	     struct err *e);
+/* Adds the rest to a root that has /proc, /dev and /run. */
+int layout_finish(bool has_tty_group, struct err *e);
