@@ -19,7 +19,7 @@ NETWORK_VARIABLES = (
     *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "APT_CONFIG"),
 )
-TIERS = ("emulated", "kvm")
+TIERS = ("ns", "emulated", "kvm")
 
 
 def chosen_tiers() -> list[str]:
@@ -131,8 +131,11 @@ def end_descendants(spare: frozenset[int] = frozenset(), under: Optional[int] = 
 
 
 def remove_tree(path: Path) -> None:
-    """Removes a folder if it exists, read-only parts included."""
+    """Removes a folder if it exists, read-only and sandboxes' parts included."""
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():
-        subprocess.run(["chmod", "-R", "u+rwX", path], check=False)
-        shutil.rmtree(path)
+        subprocess.run(["chmod", "-Rf", "u+rwX", path], check=False)
+        shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        # What an ns sandbox wrote belongs to the user's subordinate ids.
+        subprocess.run(["unshare", "--map-auto", "--map-root-user", "rm", "-rf", path], check=True)
