@@ -17,6 +17,7 @@
 	X(artifacts) \
 	\
 	/* Network and secrets */ \
+	X(net_check) \
 	\
 	/* Set-up and upkeep */ \
 	X(trust) \

@@ -98,6 +98,7 @@ static int add_preset(struct policy *p, enum preset preset, bool denies, struct 
 	size_t before = p->count;
 
 	if (preset_expand(preset, &p->user, &x, e) < 0 ||
+	    (denies && add_expanded(p, &x.replaced, (struct entry){ .denies = true }, name, e) < 0) ||
 	    add_expanded(p, &x.rules, (struct entry){ .denies = denies }, name, e) < 0 ||
 	    add_expanded(p, &x.mirror_rules, (struct entry){ .denies = denies, .mirror = true }, name, e) <
 		    0) {

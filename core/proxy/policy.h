@@ -2,7 +2,7 @@
  * resolves. Nothing is allowed until a rule says so, and a deny rule wins. Not thread-safe.
  *
  * A rule is [METHOD ]HOST[:PORT][/PATH], with `*` in the first label or the path, or a preset such as @npm.
- * Without a port it covers every port. */
+ * Without a port it covers every port. wks-config(5) says what each form covers. */
 #pragma once
 
 #include <sys/socket.h>

@@ -196,6 +196,7 @@ static int expand_pypi(const struct user *user, struct expansion *out, struct er
 
 	if (pip_settings(user, &settings, e) < 0)
 		return e->code;
+	STRV_ADD(&out->replaced, PYPI_RULES);
 	index = strv_getenv(&settings, "index-url");
 	if (!index || !is_web(index))
 		STRV_ADD(&out->rules, PYPI_RULES);
@@ -280,6 +281,7 @@ static int expand_go(const struct user *user, struct expansion *out, struct err 
 	for (size_t i = 0; i < COUNT(passed); i++)
 		if (strv_getenv(&settings, passed[i]))
 			strv_setenv(&out->guest_env, passed[i], strv_getenv(&settings, passed[i]));
+	STRV_ADD(&out->replaced, "proxy.golang.org:443", "sum.golang.org:443");
 	list = strv_getenv(&settings, "GOPROXY");
 	if (add_go_proxies(list ? list : "https://proxy.golang.org,direct", out, e) < 0)
 		return e->code;
@@ -365,6 +367,7 @@ static int expand_row(const struct preset_row *row, const struct user *user, str
 	if (mirror_read(row->base_url, base, &m, e) < 0)
 		return e->code;
 	mirror_allow(&m, "*", "/*", out);
+	strv_add_all(&out->replaced, row->rules);
 	strv_setenv(&out->guest_env, row->base_url, m.for_guest);
 	return 0;
 }
@@ -382,5 +385,6 @@ void expansion_free(struct expansion *x)
 {
 	strv_free(&x->rules);
 	strv_free(&x->mirror_rules);
+	strv_free(&x->replaced);
 	strv_free(&x->guest_env);
 }

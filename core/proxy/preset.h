@@ -8,6 +8,7 @@
 struct expansion {
 	struct strv rules; /* for public services */
 	struct strv mirror_rules; /* for what the user's own settings name, which may be private */
+	struct strv replaced; /* for public services that a mirror may stand in for: only to be denied */
 	struct strv guest_env;
 };
 
