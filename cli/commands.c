@@ -18,6 +18,9 @@
 	\
 	/* Network and secrets */ \
 	X(net_check) \
+	X(secret_add) \
+	X(secret_ls) \
+	X(secret_revoke) \
 	\
 	/* Set-up and upkeep */ \
 	X(trust) \

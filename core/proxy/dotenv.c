@@ -182,7 +182,8 @@ static bool has_own_value(const struct assignment *a)
 	       !memmem(a->value, a->value_len, PLACEHOLDER_MARK, strlen(PLACEHOLDER_MARK));
 }
 
-void dotenv_clean(struct buf *text, const struct dotenv_secret *secrets, size_t count, struct strv *others)
+static void clean_bytes(struct buf *text, const struct dotenv_secret *secrets, size_t count,
+			struct strv *others)
 {
 	struct swaps swaps = { 0 };
 	struct assignment a;
@@ -204,4 +205,52 @@ void dotenv_clean(struct buf *text, const struct dotenv_secret *secrets, size_t 
 			strv_own(others, xstrndup(a.key, a.key_len));
 	}
 	strv_sort(others);
+}
+
+static uint32_t unit_at(const char *p, bool big_endian)
+{
+	return (uint32_t)(unsigned char)p[!big_endian] << 8 | (unsigned char)p[big_endian];
+}
+
+/* Each unit becomes a character of its own, half a pair too, so that any text comes back as it was. */
+static void narrow(const struct buf *wide, bool big_endian, struct buf *out)
+{
+	for (size_t at = 0; at + 2 <= wide->len; at += 2) {
+		uint32_t unit = unit_at(wide->data + at, big_endian);
+		unsigned more = unit < 0x80 ? 0 : unit < 0x800 ? 1 : 2;
+
+		buf_putc(out, (char)((more == 2 ? 0xe0U : more ? 0xc0U : 0U) | unit >> 6 * more));
+		while (more--)
+			buf_putc(out, (char)(0x80 | (unit >> 6 * more & 0x3f)));
+	}
+}
+
+static void widen(const struct buf *text, bool big_endian, struct buf *out)
+{
+	for (size_t at = 0; at < text->len;) {
+		uint32_t unit = (unsigned char)text->data[at++];
+		unsigned more = unit < 0xc0 ? 0 : unit < 0xe0 ? 1 : 2;
+
+		if (more)
+			unit &= 0x3fU >> more;
+		for (; more && at < text->len; more--)
+			unit = unit << 6 | ((unsigned char)text->data[at++] & 0x3fU);
+		buf_putc(out, (char)(big_endian ? unit >> 8 : unit & 0xff));
+		buf_putc(out, (char)(big_endian ? unit & 0xff : unit >> 8));
+	}
+}
+
+void dotenv_clean(struct buf *text, const struct dotenv_secret *secrets, size_t count, struct strv *others)
+{
+	bool big_endian = text_after(buf_str(text), "\xfe\xff");
+	AUTO_BUF struct buf narrowed = { 0 };
+
+	if (text->len % 2 || (!big_endian && !text_after(buf_str(text), "\xff\xfe"))) {
+		clean_bytes(text, secrets, count, others);
+		return;
+	}
+	narrow(text, big_endian, &narrowed);
+	clean_bytes(&narrowed, secrets, count, others);
+	buf_cut(text, 0);
+	widen(&narrowed, big_endian, text);
 }

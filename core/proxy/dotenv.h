@@ -1,4 +1,5 @@
-/* dotenv.h: taking secrets out of a .env file, and leaving every other byte as it is. The text is hostile. */
+/* dotenv.h: taking secrets out of a .env file, and leaving every other byte as it is. The text is hostile,
+ * and may be UTF-16 with a byte-order mark. */
 #pragma once
 
 #include "base/buf.h"

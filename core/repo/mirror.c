@@ -82,6 +82,8 @@ struct mirror *mirror_new(const struct mirror_options *options, struct err *e)
 	m->guest_root = xstrdup(options->guest_root);
 	m->saved = options->saved ? xstrdup(options->saved) : NULL;
 	m->progress = options->progress;
+	m->clean_dotenv = options->clean_dotenv;
+	m->ctx = options->ctx;
 	if (options->include)
 		strv_add_all(&m->include, strv_items(options->include));
 	if (options->exclude)

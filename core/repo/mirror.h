@@ -50,6 +50,8 @@ struct mirror {
 	char *root, *guest_root, *scratch, *saved;
 	struct strv include, exclude;
 	const struct progress *progress;
+	void (*clean_dotenv)(void *ctx, const char *path, struct buf *text);
+	void *ctx;
 	struct workspace held;
 	bool synced;
 	bool held_too_much, lost_commits; /* for mirror_facts() */

@@ -10,6 +10,8 @@
 /* How long after a change another one may leave the same times: a timer tick, or FAT's two seconds. */
 static const int64_t tick_ns = 20000000, coarse_tick_ns = 2000000000;
 
+enum { DOTENV_MAX = 1 << 20 };
+
 struct scan {
 	const struct mirror *mirror;
 	struct workspace *next;
@@ -131,6 +133,14 @@ static int read_link(int dir, const char *name, struct item *item)
 	return 0;
 }
 
+static bool needs_cleaning(const struct mirror *m, const struct item *item)
+{
+	const char *name = path_base(item->path);
+
+	return m->clean_dotenv && item->kind == ITEM_EXTRA &&
+	       (text_ends(name, ".env") || text_after(name, ".env."));
+}
+
 /* Decides where the base will find the file's content. Returns 0, a negative errno with e set, or a
  * positive errno if the file cannot be read. */
 static int settle(struct scan *s, const char *path, const struct index_entry *entry, struct item *item,
@@ -146,7 +156,8 @@ static int settle(struct scan *s, const char *path, const struct index_entry *en
 	AUTO_FD int fd = -1;
 	struct stat st;
 
-	item->unsent = !same;
+	/* The secrets may have changed even if the file has not. */
+	item->unsent = !same || needs_cleaning(s->mirror, item);
 	item->doubtful = is_recent(s->mirror, &item->seen);
 	if (tracked && (matches_index(s, entry, &item->seen) ||
 			(same && was->kind == ITEM_CLEAN && oid_same(&was->id, &entry->id))))
@@ -378,6 +389,23 @@ static int send_snapshot(const struct mirror *m, const struct item *item, const 
 	return fd < 0 ? err_set(e, -errno, "open %s", path) : files_store_fd(guest, entry, fd, e);
 }
 
+static int send_dotenv(const struct mirror *m, struct entry *entry, int fd, struct files *guest,
+		       struct err *e)
+{
+	AUTO_BUF struct buf text = { 0 };
+	int status = fd_slurp(fd, DOTENV_MAX, &text);
+
+	if (status == -EFBIG)
+		return err_msg(e, status,
+			       "%s is over 1 MB, the limit for a .env file; take it out of `include`",
+			       entry->path);
+	if (status < 0)
+		return err_set(e, status, "read %s", entry->path);
+	m->clean_dotenv(m->ctx, entry->path, &text);
+	entry->size = text.len;
+	return files_store_data(guest, entry, buf_str(&text), text.len, e);
+}
+
 int item_send(const struct mirror *m, struct item *item, int root, struct files *guest, struct err *e)
 {
 	mode_t mode = item->seen.mode & 0777;
@@ -403,6 +431,8 @@ int item_send(const struct mirror *m, struct item *item, int root, struct files 
 		return files_store_data(guest, &(struct entry){ .kind = ENTRY_GONE, .path = item->path },
 					NULL, 0, e);
 	}
+	if (needs_cleaning(m, item))
+		return send_dotenv(m, &entry, fd, guest, e);
 	if (files_store_fd(guest, &entry, fd, e) < 0)
 		return e->code;
 	fstat(fd, &st);

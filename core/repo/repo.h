@@ -36,6 +36,10 @@ struct mirror_options {
 	const struct strv *include; /* ignored files to send all the same (glob_covers, from root) */
 	const struct strv *exclude; /* untracked files to keep out */
 	const struct progress *progress;
+	/* If not NULL, rewrites each included file named .env, .env.* or *.env, at every sync, before it is
+	 * sent. */
+	void (*clean_dotenv)(void *ctx, const char *path, struct buf *text);
+	void *ctx;
 };
 
 struct mirror *mirror_new(const struct mirror_options *options, struct err *e);

@@ -48,6 +48,36 @@ static void include_and_exclude_are_obeyed(void **state)
 	assert_host("changes; git ls-tree $R^ .env big.csv", "D .gitignore;");
 }
 
+static void stamp_dotenv(void *ctx, const char *path, struct buf *text)
+{
+	buf_trim(text);
+	buf_printf(text, " %s %s;", path, (const char *)ctx);
+}
+
+static void included_dotenv_files_are_cleaned_at_each_sync(void **state)
+{
+	char stamp[] = "1";
+	struct err e;
+
+	(void)state;
+	STRV_ADD(&t.include, ".env*", "*.env", "*.log");
+	host("printf '.env*\\n*.env\\n' >>.gitignore; for f in .env .env.local dir/x.env x.log; do echo k "
+	     ">$f; done;"
+	     "sleep 0.05");
+	t.mirror = mirror_new(&(struct mirror_options){ .root = t.root,
+							.guest_root = t.guest_root,
+							.scratch = t.home,
+							.include = &t.include,
+							.clean_dotenv = stamp_dotenv,
+							.ctx = stamp },
+			      &e);
+	send_repo();
+	assert_guest("cat .env .env.local dir/x.env x.log", "k .env 1;k .env.local 1;k dir/x.env 1;k\n");
+	stamp[0] = '2';
+	send_repo();
+	assert_guest("cat .env", "k .env 2;");
+}
+
 static void a_template_catches_up(void **state)
 {
 	(void)state;
@@ -270,6 +300,7 @@ int main(void)
 		MIRROR_TEST(the_guest_sees_the_same_status),
 		MIRROR_TEST(secrets_stay_behind),
 		MIRROR_TEST(include_and_exclude_are_obeyed),
+		MIRROR_TEST(included_dotenv_files_are_cleaned_at_each_sync),
 		MIRROR_TEST(a_template_catches_up),
 		MIRROR_TEST(a_template_outlives_a_rewritten_history),
 		MIRROR_TEST(an_edit_of_the_same_size_and_mtime_is_seen),
