@@ -145,26 +145,40 @@ int mirrors_find(const struct apt_places *places, struct mirrors *out, struct er
 		"the package debootstrap, whose default wks then uses");
 }
 
-/* `query` is a setting's name and /f or /d, for the full path of a file or a folder. NULL if unknown. */
-static char *host_path(const char *query)
+/* Runs `apt-config shell`. Its words are pairs of a label and a setting's name, with /f or /d for the full
+ * path of a file or a folder. */
+static char *ask_paths(const char *const *argv)
 {
-	const struct proc p = { .argv = ARGV("apt-config", "shell", "V", query) };
-	AUTO_BUF struct buf out = { 0 };
-	struct buf path = { 0 };
+	struct buf out = { 0 };
 	struct err ignored;
 
-	if (proc_check(&p, NULL, &out, TEXT_MAX, &ignored) < 0 || !text_after(buf_str(&out), "V='"))
+	buf_putc(&out, '\n');
+	if (proc_check(&(struct proc){ .argv = argv }, NULL, &out, TEXT_MAX, &ignored) < 0)
+		buf_cut(&out, 0);
+	return buf_take(&out);
+}
+
+/* NULL if unknown. */
+static char *path_in(const char *answer, const char *label)
+{
+	AUTO_FREE char *start = xformat("\n%s='", label);
+	const char *c = strstr(answer, start);
+	struct buf path = { 0 };
+
+	if (!c)
 		return NULL;
-	for (const char *c = out.data + 3; *c && !text_is(c, "'\n"); c += text_after(c, "'\\''") ? 4 : 1)
+	for (c += strlen(start); *c && !text_after(c, "'\n"); c += text_after(c, "'\\''") ? 4 : 1)
 		buf_putc(&path, *c);
 	return buf_take(&path);
 }
 
 static int mirrors_of_host(struct mirrors *out, struct err *e)
 {
-	AUTO_FREE char *list = host_path("Dir::Etc::sourcelist/f");
-	AUTO_FREE char *parts = host_path("Dir::Etc::sourceparts/d");
-	AUTO_FREE char *lists = host_path("Dir::State::lists/d");
+	AUTO_FREE char *answer =
+		ask_paths(ARGV("apt-config", "shell", "LIST", "Dir::Etc::sourcelist/f", "PARTS",
+			       "Dir::Etc::sourceparts/d", "LISTS", "Dir::State::lists/d"));
+	AUTO_FREE char *list = path_in(answer, "LIST"), *parts = path_in(answer, "PARTS"),
+		       *lists = path_in(answer, "LISTS");
 	AUTO_FREE char *debootstrap = proc_which("debootstrap");
 
 	return mirrors_find(&(struct apt_places){ list, parts, lists, debootstrap }, out, e);
@@ -249,7 +263,8 @@ void apt_settings_filter(const char *dump, struct buf *out)
 static void keep_path(struct buf *out, const char *name, char kind)
 {
 	AUTO_FREE char *query = xformat("%s/%c", name, kind);
-	AUTO_FREE char *path = host_path(query);
+	AUTO_FREE char *answer = ask_paths(ARGV("apt-config", "shell", "V", query));
+	AUTO_FREE char *path = path_in(answer, "V");
 
 	if (path && !strpbrk(path, "\"\n"))
 		buf_printf(out, "%s \"%s\";\n", name, path);

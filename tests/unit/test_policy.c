@@ -105,7 +105,7 @@ TEST(hosts_and_ports_match)
 	       "https://8.9.0.0");
 	use(ARGV("*"), NULL, NULL);
 	ALLOWED(NULL, "https://a.test", "https://single", "https://8.8.8.8");
-	DENIED(NULL, "http://localhost", "http://" HOST_ALIAS, "http://0x7f.1", "http://10.0.0.1",
+	DENIED(NULL, "http://localhost", "http://host.wks.internal", "http://0x7f.1", "http://10.0.0.1",
 	       "http://[::1]");
 	use(ARGV("127.0.0.1:3000"), NULL, NULL);
 	ALLOWED(NULL, "http://" HOST_ALIAS ":3000");
