@@ -91,8 +91,12 @@ fuzz: $(if $(T),$(T:%=$(B)/fuzz/fuzz_%),$(FUZZERS))
 	@tests/run-fuzz $(FUZZ_SECONDS) $^
 
 # The end-to-end tests and the benchmarks use wks as it is installed.
-stage: $(B)/wks
+stage: $(B)/wks $(B)/proxy_driver
 	@$(MAKE) -s install DESTDIR= PREFIX=$(B)/stage
+	@install -m 755 $(B)/proxy_driver $(B)/stage/bin/
+
+$(B)/proxy_driver: $(B)/obj/tests/support/proxy_driver.o $(B)/obj/core.a
+	$(CC) $(CFLAGS) -pie $(LDFLAGS) -o $@ $^ $(LIBS)
 
 test-e2e: stage
 	@tests/run $(B)/stage e2e -m 'not slow' $(T)

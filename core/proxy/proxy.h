@@ -29,7 +29,7 @@ struct proxy_options {
 	const struct strv
 		*env; /* the user's variables, for https_proxy, no_proxy, SSL_CERT_FILE and the like */
 	int64_t ask_ms; /* if not 0, an unruled host waits this long for proxy_answer() */
-	/* Both are called on the proxy's thread, and must not block. */
+	/* Both are called on the proxy's thread, and must neither block nor call the proxy. */
 	void (*event)(void *ctx, const struct net_event *event);
 	void (*asking)(void *ctx, const char *host,
 		       uint16_t port); /* once, however many connections wait for it */
