@@ -19,6 +19,11 @@ static const struct flag flags[] = {
 	{ "apply", 0, NULL, "Apply the run's changes to the working tree when it ends" },
 	{ "include", 0, "PATH", "Also send these ignored files (may be repeated)" },
 	{ "artifact", 0, "GLOB", "Keep these files for 'wks artifacts' (may be repeated)" },
+	{ "allow", 0, "RULE", "Let it reach a host, such as example.com or @npm (may be repeated)" },
+	{ "ask", 0, NULL, "Hold a connection to a new host until 'wks net' answers" },
+	{ "secret", 0, "NAME", "Give it a placeholder for this secret (may be repeated)" },
+	{ "publish", 0, "[HOSTPORT:]PORT", "Reach a port inside from 127.0.0.1 (may be repeated)" },
+	{ "publish-from", 0, "CIDR", "Who may connect to a port published as ADDRESS:HOSTPORT:PORT" },
 	{ "env", 'e', "NAME[=VALUE]", "Set a variable inside, or pass on ours (may be repeated)" },
 	{ "quiet", 'q', NULL, "Say nothing but errors" },
 	{ 0 },
@@ -67,6 +72,7 @@ static int read_settings(const struct args *args, const struct repo *repo, struc
 		{ "isolation", "isolation", false }, { "cpus", "cpus", false },
 		{ "memory", "memory", false },       { "disk", "disk", false },
 		{ "include", "include", true },      { "artifact", "artifacts", true },
+		{ "allow", "allow", false },         { "secret", "secrets", false },
 	};
 	struct settings given = { 0 };
 	int r = 0;
@@ -134,6 +140,18 @@ static int read_environment(const struct args *args, struct strv *env, struct er
 	return 0;
 }
 
+static int read_network(const struct args *args, struct run_request *r, struct err *e)
+{
+	const char *patience = getenv("WKS_ASK_TIMEOUT");
+
+	strv_add_all(&r->user_env, (const char *const *)environ);
+	args_values(args, "publish", &r->publish);
+	args_values(args, "publish-from", &r->publish_from);
+	if (args_has(args, "ask") && (!parse_duration(patience ? patience : "2m", &r->ask_ms) || !r->ask_ms))
+		return err_msg(e, -EINVAL, "WKS_ASK_TIMEOUT is not a time such as 30s or 5m");
+	return 0;
+}
+
 static int read_request(const struct args *args, struct run_request *r, struct err *e)
 {
 	const char *timeout = args_value(args, "timeout"), *name = args_value(args, "name");
@@ -148,7 +166,8 @@ static int read_request(const struct args *args, struct run_request *r, struct e
 	r->prefix = repo.prefix;
 	r->name = name ? xstrdup(name) : NULL;
 	strv_add_all(&r->argv, strv_items(&args->words));
-	if (read_settings(args, &repo, &r->settings, e) < 0 || read_environment(args, &r->env, e) < 0)
+	if (read_settings(args, &repo, &r->settings, e) < 0 || read_environment(args, &r->env, e) < 0 ||
+	    read_network(args, r, e) < 0)
 		return e->code;
 	r->stdio = stdio_shape_now();
 	return 0;
@@ -197,6 +216,7 @@ static int conclude(const struct args *args, const struct followed *f, struct er
 {
 	const struct run_outcome outcome = run_outcome_from_json(f->done.json);
 	const bool applying = args_has(args, "apply");
+	AUTO_STRV struct strv denied = { 0 };
 	int applied = 0;
 
 	if (!f->done.json) {
@@ -204,6 +224,9 @@ static int conclude(const struct args *args, const struct followed *f, struct er
 			note("run %s: its changes are being saved; see 'wks show %s'", f->id, f->id);
 		return 128 + f->signal;
 	}
+	json_get_list(f->done.json, "denied", &denied);
+	for (size_t i = 0; i < denied.n; i++)
+		note("%s", denied.v[i]);
 	if (outcome.remark)
 		say("%s", outcome.remark);
 	say_changes(&outcome, f->id, applying && !outcome.error);

@@ -17,6 +17,11 @@
 	X(artifacts) \
 	\
 	/* Network and secrets */ \
+	X(net_log) \
+	X(net_allow) \
+	X(net_deny) \
+	X(net_block) \
+	X(net_waiting) \
 	X(net_check) \
 	X(secret_add) \
 	X(secret_ls) \

@@ -98,9 +98,9 @@ static int take_message(struct follower *f, struct err *e)
 	if (message_is(&m, "step") && (!f->relay || f->drained)) {
 		progress_step(cli_progress(), text, (uint64_t)json_get_int(m.json, "done"),
 			      (uint64_t)json_get_int(m.json, "total"));
-	} else if (message_is(&m, "note") && text) {
+	} else if ((message_is(&m, "note") || message_is(&m, "alert")) && text) {
 		relay_suspend(f->relay);
-		progress_note(cli_progress(), text);
+		(message_is(&m, "note") ? note : say)("%s", text);
 		relay_resume(f->relay);
 	} else if (message_is(&m, "started") && !f->relay && m.fd_count >= JOB_STREAM_TTY &&
 		   m.fd_count <= JOB_STREAMS) {

@@ -221,6 +221,17 @@ void strv_setenv(struct strv *s, const char *name, const char *value)
 	}
 }
 
+void strv_merge_env(struct strv *s, const struct strv *over)
+{
+	for (size_t i = 0; i < over->n; i++) {
+		const size_t len = strcspn(over->v[i], "=");
+		AUTO_FREE char *name = xstrndup(over->v[i], len);
+
+		if (over->v[i][len])
+			strv_setenv(s, name, over->v[i] + len + 1);
+	}
+}
+
 const char *strv_getenv(const struct strv *s, const char *name)
 {
 	char **slot = find_variable(s, name);

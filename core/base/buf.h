@@ -42,6 +42,7 @@ char *strv_join(const struct strv *s, const char *between) NEVER_NULL;
 void strv_split(struct strv *s, const char *text, size_t len, char at);
 /* Sets NAME=value in a list of variables, in place of an earlier one. */
 void strv_setenv(struct strv *s, const char *name, const char *value);
+void strv_merge_env(struct strv *s, const struct strv *over); /* strv_setenv() for each */
 const char *strv_getenv(const struct strv *s, const char *name);
 void strv_free(struct strv *s);
 #define AUTO_STRV __attribute__((cleanup(strv_free)))

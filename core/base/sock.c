@@ -1,7 +1,9 @@
 #include "base/sock.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include "base/fs.h"
 
@@ -68,4 +70,59 @@ int sock_pair(int *ours, int *theirs)
 	*ours = r < 0 ? -1 : ends[0];
 	*theirs = r < 0 ? -1 : ends[1];
 	return r;
+}
+
+/* A socket's address holds 107 bytes, so the folder is named by a descriptor, which is returned. */
+static int address_of(const char *path, struct sockaddr_un *address)
+{
+	AUTO_FREE char *folder = path_parent(path);
+	AUTO_FD int dir = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	if (dir < 0)
+		return -errno;
+	if ((size_t)snprintf(address->sun_path, sizeof(address->sun_path), "/proc/self/fd/%d/%s", dir,
+			     path_base(path)) >= sizeof(address->sun_path))
+		return -ENAMETOOLONG;
+	return fd_take(&dir);
+}
+
+int sock_listen(const char *path)
+{
+	struct sockaddr_un address;
+	AUTO_FD int dir = address_of(path, &address),
+		    fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (dir < 0)
+		return dir;
+	unlink(path);
+	if (fd < 0 || bind(fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(fd, SOMAXCONN) < 0)
+		return -errno;
+	return fd_take(&fd);
+}
+
+int sock_connect(const char *path)
+{
+	struct sockaddr_un address;
+	AUTO_FD int dir = address_of(path, &address),
+		    fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (dir < 0)
+		return dir;
+	if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    fcntl(fd, F_SETFL, 0) < 0)
+		return -errno;
+	return fd_take(&fd);
+}
+
+int sock_accept(int listener)
+{
+	AUTO_FD int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+	struct ucred caller;
+	socklen_t len = sizeof(caller);
+
+	if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &len) < 0)
+		return -errno;
+	return caller.uid == geteuid() ? fd_take(&fd) : -EACCES;
 }

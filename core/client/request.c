@@ -23,6 +23,10 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set_text(json, "name", r->name);
 	json_set_list(json, "argv", &r->argv);
 	json_set_list(json, "env", &r->env);
+	json_set_list(json, "user_env", &r->user_env);
+	json_set_list(json, "publish", &r->publish);
+	json_set_list(json, "publish_from", &r->publish_from);
+	json_set_int(json, "ask", r->ask_ms);
 	json_set_int(json, "timeout", r->timeout_ms);
 	json_set_int(json, "terminals", r->stdio.terminals);
 	json_set_bool(json, "raw", r->stdio.raw);
@@ -42,6 +46,7 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 		.root = copy_text(json, "root"),
 		.prefix = copy_text(json, "prefix"),
 		.name = copy_text(json, "name"),
+		.ask_ms = json_get_int(json, "ask"),
 		.timeout_ms = json_get_int(json, "timeout"),
 		.stdio = {
 			.terminals = (unsigned)json_get_int(json, "terminals"),
@@ -53,6 +58,9 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 	};
 	json_get_list(json, "argv", &out->argv);
 	json_get_list(json, "env", &out->env);
+	json_get_list(json, "user_env", &out->user_env);
+	json_get_list(json, "publish", &out->publish);
+	json_get_list(json, "publish_from", &out->publish_from);
 	json_get_list(json, "modes", &modes);
 	if (json_get_int(json, "version") != REQUEST_VERSION || !out->root || !out->prefix ||
 	    !fields_bytes(&modes, "termios", &out->stdio.modes, sizeof(out->stdio.modes)))
@@ -68,6 +76,9 @@ void run_request_free(struct run_request *r)
 	settings_free(&r->settings);
 	strv_free(&r->argv);
 	strv_free(&r->env);
+	strv_free(&r->user_env);
+	strv_free(&r->publish);
+	strv_free(&r->publish_from);
 	*r = (struct run_request){ 0 };
 }
 

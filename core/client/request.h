@@ -8,6 +8,7 @@
  * Supervisor to client:
  *   step      "text" (null: none), "done", "total"
  *   note      "text"
+ *   alert     "text": a note that -q does not hide
  *   started   "id"; with a socket for each of enum job_stream that is in use
  *   exited    the command has ended, and its changes are being saved
  *   done      a struct run_outcome, last; it comes without "started" if the command never ran */
@@ -34,6 +35,10 @@ struct run_request {
 	struct settings settings;
 	char *name; /* or NULL */
 	struct strv argv, env;
+	struct strv user_env; /* all of the caller's variables, for secrets and tool settings; never sent
+				 inside */
+	struct strv publish, publish_from;
+	int64_t ask_ms; /* 0: an unruled host is denied at once */
 	int64_t timeout_ms; /* 0: none */
 	struct stdio_shape stdio;
 };
@@ -51,6 +56,7 @@ struct run_outcome {
 	const char *remark; /* why it ended, if not of its own accord; or NULL */
 	const char *error; /* wks's own failure, or NULL */
 	uint64_t files, insertions, deletions, commits, artifacts;
+	/* The message also has "denied", a list of lines for the user. */
 };
 
 struct json_object *run_outcome_to_json(const struct run_outcome *o);

@@ -1,6 +1,8 @@
 #include "config/json.h"
 
+#include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 
 struct json_object *json_read_own(const char *text, size_t len)
 {
@@ -94,4 +96,13 @@ void json_set_list(struct json_object *object, const char *key, const struct str
 	for (size_t i = 0; i < value->n; i++)
 		json_object_array_add(list, json_object_new_string(value->v[i]));
 	json_set(object, key, list);
+}
+
+struct json_object *json_seconds(int64_t ns)
+{
+	const int64_t us = ns > 0 ? ns / 1000 : 0;
+	char text[32];
+
+	snprintf(text, sizeof(text), "%" PRId64 ".%06" PRId64, us / 1000000, us % 1000000);
+	return json_object_new_double_s((double)us / 1e6, text);
 }

@@ -28,3 +28,6 @@ void json_set_text(struct json_object *object, const char *key, const char *valu
 void json_set_int(struct json_object *object, const char *key, int64_t value);
 void json_set_bool(struct json_object *object, const char *key, bool value);
 void json_set_list(struct json_object *object, const char *key, const struct strv *value);
+
+/* Seconds, to the microsecond: most readers of JSON would round a count of nanoseconds. */
+struct json_object *json_seconds(int64_t ns);

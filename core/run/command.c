@@ -45,7 +45,7 @@ int command_start(struct command_run *c, struct site *site, const char *run_id, 
 		xformat("%s%s%s", site->sandbox->spec.workspace, *r->prefix ? "/" : "", r->prefix);
 	struct job_spec spec = {
 		.argv = strv_items(&r->argv),
-		.env = strv_items(&r->env),
+		.env = strv_items(c->env),
 		.cwd = cwd,
 		.user = GUEST_USER,
 		.terminals = r->stdio.terminals,
@@ -120,7 +120,8 @@ int command_wait(struct command_run *c, struct err *e)
 
 	for (;;) {
 		struct pollfd p[] = { { .fd = c->job.control, .events = POLLIN },
-				      { .fd = c->peer->sock, .events = POLLIN } };
+				      { .fd = c->peer->sock, .events = POLLIN },
+				      { .fd = c->control, .events = POLLIN } };
 		int sig = 0;
 
 		if (poll(p, COUNT(p), clock_left(deadline)) < 0)
@@ -129,6 +130,8 @@ int command_wait(struct command_run *c, struct err *e)
 			break;
 		if (p[1].revents)
 			sig = hear_client(c);
+		if (p[2].revents)
+			c->serve_control(c->ctx);
 		if (!clock_left(deadline) && stage == KILLED)
 			return err_msg(e, -ETIMEDOUT, "the sandbox no longer answers");
 		if (!clock_left(deadline)) {

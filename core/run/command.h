@@ -16,6 +16,11 @@ enum command_end {
 struct command_run {
 	struct peer *peer;
 	const struct run_request *request;
+	const struct strv *env;
+	/* Another descriptor to watch while the command runs, and what to do when it is readable. */
+	int control;
+	void (*serve_control)(void *ctx);
+	void *ctx;
 	const struct sandbox *sandbox;
 	struct job job;
 	struct command_tap {

@@ -22,19 +22,33 @@ static void send_step(void *ctx, const char *step, uint64_t done, uint64_t total
 	peer_send(ctx, json, NULL, 0);
 }
 
+void peer_record(struct peer *p, enum event_kind kind, struct json_object *fields)
+{
+	if (p->recorder)
+		recorder_event(p->recorder, kind, SOURCE_HOST, fields);
+	else
+		json_object_put(fields);
+}
+
+static void tell(struct peer *p, const char *op, const char *text)
+{
+	struct json_object *message = message_new(op), *event = json_object_new_object();
+
+	json_set_text(message, "text", text);
+	peer_send(p, message, NULL, 0);
+	json_set_text(event, "event", "note");
+	json_set_text(event, "text", text);
+	peer_record(p, EVENT_RUN, event);
+}
+
 static void send_note(void *ctx, const char *text)
 {
-	struct json_object *json = message_new("note");
-	struct peer *p = ctx;
+	tell(ctx, "note", text);
+}
 
-	json_set_text(json, "text", text);
-	peer_send(p, json, NULL, 0);
-	if (p->recorder) {
-		json = json_object_new_object();
-		json_set_text(json, "event", "note");
-		json_set_text(json, "text", text);
-		recorder_event(p->recorder, EVENT_RUN, SOURCE_HOST, json);
-	}
+void peer_alert(struct peer *p, const char *text)
+{
+	tell(p, "alert", text);
 }
 
 void peer_init(struct peer *p, int sock)

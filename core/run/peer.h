@@ -21,6 +21,10 @@ void peer_init(struct peer *p, int sock);
 /* From any thread. Takes over json. A client that has gone is no failure. */
 void peer_send(struct peer *p, struct json_object *json, const int *fds, size_t count);
 
+/* Both from any thread. An alert is a note that -q does not hide. */
+void peer_alert(struct peer *p, const char *text);
+void peer_record(struct peer *p, enum event_kind kind, struct json_object *fields); /* takes over fields */
+
 /* While guarded, the client's leaving ends this process and its sandboxes at once, however deep in a build it
  * is. For the time when there is no work of the user's to lose. */
 void peer_guard(struct peer *p);

@@ -2,8 +2,10 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "client/control.h"
 #include "run/artifacts.h"
 #include "run/command.h"
+#include "run/network.h"
 #include "run/template.h"
 
 enum { STATUS_TIMEOUT = 124, STATUS_WKS = 125 };
@@ -13,6 +15,8 @@ struct supervisor {
 	struct run_request request;
 	struct plan plan;
 	struct site site;
+	struct network *network;
+	struct strv env; /* the command's */
 	struct store *store;
 	struct run run;
 	struct command_run command;
@@ -25,7 +29,8 @@ static int prepare(struct supervisor *s, struct err *e)
 
 	if (r->name && run_name_check(r->name, e) < 0)
 		return e->code;
-	s->store = store_open(e);
+	s->network = network_new(&s->peer, r, e);
+	s->store = s->network ? store_open(e) : NULL;
 	if (!s->store || plan_make(&s->plan, r->root, &r->settings, &s->peer.progress, e) < 0)
 		return e->code;
 	return template_clone(&s->plan, &s->site, &s->run.start, e);
@@ -120,13 +125,50 @@ static int collect(struct supervisor *s, struct err *e)
 	return r;
 }
 
+static void serve_control(void *ctx)
+{
+	struct supervisor *s = ctx;
+	AUTO_MESSAGE struct message request = { 0 };
+	AUTO_FD int caller = control_accept(s->command.control, &request);
+	struct json_object *answer;
+	struct err e;
+	int r = err_msg(&e, -ENOSYS, "it runs under an older wks, which cannot do that");
+
+	if (caller < 0)
+		return;
+	answer = message_new("answer");
+	if (message_is(&request, "net"))
+		r = network_obey(s->network, request.json, answer, &e);
+	control_answer(caller, answer, r < 0 ? &e : NULL, NULL, 0);
+}
+
+static int run_command(struct supervisor *s, struct err *e)
+{
+	AUTO_FD int control = control_listen(s->run.id, e);
+	int status = control < 0 ? control : network_attach(s->network, &s->site, &s->env, e);
+
+	strv_merge_env(&s->env, &s->request.env);
+	s->command = (struct command_run){
+		.peer = &s->peer,
+		.request = &s->request,
+		.env = &s->env,
+		.control = control,
+		.serve_control = serve_control,
+		.ctx = s,
+	};
+	if (status == 0)
+		status = command_start(&s->command, &s->site, s->run.id, e) < 0
+				 ? e->code
+				 : command_wait(&s->command, e);
+	control_unlisten(s->run.id);
+	network_detach(s->network);
+	return status;
+}
+
 static int execute(struct supervisor *s, struct err *e)
 {
-	int status, r;
+	int status = run_command(s, e), r;
 
-	s->command = (struct command_run){ .peer = &s->peer, .request = &s->request };
-	status = command_start(&s->command, &s->site, s->run.id, e) < 0 ? e->code
-									: command_wait(&s->command, e);
 	if (status < 0)
 		return sandbox_blame(s->site.sandbox, e);
 	s->run.exit_code = status;
@@ -192,7 +234,13 @@ static void report(struct supervisor *s, const char *error)
 		.artifacts = s->run.artifacts,
 	};
 
-	peer_send(&s->peer, run_outcome_to_json(&outcome), NULL, 0);
+	struct json_object *json = run_outcome_to_json(&outcome);
+	AUTO_STRV struct strv denied = { 0 };
+
+	if (s->network)
+		network_summary(s->network, &denied);
+	json_set_list(json, "denied", &denied);
+	peer_send(&s->peer, json, NULL, 0);
 }
 
 void supervise(int sock)
@@ -207,6 +255,8 @@ void supervise(int sock)
 		report(&s, serve(&s, first.json, &e) < 0 ? e.msg : NULL);
 	}
 	fd_drop(&s.peer.terminal);
+	network_free(s.network);
+	strv_free(&s.env);
 	site_close(&s.site);
 	store_close(s.store);
 	plan_free(&s.plan);

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/sock.h"
 #include "base/text.h"
 
 struct link {
@@ -19,6 +20,8 @@ struct link {
 	int nudge;
 	bool closing, awaiting, misspoke;
 	struct strv answer;
+	link_connect_fn *on_connect;
+	void *connect_ctx;
 };
 
 static void on_message(void *ctx, const struct strv *fields)
@@ -34,9 +37,16 @@ static void on_message(void *ctx, const struct strv *fields)
 
 static void on_open(void *ctx, uint32_t channel, const struct strv *fields)
 {
-	(void)ctx;
-	(void)channel;
-	(void)fields;
+	const struct link *l = ctx;
+	const char *host = strv_getenv(fields, "host");
+	const uint64_t port = fields_number(fields, "port");
+	AUTO_FD int outer = -1;
+	int inner;
+
+	if (l->on_connect && text_is(strv_getenv(fields, "op"), "connect") && host && port &&
+	    port <= UINT16_MAX && sock_pair(&outer, &inner) == 0 &&
+	    mux_bind(l->mux, channel, inner, inner, NULL) == 0)
+		l->on_connect(l->connect_ctx, fd_take(&outer), host, (uint16_t)port);
 }
 
 /* With the lock held. Returns whether there is more to do at once. */
@@ -214,6 +224,40 @@ int link_open(struct link *l, const struct strv *request, struct err *e)
 	fd = open_locked(l, request, e);
 	flush_and_unlock(l);
 	return fd;
+}
+
+void link_on_connect(struct link *l, link_connect_fn *fn, void *ctx)
+{
+	pthread_mutex_lock(&l->lock);
+	l->on_connect = fn;
+	l->connect_ctx = ctx;
+	pthread_mutex_unlock(&l->lock);
+}
+
+void link_dial(struct link *l, int fd, uint16_t port)
+{
+	AUTO_STRV struct strv request = { 0 };
+	uint32_t channel;
+
+	strv_add(&request, "op=dial");
+	strv_addf(&request, "port=%u", port);
+	pthread_mutex_lock(&l->lock);
+	channel = l->mux ? mux_next_channel(l->mux) : 0;
+	if (!channel)
+		close(fd);
+	else if (mux_bind(l->mux, channel, fd, fd, &(struct mux_tap){ .ctx = l }) == 0)
+		mux_open(l->mux, channel, &request);
+	flush_and_unlock(l);
+}
+
+size_t link_cut_dialled(struct link *l)
+{
+	size_t count;
+
+	pthread_mutex_lock(&l->lock);
+	count = l->mux ? mux_cut(l->mux, l) : 0;
+	flush_and_unlock(l);
+	return count;
 }
 
 static void describe_job(const struct job_spec *spec, struct strv *request)

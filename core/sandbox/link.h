@@ -20,6 +20,14 @@ int link_call(struct link *l, const struct strv *request, int timeout_ms, struct
 /* Opens a channel and returns a socket to it. */
 int link_open(struct link *l, const struct strv *request, struct err *e);
 
+/* fn gets a socket for each connection that the guest makes, on the link's thread, and must not use the link.
+ * With none, as at first, connections are refused. host is hostile. */
+typedef void link_connect_fn(void *ctx, int fd, const char *host, uint16_t port);
+void link_on_connect(struct link *l, link_connect_fn *fn, void *ctx);
+/* Joins a socket, which it takes over, to a port on the guest's localhost. */
+void link_dial(struct link *l, int fd, uint16_t port);
+size_t link_cut_dialled(struct link *l);
+
 enum job_stream { JOB_STREAM_IO, JOB_STREAM_ERR, JOB_STREAM_TTY, JOB_STREAMS };
 
 struct job_spec {

@@ -73,11 +73,42 @@ static void describe_run(struct buf *out, struct json_object *fields)
 	}
 }
 
+static void describe_net(struct buf *out, struct json_object *fields)
+{
+	static const char *const remarks[] = { "rule", "secret" };
+	const char *method = json_get_text(fields, "method"), *path = json_get_text(fields, "path");
+	const char *host = json_get_text(fields, "host"), *reason = json_get_text(fields, "reason");
+	const bool allowed = text_is(json_get_text(fields, "verdict"), "allow");
+	const bool inbound = text_is(json_get_text(fields, "direction"), "in");
+
+	if (!host) {
+		describe_fields(out, fields);
+		return;
+	}
+	buf_printf(out, "%s %s%s%s%s%s%" PRId64 "%s", allowed ? "allow" : "DENY ", inbound ? "from " : "",
+		   method ? method : "", method ? " " : "", host, inbound ? " to port " : ":",
+		   json_get_int(fields, "port"), path ? path : "");
+	if (json_get_int(fields, "status"))
+		buf_printf(out, "  %" PRId64, json_get_int(fields, "status"));
+	if (allowed && !inbound)
+		buf_printf(
+			out, "  %s out, %s in, %s", text_size((uint64_t)json_get_int(fields, "sent")).s,
+			text_size((uint64_t)json_get_int(fields, "received")).s,
+			text_duration((int64_t)(json_object_get_double(json_get(fields, "duration")) * 1000))
+				.s);
+	for (size_t i = 0; i < COUNT(remarks); i++)
+		if (json_get_text(fields, remarks[i]))
+			buf_printf(out, "  [%s %s]", remarks[i], json_get_text(fields, remarks[i]));
+	if (reason)
+		buf_printf(out, "  %s", reason);
+}
+
 static const struct {
 	enum event_kind kind;
 	void (*describe)(struct buf *out, struct json_object *fields); /* its text is cleaned afterwards */
 } describers[] = {
 	{ EVENT_RUN, describe_run },
+	{ EVENT_NET, describe_net },
 };
 
 void event_describe(struct buf *out, const struct event *event)

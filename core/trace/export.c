@@ -5,16 +5,6 @@
 
 #include "base/text.h"
 
-/* Seconds, to the microsecond: most readers of JSON would round a count of nanoseconds. */
-static struct json_object *seconds(int64_t ns)
-{
-	const int64_t us = ns > 0 ? ns / 1000 : 0;
-	char text[32];
-
-	snprintf(text, sizeof(text), "%" PRId64 ".%06" PRId64, us / 1000000, us % 1000000);
-	return json_object_new_double_s((double)us / 1e6, text);
-}
-
 static const char *or_null(const char *text)
 {
 	return text && *text ? text : NULL;
@@ -34,8 +24,8 @@ struct json_object *run_json(const struct run *run)
 	json_set_text(json, "tier", run->tier);
 	json_set_text(json, "start", run_start_name(run->start));
 	json_set_text(json, "state", run_state_name(run->state));
-	json_set(json, "started", seconds(run->started));
-	json_set(json, "ended", run->ended ? seconds(run->ended) : NULL);
+	json_set(json, "started", json_seconds(run->started));
+	json_set(json, "ended", run->ended ? json_seconds(run->ended) : NULL);
 	json_set(json, "exit_code", run->exit_code < 0 ? NULL : json_object_new_int(run->exit_code));
 	json_set_text(json, "reason", run->reason);
 	json_set_int(changes, "files", (int64_t)run->files);
@@ -107,7 +97,7 @@ struct json_object *event_json(const char *run_id, const struct event *event,
 	json_set_int(json, "seq", event->seq);
 	if (event->parent)
 		json_set_int(json, "parent", event->parent);
-	json_set(json, "time", seconds(event->time));
+	json_set(json, "time", json_seconds(event->time));
 	json_set_text(json, "kind", event->kind);
 	json_set_text(json, "source", event->source);
 	if (fields)

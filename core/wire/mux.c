@@ -431,6 +431,22 @@ void mux_finish(struct mux *m, uint32_t channel)
 	wake(m, c);
 }
 
+size_t mux_cut(struct mux *m, const void *ctx)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < BUCKETS; i++)
+		for (struct channel *c = LIST_FIRST(&m->buckets[i]); c; c = LIST_NEXT(c, in_bucket)) {
+			if (c->tap.ctx != ctx)
+				continue;
+			count += c->source >= 0 || c->sink >= 0;
+			end_source(m, c);
+			lose_sink(m, c);
+			wake(m, c);
+		}
+	return count;
+}
+
 static int queue_fields(struct mux *m, enum frame_type type, uint32_t channel, const struct strv *fields)
 {
 	AUTO_BUF struct buf body = { 0 };

@@ -1,0 +1,22 @@
+/* control.h: reaching a live run's supervisor, at PLACE_STATE/sockets/<run>. One request, then one answer,
+ * which has "error" if it failed. Runs outlive upgrades, so a request's meaning never changes; new ones get
+ * new names.
+ *
+ *   net   "action": allow or deny ("rule", "once"), block, unblock: "count"; waiting: "waiting" */
+#pragma once
+
+#include "client/message.h"
+
+int control_listen(const char *run_id, struct err *e);
+void control_unlisten(const char *run_id);
+/* The next caller, with its request; a negative errno if it is somebody else, or says nothing in time. */
+int control_accept(int listener, struct message *request);
+void control_answer(int caller, struct json_object *answer, const struct err *failure, const int *fds,
+		    size_t count);
+
+/* Takes over request. -ESRCH if the run is not live. Returns the connection. */
+int control_open(const char *run_id, struct json_object *request, const int *fds, size_t count,
+		 struct err *e);
+int control_await(int sock, int timeout_ms, struct message *answer, struct err *e);
+/* Both in one, for what is answered at once. */
+int control_call(const char *run_id, struct json_object *request, struct message *answer, struct err *e);

@@ -1,0 +1,25 @@
+/* network.h: one run's way out and ways in: its policy, secrets, proxy and published ports. */
+#pragma once
+
+#include "proxy/proxy.h"
+#include "run/peer.h"
+#include "run/site.h"
+
+struct network;
+/* Checks the rules, reads the secrets and binds the ports, so that a mistake shows before a sandbox is spent.
+ * peer and request must outlive it. */
+struct network *network_new(struct peer *peer, const struct run_request *request, struct err *e);
+void network_free(struct network *n);
+
+/* For mirror_options: takes the secrets out of an included .env file. */
+void network_clean_dotenv(void *network, const char *path, struct buf *text);
+
+/* Connects the sandbox, and adds the variables that its commands need. */
+int network_attach(struct network *n, struct site *site, struct strv *env, struct err *e);
+/* Cuts everything off, and records what was still open. Before the sandbox is freed. */
+void network_detach(struct network *n);
+
+/* Serves a "net" request (client/request.h), and adds its results to the answer. */
+int network_obey(struct network *n, struct json_object *request, struct json_object *answer, struct err *e);
+/* Adds the lines that tell the user what was denied. */
+void network_summary(struct network *n, struct strv *lines);
