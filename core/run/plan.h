@@ -8,6 +8,9 @@ struct plan {
 	const char *root; /* the caller's, like settings and progress */
 	const struct settings *settings;
 	const struct progress *progress;
+	/* For mirror_options; the caller sets them. */
+	void (*clean_dotenv)(void *ctx, const char *path, struct buf *text);
+	void *dotenv_ctx;
 	struct sandbox_spec spec;
 	struct kernel kernel;
 	struct image image;

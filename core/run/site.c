@@ -37,6 +37,8 @@ int site_open(struct site *out, const struct plan *plan, const char *template, c
 			.include = include,
 			.exclude = exclude,
 			.progress = plan->progress,
+			.clean_dotenv = plan->clean_dotenv,
+			.ctx = plan->dotenv_ctx,
 		},
 		e);
 	return out->mirror ? 0 : e->code;

@@ -33,6 +33,8 @@ static int prepare(struct supervisor *s, struct err *e)
 	s->store = s->network ? store_open(e) : NULL;
 	if (!s->store || plan_make(&s->plan, r->root, &r->settings, &s->peer.progress, e) < 0)
 		return e->code;
+	s->plan.clean_dotenv = network_clean_dotenv;
+	s->plan.dotenv_ctx = s->network;
 	return template_clone(&s->plan, &s->site, &s->run.start, e);
 }
 
