@@ -26,7 +26,7 @@ struct publisher {
 	void *ctx;
 };
 
-union address {
+union socket_address {
 	struct sockaddr any;
 	struct sockaddr_in four;
 	struct sockaddr_in6 six;
@@ -40,7 +40,7 @@ static struct in6_addr mapped(struct in_addr four)
 	return six;
 }
 
-static bool address_parse(const char *text, size_t len, struct in6_addr *out)
+static bool parse_address(const char *text, size_t len, struct in6_addr *out)
 {
 	const bool bracketed = len > 2 && text[0] == '[' && text[len - 1] == ']';
 	AUTO_FREE char *bare = xstrndup(text + bracketed, len - (bracketed ? 2 : 0));
@@ -52,7 +52,7 @@ static bool address_parse(const char *text, size_t len, struct in6_addr *out)
 	return true;
 }
 
-static const char *address_text(const struct in6_addr *address, char text[INET6_ADDRSTRLEN])
+static const char *show_address(const struct in6_addr *address, char text[INET6_ADDRSTRLEN])
 {
 	const bool four = IN6_IS_ADDR_V4MAPPED(address);
 
@@ -89,7 +89,7 @@ bool published_parse(const char *text, struct published *out)
 	if (!take_port(rest, &out->outside))
 		out->outside = out->inside;
 	return !*rest ||
-	       ((*rest == '[' || !strchr(rest, ':')) && address_parse(rest, strlen(rest), &out->address));
+	       ((*rest == '[' || !strchr(rest, ':')) && parse_address(rest, strlen(rest), &out->address));
 }
 
 bool subnet_parse(const char *text, struct subnet *out)
@@ -98,7 +98,7 @@ bool subnet_parse(const char *text, struct subnet *out)
 	const unsigned skipped = memchr(text, ':', len) ? 0 : MAPPED_BITS;
 	uint64_t bits = 128 - skipped;
 
-	if (!address_parse(text, len, &out->address) ||
+	if (!parse_address(text, len, &out->address) ||
 	    (text[len] && !parse_count(text + len + 1, bits, &bits)))
 		return false;
 	out->bits = skipped + (unsigned)bits;
@@ -116,9 +116,9 @@ bool subnet_holds(const struct subnet *subnet, const struct in6_addr *address)
 static int listen_on(struct published *port, struct err *e)
 {
 	const bool four = IN6_IS_ADDR_V4MAPPED(&port->address);
-	union address at = { .six = { .sin6_family = AF_INET6,
-				      .sin6_port = htons(port->outside),
-				      .sin6_addr = port->address } };
+	union socket_address at = { .six = { .sin6_family = AF_INET6,
+					     .sin6_port = htons(port->outside),
+					     .sin6_addr = port->address } };
 	AUTO_FD int fd = socket(four ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	socklen_t len = sizeof(at);
 
@@ -189,7 +189,7 @@ static bool may_connect(const struct publisher *p, const struct in6_addr *from)
 
 static void accept_one(struct publisher *p, size_t index)
 {
-	union address from = { .six = { 0 } };
+	union socket_address from = { .six = { 0 } };
 	socklen_t len = sizeof(from);
 	AUTO_FD int fd = accept4(p->fds[index].fd, &from.any, &len, SOCK_CLOEXEC);
 	const struct in6_addr source =
@@ -202,7 +202,7 @@ static void accept_one(struct publisher *p, size_t index)
 			usleep(CROWDED_US);
 		return;
 	}
-	event.host = address_text(&source, name);
+	event.host = show_address(&source, name);
 	event.reason = p->blocked                ? "the run is blocked"
 		       : may_connect(p, &source) ? NULL
 						 : "not among --publish-from";
@@ -246,7 +246,7 @@ int publisher_start(struct publisher *p, struct link *link,
 	}
 	for (size_t i = 0; i < p->count; i++) {
 		char name[INET6_ADDRSTRLEN];
-		const char *address = address_text(&p->ports[i].address, name);
+		const char *address = show_address(&p->ports[i].address, name);
 		AUTO_FREE char *text = xformat(strchr(address, ':') ? "port %u is published at [%s]:%u"
 								    : "port %u is published at %s:%u",
 					       p->ports[i].inside, address, p->ports[i].outside);
