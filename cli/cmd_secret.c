@@ -58,7 +58,7 @@ static int take_hosts(const struct args *args, struct secret *s, struct err *e)
 static int refuse_value(const char *text, struct err *e)
 {
 	struct scan *scan = scan_new();
-	const char *found = scan_feed(scan, text, strlen(text)) ?: scan_feed(scan, "", 0);
+	const char *found = scan_feed(scan, text, text ? strlen(text) : 0) ?: scan_feed(scan, "", 0);
 
 	scan_free(scan);
 	if (!found)

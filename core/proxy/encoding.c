@@ -31,9 +31,9 @@ bool decode_base64(struct buf *out, const char *text, size_t len)
 	while (len && text[len - 1] == '=')
 		len--;
 	for (size_t i = 0; i < len; i++) {
-		const char *digit = memchr(digits, text[i] == '-' ? '+' : text[i] == '_' ? '/' : text[i], 64);
+		const char *digit = strchr(digits, text[i] == '-' ? '+' : text[i] == '_' ? '/' : text[i]);
 
-		if (!digit)
+		if (!digit || !*digit)
 			return false;
 		group = (group & 0xff) << 6 | (uint32_t)(digit - digits);
 		bits += 6;

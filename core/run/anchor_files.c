@@ -48,15 +48,11 @@ static void add_pem(struct buf *out, const char *digits)
 }
 
 /* One bad certificate makes most programs refuse a whole store, so only what OpenSSL can read goes in. */
-static bool certificate_decode(const char *digits, struct buf *der, unsigned long *subject_hash)
+static bool certificate_read(const struct buf *der, unsigned long *subject_hash)
 {
-	const unsigned char *p;
-	X509 *cert;
+	const unsigned char *p = (const unsigned char *)buf_str(der);
+	X509 *cert = x509.d2i_X509(NULL, &p, (long)der->len);
 
-	if (!decode_base64(der, digits, strlen(digits)))
-		return false;
-	p = (const unsigned char *)buf_str(der);
-	cert = x509.d2i_X509(NULL, &p, (long)der->len);
 	if (!cert) {
 		x509.ERR_clear_error();
 		return false;
@@ -110,7 +106,8 @@ static void jks_add(struct buf *store, const char *digits)
 	unsigned long hash;
 	uint32_t count;
 
-	if (!certificate_decode(digits, &der, &hash) || memmem(store->data, store->len, der.data, der.len))
+	if (!decode_base64(&der, digits, strlen(digits)) ||
+	    memmem(store->data, store->len, buf_str(&der), der.len) || !certificate_read(&der, &hash))
 		return;
 	add_number(store, JKS_TRUSTED_CERT, 4);
 	add_counted(store, alias, strlen(alias), 2);
@@ -148,7 +145,8 @@ static void pack_java_store(struct buf *pack, const struct buf *old, const struc
 	for (size_t i = 0; i < trusted->n; i++)
 		jks_add(&store, trusted->v[i]);
 	jks_seal(&store);
-	pack_add(pack, false, ANCHOR_JAVA_STORE, store.data, store.len);
+	if (store.len != old->len)
+		pack_add(pack, false, ANCHOR_JAVA_STORE, store.data, store.len);
 }
 
 /* Adds the certificate's own file, and the link by which OpenSSL finds it. */
@@ -194,7 +192,9 @@ int anchor_files_make(const struct guest_trust *guest, const struct strv *wanted
 		AUTO_BUF struct buf der = { 0 };
 		unsigned long hash;
 
-		if (strv_has(&trusted, wanted->v[i]) || !certificate_decode(wanted->v[i], &der, &hash))
+		if (strv_has(&trusted, wanted->v[i]) ||
+		    !decode_base64(&der, wanted->v[i], strlen(wanted->v[i])) ||
+		    !certificate_read(&der, &hash))
 			continue;
 		if (trusted.n - had == ANCHORS_ADDED_MAX)
 			return err_msg(e, -E2BIG,
@@ -205,9 +205,10 @@ int anchor_files_make(const struct guest_trust *guest, const struct strv *wanted
 		add_pem(&added, wanted->v[i]);
 		pack_certificate(pack, wanted->v[i], hash, &taken);
 	}
-	if (bundle.len != guest->bundle.len)
+	if (trusted.n > had) {
 		pack_add(pack, false, ANCHOR_BUNDLE, buf_str(&bundle), bundle.len);
-	pack_add(pack, false, ANCHOR_ADDED, buf_str(&added), added.len);
+		pack_add(pack, false, ANCHOR_ADDED, buf_str(&added), added.len);
+	}
 	if (for_java || guest->java_store.len)
 		pack_java_store(pack, &guest->java_store, &trusted);
 	return 0;

@@ -1,5 +1,6 @@
 /* The files to write follow from the host's authorities and the guest's stores. They are cached under a
- * digest of the sizes and times of both, so that the usual run reads neither and loads no library. */
+ * digest that stands for both. A template already holds the usual ones, so the usual run finds an empty list
+ * in the cache, loads no library and asks the guest nothing. */
 #include "run/anchors.h"
 
 #include "base/clock.h"
@@ -17,13 +18,15 @@ static const char *const system_bundles[] = { "/etc/ssl/certs/ca-certificates.cr
 static const char *const bundle_variables[] = { "SSL_CERT_FILE",       "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE",
 						"NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT" };
 
+/* In a template's folder: random text that stands for the stores that it holds. */
+#define TEMPLATE_MARK "anchors"
+
 struct install {
 	struct files *guest;
 	const char *ca_file;
 	struct buf authority;
 	struct strv bundles; /* the user's, which may be missing */
 	bool for_java;
-	struct digest key;
 	struct guest_trust found;
 };
 
@@ -69,17 +72,6 @@ static int read_wanted(const struct install *in, struct strv *wanted, struct err
 	return 0;
 }
 
-static int stamp_store(void *ctx, const struct entry *entry, struct err *e)
-{
-	struct install *in = ctx;
-
-	(void)e;
-	digest_text(&in->key, entry->path);
-	digest_number(&in->key, entry->size);
-	digest_number(&in->key, (uint64_t)entry->mtime);
-	return 0;
-}
-
 static int note_name(void *ctx, const struct entry *entry, struct err *e)
 {
 	struct install *in = ctx;
@@ -100,21 +92,16 @@ static int read_store(void *ctx, const struct entry *entry, struct err *e)
 	return entry->kind == ENTRY_FILE ? files_body_to_buf(in->guest, to, STORE_MAX, e) : 0;
 }
 
-static int list_certs(struct install *in, const char *const *patterns, entry_fn *fn, struct err *e)
-{
-	AUTO_STRV struct strv globs = { 0 };
-
-	strv_add_all(&globs, patterns);
-	return files_list(in->guest, "/" ANCHOR_CERTS_DIR, &globs, fn, in, e);
-}
-
 static int make_pack(struct install *in, struct buf *pack, struct err *e)
 {
 	AUTO_STRV struct strv wanted = { 0 };
 	AUTO_STRV struct strv stores = { 0 };
+	AUTO_STRV struct strv links = { 0 };
 
+	strv_add(&links, "*.[0-9]");
 	STRV_ADD(&stores, ANCHOR_BUNDLE, ANCHOR_ADDED, ANCHOR_JAVA_STORE);
-	if (read_wanted(in, &wanted, e) < 0 || list_certs(in, ARGV("*.[0-9]"), note_name, e) < 0 ||
+	if (read_wanted(in, &wanted, e) < 0 ||
+	    files_list(in->guest, "/" ANCHOR_CERTS_DIR, &links, note_name, in, e) < 0 ||
 	    files_fetch(in->guest, "/", &stores, read_store, in, e) < 0)
 		return e->code;
 	return anchor_files_make(&in->found, &wanted, in->for_java, pack, e);
@@ -127,7 +114,7 @@ static bool cache_read(const char *key, struct buf *pack)
 	AUTO_FREE char *path = place_path(PLACE_CACHE, name);
 	struct err ignored;
 
-	if (file_read(AT_FDCWD, path, PACK_MAX, pack, &ignored) == 0 && pack->len > strlen(key) &&
+	if (file_read(AT_FDCWD, path, PACK_MAX, pack, &ignored) == 0 && pack->len >= strlen(key) &&
 	    text_is(pack->data + pack->len - strlen(key), key)) {
 		buf_cut(pack, pack->len - strlen(key));
 		return true;
@@ -162,6 +149,8 @@ static int send_pack(struct files *guest, const struct buf *pack, struct err *e)
 	struct anchor_file file;
 	int64_t now = clock_now();
 
+	if (pack->len == 0)
+		return 0;
 	if (files_store_begin(guest, "/", e) < 0)
 		return e->code;
 	for (size_t at = 0; anchor_files_next(pack, &at, &file);) {
@@ -174,35 +163,76 @@ static int send_pack(struct files *guest, const struct buf *pack, struct err *e)
 	return files_store_end(guest, e);
 }
 
-static int install(struct install *in, const struct sandbox_spec *spec, struct err *e)
+static struct digest_text cache_key(const struct install *in, const struct buf *mark)
+{
+	struct digest d;
+
+	digest_start(&d);
+	digest_text(&d, buf_str(mark));
+	digest_text(&d, buf_str(&in->authority));
+	digest_number(&d, in->for_java);
+	digest_text(&d, in->ca_file);
+	digest_file_stamp(&d, in->ca_file);
+	for (size_t i = 0; i < in->bundles.n; i++) {
+		digest_text(&d, in->bundles.v[i]);
+		digest_file_stamp(&d, in->bundles.v[i]);
+	}
+	return digest_end(&d);
+}
+
+static int provide(struct install *in, const struct sandbox *sb, struct err *e)
 {
 	AUTO_BUF struct buf pack = { 0 };
+	AUTO_BUF struct buf mark = { 0 };
+	bool known = sb->template >= 0 && file_read(sb->template, TEMPLATE_MARK, NAME_MAX, &mark, e) == 0 &&
+		     mark.len;
 	struct digest_text key;
 
 	if (authority_certificate(&in->authority, e) < 0)
 		return e->code;
-	digest_start(&in->key);
-	digest_text(&in->key, WKS_VERSION);
-	digest_text(&in->key, buf_str(&in->authority));
-	digest_number(&in->key, in->for_java);
-	digest_text(&in->key, in->ca_file);
-	digest_file_stamp(&in->key, in->ca_file);
-	for (size_t i = 0; i < in->bundles.n; i++) {
-		digest_text(&in->key, in->bundles.v[i]);
-		digest_file_stamp(&in->key, in->bundles.v[i]);
-	}
-	/* What one repo's guest says of its stores must not reach another's. */
-	digest_text(&in->key, spec->image);
-	digest_text(&in->key, spec->workspace);
-	if (list_certs(in, ARGV("ca-certificates.crt", "cacerts"), stamp_store, e) < 0)
-		return e->code;
-	key = digest_end(&in->key);
-	if (!cache_read(key.hex, &pack)) {
+	key = cache_key(in, &mark);
+	if (!known || !cache_read(key.hex, &pack)) {
 		if (make_pack(in, &pack, e) < 0)
 			return e->code;
-		cache_write(key.hex, &pack);
+		if (known)
+			cache_write(key.hex, &pack);
 	}
 	return send_pack(in->guest, &pack, e);
+}
+
+static int install(struct install *in, const struct sandbox *sb, const struct strv *user_env, struct err *e)
+{
+	int r;
+
+	find_bundles(user_env, &in->bundles);
+	r = provide(in, sb, e);
+	buf_free(&in->authority);
+	strv_free(&in->bundles);
+	buf_free(&in->found.bundle);
+	buf_free(&in->found.added);
+	buf_free(&in->found.java_store);
+	strv_free(&in->found.names);
+	return r;
+}
+
+void anchors_fingerprint(struct digest *d)
+{
+	for (size_t i = 0; i < COUNT(system_bundles); i++)
+		digest_file_stamp(d, system_bundles[i]);
+}
+
+int anchors_prepare(struct sandbox *sb, struct files *guest, struct err *e)
+{
+	AUTO_FREE char *store = sandbox_store(sb);
+	AUTO_FREE char *path = xformat("%s/" TEMPLATE_MARK, store);
+	unsigned char id[16];
+	char mark[2 * sizeof(id) + 1];
+
+	if (install(&(struct install){ .guest = guest, .for_java = true }, sb, &(struct strv){ 0 }, e) < 0)
+		return err_wrap(e, "cannot add certificate authorities");
+	random_bytes(id, sizeof(id));
+	text_hex(id, sizeof(id), mark);
+	return file_replace(AT_FDCWD, path, mark, strlen(mark), 0600, e);
 }
 
 static void set_default(struct strv *env, const char *name, const char *value)
@@ -230,21 +260,12 @@ int anchors_install(struct sandbox *sb, struct files *guest, const struct settin
 		    const struct strv *user_env, struct strv *env, struct err *e)
 {
 	struct install in = { .guest = guest, .ca_file = settings->ca_file };
-	int r;
 
 	/* Java prints a line about its variable, so that is set only where the proxy may end TLS. */
 	in.for_java = settings->secrets.n || any_needs_reading(&settings->allow) ||
 		      any_needs_reading(&settings->deny);
-	find_bundles(user_env, &in.bundles);
-	r = install(&in, &sb->spec, e);
-	buf_free(&in.authority);
-	strv_free(&in.bundles);
-	buf_free(&in.found.bundle);
-	buf_free(&in.found.added);
-	buf_free(&in.found.java_store);
-	strv_free(&in.found.names);
-	if (r < 0)
-		return err_wrap(e, "cannot set up the sandbox's certificate authorities");
+	if (install(&in, sb, user_env, e) < 0)
+		return e->code;
 	add_variables(env, in.for_java);
 	return 0;
 }

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/paths.h"
+#include "run/anchors.h"
 
 enum { TEMPLATES_KEPT = 12 };
 
@@ -27,6 +28,7 @@ static struct digest_text template_key(const struct plan *plan)
 	digest_number(&d, spec->memory);
 	digest_number(&d, spec->disk);
 	digest_text(&d, plan->root);
+	anchors_fingerprint(&d);
 	return digest_end(&d);
 }
 
@@ -47,7 +49,7 @@ static int build(const struct plan *plan, const char *dest, struct err *e)
 	store = sandbox_store(site.sandbox);
 	saved = xformat("%s/mirror", store);
 	if (site_sync(&site, e) < 0 || dir_make(AT_FDCWD, saved, 0700, e) < 0 ||
-	    mirror_save(site.mirror, saved, e) < 0)
+	    mirror_save(site.mirror, saved, e) < 0 || anchors_prepare(site.sandbox, site.files, e) < 0)
 		return e->code;
 	files_free(TAKE(site.files));
 	if (sandbox_freeze(site.sandbox, e) < 0)
