@@ -170,9 +170,14 @@ class Wks:
             self("run", "--", "true", env=network_env(), timeout=IMAGE_TIMEOUT)
 
     def forget(self) -> None:
-        """Removes settings, trust and runs; images and templates stay."""
+        """Removes settings, secrets, trust and runs; images, templates and the authority in them stay."""
         (self.home / "config.json").unlink(missing_ok=True)
-        host.remove_tree(self.home / "state")
+        for path in self.home.glob("state/*"):
+            if path.is_dir():
+                host.remove_tree(path)
+            elif path.name != "authority.pem":
+                path.unlink()
+        host.remove_tree(self.home / "secrets")
         host.remove_tree(self.home / "cache/sandboxes")
 
     def close(self) -> None:
