@@ -136,6 +136,13 @@ static int add_registry(const char *key, const char *text, const char *repos_own
 	return 0;
 }
 
+static bool has_path(const char *url)
+{
+	const char *slash = strchr(strstr(url, "://") + strlen("://"), '/');
+
+	return slash && slash[1];
+}
+
 static int expand_npm(const struct user *user, struct expansion *out, struct err *e)
 {
 	AUTO_STRV struct strv settings = { 0 }, variables = { 0 }, repo = { 0 };
@@ -157,9 +164,9 @@ static int expand_npm(const struct user *user, struct expansion *out, struct err
 			return e->code;
 	}
 	/* Such a mirror's answers and lock files name its files by the loopback, which inside is the sandbox.
-	 */
+	 * npm puts the registry's whole URL in place of the host, so it would repeat a path. */
 	registry = strv_getenv(&out->guest_env, "NPM_CONFIG_REGISTRY");
-	if (registry && strstr(registry, "://" HOST_ALIAS) && !scoped)
+	if (registry && strstr(registry, "://" HOST_ALIAS) && !scoped && !has_path(registry))
 		strv_setenv(&out->guest_env, "NPM_CONFIG_REPLACE_REGISTRY_HOST", "always");
 	return 0;
 }
