@@ -229,13 +229,13 @@ class AppHandler(BaseHTTPRequestHandler):
         else:
             self.reply(200, text, X_Leak=self.server.token)
 
-    def serve_events(self, form="plain"):
+    def serve_events(self, form="plain", count="3"):
         """Sends each event only when the test has released `step`, so a buffer on the way would stall it."""
         packer = zlib.compressobj(wbits=31) if form == "gzip" else None
         encoding = {"Content_Encoding": "gzip"} if packer else {}
         step = self.server.step
         self.head(200, Content_Type="text/event-stream", Transfer_Encoding="chunked", **encoding)
-        for number in range(3):
+        for number in range(int(count)):
             if number and not step.acquire(timeout=200):
                 return
             event = b"data: %d\n\n" % number
