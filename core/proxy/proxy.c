@@ -300,8 +300,10 @@ void proxy_waiting(struct proxy *p, struct strv *out)
 static void do_block(struct proxy *p, struct order *o)
 {
 	p->engine.blocked = o->blocked;
-	if (o->blocked)
-		o->result = cut_all(&p->engine, "this run's network is blocked");
+	if (!o->blocked)
+		return;
+	o->result = cut_all(&p->engine, "this run's network is blocked");
+	upstream_free(TAKE(p->engine.upstream)); /* with the connections that it keeps for reuse */
 }
 
 size_t proxy_block(struct proxy *p, bool blocked)

@@ -1,5 +1,6 @@
 /* request.c: reads a connection's requests one by one, decides each, and sends the allowed ones on. */
 #include <errno.h>
+#include <poll.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
@@ -246,7 +247,7 @@ static bool is_forwarded(const struct conn *c, const struct http_field *f)
 	if (http_is(f->name, "Expect"))
 		return x->request.length || x->body.chunked;
 	return !c->guarded || !(http_is(f->name, "Accept-Encoding") ||
-				(text_ends(f->name, "ange") && strncasecmp(f->value, "bytes", 5) == 0));
+				(http_is(f->name, "Range") && strncasecmp(f->value, "bytes", 5) == 0));
 }
 
 static int write_fields(struct conn *c, struct strv *out, struct err *e)
@@ -337,6 +338,8 @@ static bool send_request(struct conn *c)
 	bool tls = c->client.ssl;
 	int r;
 
+	if (c->spare >= 0 && fd_wait(c->spare, POLLIN, 0)) /* the server has tired of it */
+		fd_drop(&c->spare);
 	if (x->upgrade && !tls && c->spare >= 0 &&
 	    stream_open(&c->server, fd_take(&c->spare), NULL, &c->task) < 0)
 		stream_close(&c->server);
