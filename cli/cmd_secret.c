@@ -71,7 +71,7 @@ static int refuse_value(const char *text, struct err *e)
 
 static int refuse_expanded(const struct secret *s, struct err *e)
 {
-	if (s->source != SECRET_FROM_ENV || getenv(s->from))
+	if (s->source != SECRET_FROM_ENV || !s->from || getenv(s->from))
 		return 0;
 	for (char **variable = environ; *variable; variable++) {
 		const char *equals = strchr(*variable, '=');
