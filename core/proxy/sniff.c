@@ -23,6 +23,20 @@ static bool begins_like_request(const char *data, size_t len)
 	return false;
 }
 
+/* Whether a first line that has not ended within the limit could still be taken for a request's. */
+static bool has_target(const char *data, size_t len)
+{
+	size_t at = 0;
+
+	while (at < len && is_blank(data[at]))
+		at++;
+	while (at < len && !is_blank(data[at]))
+		at++;
+	while (at < len && is_blank(data[at]))
+		at++;
+	return len - at < 8 || data[at] == '/' || strncasecmp(data + at, "http", 4) == 0;
+}
+
 static enum protocol sniff_text(const char *data, size_t len)
 {
 	static const char h2_preface[] = "PRI * HTTP/2.0";
@@ -56,7 +70,7 @@ enum protocol sniff(const char *data, size_t len)
 	found = sniff_text(data, min_size(len, SNIFF_MAX));
 	if (len < SNIFF_MAX || found > PROTOCOL_LIKELY)
 		return found;
-	return found == PROTOCOL_LIKELY ? PROTOCOL_HTTP : PROTOCOL_OTHER;
+	return has_target(data, SNIFF_MAX) ? PROTOCOL_HTTP : PROTOCOL_OTHER;
 }
 
 /* A read past the end gives nothing, and sets `failed` for good. */
