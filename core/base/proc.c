@@ -41,10 +41,12 @@ int proc_pidfd(pid_t pid)
 
 void proc_reset_signals(void)
 {
+	const unsigned long by_default[4] = { 0 };
 	sigset_t none;
 
-	for (int sig = 1; sig < 32; sig++)
-		signal(sig, SIG_DFL);
+	/* Not signal(), which refuses the C library's own signals; posix_spawn() leaves those ignored. */
+	for (int sig = 1; sig < NSIG; sig++)
+		syscall(SYS_rt_sigaction, sig, by_default, NULL, (size_t)(NSIG / 8));
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 }
