@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "base/proc.h"
@@ -103,6 +104,16 @@ static void limit_capabilities(void)
 			give_up(STATUS_WKS, "drop capabilities", strerror(errno));
 }
 
+static void leave_spare_processes(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NPROC, &limit) < 0 || limit.rlim_max < 4 * (rlim_t)GUEST_SPARE_PROCESSES)
+		return;
+	limit.rlim_cur = limit.rlim_max -= GUEST_SPARE_PROCESSES;
+	setrlimit(RLIMIT_NPROC, &limit);
+}
+
 /* An init that is not root has the sandbox's only id, and its capabilities are all there is to give up. */
 static int take_ids(const struct passwd *user)
 {
@@ -132,8 +143,10 @@ static void become_user(const char *name, struct strv *env)
 	for (int fd = 0; fd < 3; fd++)
 		if (fchown(fd, user->pw_uid, (gid_t)-1) < 0)
 			give_up(STATUS_WKS, "hand over the standard streams", strerror(errno));
-	if (!guest_has_kernel)
+	if (!guest_has_kernel) {
 		limit_capabilities();
+		leave_spare_processes();
+	}
 	if (take_ids(user) < 0)
 		give_up(STATUS_WKS, name, strerror(errno));
 }

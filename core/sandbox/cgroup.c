@@ -64,7 +64,16 @@ static char *own_dir(const char *controller, bool *unified)
 	return fallback ? xformat(ROOT "%s", text_is(fallback, "/") ? "" : fallback) : NULL;
 }
 
-/* Version 2 has no processes in inner nodes, so the sandbox goes under the nearest ancestor that is ours. */
+static bool has_limit(const char *dir, const char *name)
+{
+	AUTO_BUF struct buf text = { 0 };
+
+	read_text(dir, name, &text);
+	return text.len && !text_after(text.data, "max");
+}
+
+/* Version 2 has no processes in inner nodes, so the sandbox goes under the nearest ancestor that is ours, but
+ * never out from under a limit that the caller was given. */
 static char *delegated_ancestor(const char *own)
 {
 	AUTO_FREE char *dir = xstrdup(own);
@@ -77,7 +86,8 @@ static char *delegated_ancestor(const char *own)
 		/* Memory comes first: a node that refuses it has processes, and must not get the others. */
 		if (put(dir, "cgroup.subtree_control", "+memory"))
 			break;
-		if (text_is(dir, ROOT))
+		if (text_is(dir, ROOT) || has_limit(dir, "memory.max") || has_limit(dir, "memory.high") ||
+		    has_limit(dir, "cpu.max"))
 			return NULL;
 		dir[path_base(dir) - dir - 1] = '\0';
 	}

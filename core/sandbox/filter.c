@@ -49,7 +49,7 @@ static const char inside_namespaces[] =
 	"set_thread_area "
 	"setfsgid setfsuid setgid setgroups setpgid setpriority setregid setresgid setresuid setreuid "
 	"setrlimit "
-	"setsid setuid setxattr shmat shmctl shmdt shmget socketpair splice symlink symlinkat "
+	"setsid setuid setxattr shmat shmctl shmdt shmget splice symlink symlinkat "
 	"sync_file_range syncfs "
 	"tee tgkill timer_getoverrun timer_gettime times tkill truncate unlink unlinkat utime utimensat "
 	"utimes vfork "
@@ -145,6 +145,7 @@ int filter_sandbox(struct err *e)
 	/* It would write out every file system of the host's. */
 	add(&r, SCMP_ACT_ERRNO(0), SCMP_SYS(sync), 0, NULL);
 	allow_if(&r, SCMP_SYS(clone), SCMP_A0(SCMP_CMP_MASKED_EQ, namespaces, 0));
+	allow_if(&r, SCMP_SYS(socketpair), SCMP_A0(SCMP_CMP_EQ, AF_UNIX));
 	for (size_t i = 0; i < COUNT(families); i++)
 		allow_if(&r, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, families[i]));
 	return load(&r, e);

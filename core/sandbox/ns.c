@@ -15,7 +15,7 @@
 #include "sandbox/userns.h"
 #include "wire/layout.h"
 
-enum { PROCESSES_MAX = 4096 };
+enum { PROCESSES_MAX = 4096 + GUEST_SPARE_PROCESSES };
 
 struct ns {
 	pid_t init;

@@ -4,6 +4,9 @@
 
 #include "base/mem.h"
 
+/* Of the process limit, what commands leave to the init, which needs processes to save their changes. */
+enum { GUEST_SPARE_PROCESSES = 64 };
+
 #define GUEST_HOST_NAME "wks"
 #define GUEST_PRIVATE "/run/wks"
 #define GUEST_INIT GUEST_PRIVATE "/init"
