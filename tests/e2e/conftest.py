@@ -28,6 +28,16 @@ def pytest_configure(config):
         raise pytest.UsageError("run these tests with `make test-e2e`, which starts them as an ordinary user")
 
 
+def pytest_collection_modifyitems(config, items):
+    def applies(item) -> bool:
+        only = item.get_closest_marker("tiers")
+        tier = item.callspec.params.get("tier") if hasattr(item, "callspec") else None
+        return not only or not tier or tier in only.args
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item, call):
     fail_skip_in_ci((yield).get_result())

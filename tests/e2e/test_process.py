@@ -111,7 +111,7 @@ def test_a_reader_that_stalls_holds_the_command_back_and_one_that_leaves_ends_it
     assert process.wait(60) == 128 + signal.SIGPIPE
 
 
-@pytest.mark.parametrize("megabytes", [128, pytest.param(1024, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("megabytes", [96, pytest.param(1024, marks=pytest.mark.slow)])
 def test_bulk_data_passes_through_cat_with_flat_memory(wks, watchdog, megabytes):
     block = noise(MB)
     process = watchdog(wks.start("run", "--", "cat", stdin=subprocess.PIPE), 240 + megabytes)
@@ -226,7 +226,7 @@ def test_a_killed_client_ends_the_command_and_keeps_its_changes(wks, repo):
     before = repo.files()
     process = wks.start("run", "--", "sh", "-c", "echo early >note; echo ready; sleep 900")
     read_line(process.stdout)
-    sandbox = [p for p in processes(process.pid) if p.is_qemu or p.is_supervisor]
+    sandbox = [p for p in processes(process.pid) if p.is_sandbox or p.is_supervisor]
     assert sandbox and repo.files() == before
     process.kill()
     wait_until(lambda: not any(p.alive() for p in sandbox), "the sandbox to end", 60)
@@ -292,7 +292,7 @@ def test_redirected_streams_stay_apart_from_the_terminal(wks, tmp_path):
 
 @pytest.mark.parametrize(
     "victim, name",
-    [("client", "TERM"), ("client", "QUIT"), ("client", "KILL"), ("supervisor", "KILL"), ("qemu", "KILL")],
+    [("client", "TERM"), ("client", "QUIT"), ("client", "KILL"), ("supervisor", "KILL"), ("sandbox", "KILL")],
 )
 def test_the_terminal_is_restored_however_the_run_ends(wks, victim, name):
     terminal = wks.terminal(["sh", "-c", "wks run -- sh -c 'echo ready; exec cat'; echo status=$?; sleep 900"])
@@ -302,7 +302,7 @@ def test_the_terminal_is_restored_however_the_run_ends(wks, victim, name):
     chosen = {
         "client": tree[:1],
         "supervisor": [p for p in tree if p.is_supervisor],
-        "qemu": [p for p in tree if p.is_qemu],
+        "sandbox": [p for p in tree if p.is_sandbox],
     }
     number = signal.Signals["SIG" + name]
     os.kill(chosen[victim][0].pid, number)

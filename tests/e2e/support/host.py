@@ -19,7 +19,8 @@ NETWORK_VARIABLES = (
     *("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "APT_CONFIG"),
 )
-TIERS = ("ns", "emulated", "kvm")
+VM_TIERS = ("emulated", "kvm")
+TIERS = ("ns", *VM_TIERS)
 
 
 def chosen_tiers() -> list[str]:
@@ -81,6 +82,11 @@ class Process:
     @property
     def is_qemu(self) -> bool:
         return bool(self.argv) and "qemu-system" in self.argv[0]
+
+    @property
+    def is_sandbox(self) -> bool:
+        """QEMU, or the init of an ns sandbox."""
+        return self.is_qemu or self.argv[:1] == ("init",)
 
     @property
     def is_supervisor(self) -> bool:

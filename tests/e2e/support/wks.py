@@ -41,6 +41,12 @@ def image_cache() -> Path:
     return path
 
 
+def has_added_packages(recipe: Path) -> bool:
+    """Tests that add packages in the shared cache name jq among them."""
+    tar = recipe.with_name(f"{os.readlink(recipe)}.tar")
+    return b"usr/bin/jq\n" in subprocess.run(["tar", "-tf", tar], capture_output=True).stdout
+
+
 def make_user(home: Path) -> dict[str, str]:
     """Makes a home folder with a git identity, and returns the whole environment of its user."""
     host.remove_tree(home)
@@ -168,6 +174,18 @@ class Wks:
         with open(image_cache().parent / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             self("run", "--", "true", env=network_env(), timeout=IMAGE_TIMEOUT)
+
+    def own_images(self, borrow: bool) -> Path:
+        """Leaves the shared cache of images. With borrow, it keeps all but the images with added packages."""
+        images = self.home / "cache/images"
+        images.unlink()
+        images.mkdir(mode=0o700)
+        for path in image_cache().iterdir() if borrow else ():
+            if path.suffix == ".image" and not has_added_packages(path):
+                (images / path.name).symlink_to(os.readlink(path))
+            elif path.suffix not in (".image", ".lock"):
+                (images / path.name).symlink_to(path)
+        return images
 
     def forget(self) -> None:
         """Removes settings, secrets, trust and runs; images, templates and the authority in them stay."""

@@ -1,0 +1,76 @@
+"""What the ns tier costs beside the host."""
+
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from typing import Iterator
+
+from frame import Bench, Comparison, Sample, Skip, case
+from support import Repo, Wks
+
+SOURCE = Path(__file__).resolve().parents[2]
+MEGABYTES = 1000
+BUILD_FLAGS = os.environ.get("WKS_TEST_CFLAGS", "-O2 -g")
+BUILD_ROUNDS = int(os.environ.get("WKS_TEST_ROUNDS", "3"))
+
+
+def on_ns(bench: Bench) -> Wks:
+    wks = bench.wks
+    wks.env["WKS_ISOLATION"] = "ns"
+    tier = next(t for t in wks("doctor", "--json", status=None).json()["tiers"] if t["name"] == "ns")
+    if not tier["ok"]:
+        raise Skip(tier["detail"])
+    wks.build_image()
+    return wks
+
+
+@case
+def cat(bench: Bench) -> Iterator[Comparison]:
+    wks = on_ns(bench)
+
+    def rate(middle: str) -> float:
+        size = MEGABYTES * 10**6
+        line = f"dd if=/dev/zero bs=1MB count={MEGABYTES} status=none | {middle} | wc -c"
+        start = time.perf_counter()
+        assert int(subprocess.check_output(line, shell=True, cwd=wks.cwd, env=wks.env)) == size
+        return MEGABYTES / (time.perf_counter() - start)
+
+    outside, inside = zip(*((rate("cat"), rate("wks run -q -- cat")) for _ in range(5)))
+    pipe = Sample("cat on the host", outside, "MB/s")
+    yield Comparison(Sample("wks run -- cat", inside, "MB/s"), pipe, at_least=min(0.2, 300 / pipe.median))
+
+
+@case
+def build(bench: Bench) -> Iterator[Comparison]:
+    """The host's compiler is not the image's, so the host's side is a bare chroot into the same image."""
+    wks = on_ns(bench)
+    checkout = Repo(bench.folder / "wks", wks.env).init()
+    shutil.copytree(SOURCE, checkout, symlinks=True, dirs_exist_ok=True)
+    checkout.commit()
+    wks.cwd = checkout
+    wks.build_image()
+    make = f"make -s -j{os.cpu_count()} CFLAGS='{BUILD_FLAGS}' >&2"
+
+    packages = wks("run", "--", "cat", "/var/lib/dpkg/status").stdout
+    roots = (wks.home / "cache/images").resolve().glob("*/root")
+    root = next(r for r in roots if (r / "var/lib/dpkg/status").read_bytes() == packages)
+
+    def on_host() -> None:
+        script = 'mount --rbind /dev "$1/dev"; mount --bind "$2" "$1/tmp"; exec unshare -R "$1" -w /tmp sh -c "$3"'
+        command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh", root, checkout, make]
+        subprocess.run(command, env={"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}, check=True)
+
+    def seconds(action) -> float:
+        start = time.perf_counter()
+        action()
+        return time.perf_counter() - start
+
+    # In turn, so that a change of load meets both.
+    outside, inside = [], []
+    for _ in range(BUILD_ROUNDS):
+        outside.append(seconds(on_host))
+        checkout.git("clean", "-fdxq")
+        inside.append(seconds(lambda: wks.sh(make, timeout=3600)))
+    yield Comparison(Sample("wks run -- make", inside, "s"), Sample("make on the host", outside, "s"), at_most=1.1)
