@@ -27,7 +27,14 @@ struct decision conn_decide(const struct conn *c, const struct target *target)
 {
 	struct decision decision = policy_decide(c->engine->options.policy, target);
 
-	return decision.unruled && c->grant ? policy_decide(c->grant, target) : decision;
+	if (decision.unruled && c->grant) {
+		bool must_read = decision.partly_denied && !target->method;
+
+		decision = policy_decide(c->grant, target);
+		if (must_read && decision.verdict == VERDICT_ALLOW)
+			decision.verdict = VERDICT_PER_REQUEST;
+	}
+	return decision;
 }
 
 static void conn_free(struct conn *c)

@@ -67,7 +67,8 @@ struct conn {
 	int spare; /* a socket that was dialled before the client turned out to speak HTTP, or -1 */
 
 	struct buf opening; /* in a tunnel: the client's first bytes, while they may yet become HTTP */
-	bool spoke, undecided;
+	bool undecided; /* `opening` is still watched */
+	bool spoke; /* the client has sent something */
 	struct websocket *websocket;
 	struct exchange *exchange;
 

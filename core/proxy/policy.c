@@ -344,7 +344,9 @@ struct decision policy_decide(const struct policy *p, const struct target *targe
 	search(p, false, &place, &q, &allow);
 	allowing = allow.covering || target->method ? allow.covering : allow.any;
 	if (!allowing)
-		return (struct decision){ .verdict = VERDICT_DENY, .unruled = true };
+		return (struct decision){ .verdict = VERDICT_DENY,
+					  .unruled = true,
+					  .partly_denied = deny.any };
 	if (!allow.covering)
 		d.verdict = VERDICT_PER_REQUEST;
 	snprintf(d.rule, sizeof(d.rule), "%s", allowing->written);

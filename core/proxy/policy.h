@@ -26,6 +26,7 @@ enum verdict {
 struct decision {
 	enum verdict verdict;
 	bool unruled; /* denied only because no rule speaks of it */
+	bool partly_denied; /* if unruled: a deny rule names some of its requests */
 	char rule[RULE_MAX + 32]; /* the one that decided, as the user wrote it; "" if unruled */
 	char route_host[HOST_MAX + 1]; /* where to connect instead; "" if there is no route */
 	uint16_t route_port;

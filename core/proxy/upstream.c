@@ -6,6 +6,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "proxy/engine_calls.h"
+#include "proxy/upstream_trust.h"
 
 enum { CONNECT_MS = 30000, KEPT_MAX = 2048, HEADS_MAX = 4 * HTTP_HEAD_MAX };
 
@@ -34,7 +35,7 @@ struct transfer {
 	bool adopting; /* the offered socket is being used */
 	bool opened; /* its connection is not a reused one */
 	bool outdated; /* a reused connection led to an address that is not among `addresses` */
-	bool answered;
+	bool answered; /* sending was resumed after an error status */
 	char error[CURL_ERROR_SIZE];
 };
 
@@ -175,45 +176,18 @@ void upstream_free(struct upstream *u)
 	free(u);
 }
 
-/* One store serves every connection: reading the system's authorities takes tens of milliseconds. */
-static int load_trust(struct upstream *u, struct err *e)
-{
-	const char *files[] = { strv_getenv(u->env, "SSL_CERT_FILE"), strv_getenv(u->env, "CURL_CA_BUNDLE") };
-	const char *dir = strv_getenv(u->env, "SSL_CERT_DIR");
-	X509_STORE *store;
-
-	if (u->trusted)
-		return 0;
-	if (!(store = libssl.X509_STORE_new()))
-		return err_set(e, -ENOMEM, "load the trusted authorities");
-	if (u->ca_file && !libssl.X509_STORE_load_locations(store, u->ca_file, NULL)) {
-		libssl.X509_STORE_free(store);
-		return err_msg(e, -EINVAL,
-			       "the setting caFile does not name a readable file of PEM certificates");
-	}
-	libssl.X509_STORE_set_default_paths(store);
-	for (size_t i = 0; i < COUNT(files); i++)
-		if (files[i] && *files[i])
-			libssl.X509_STORE_load_locations(store, files[i], NULL);
-	if (dir && *dir)
-		libssl.X509_STORE_load_locations(store, NULL, dir);
-	libssl.X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
-	libssl.ERR_clear_error();
-	u->trusted = store;
-	return 0;
-}
-
 static CURLcode on_tls_context(CURL *easy, void *context, void *ctx)
 {
 	struct transfer *t = ctx;
+	struct upstream *u = t->upstream;
 	struct err e;
 
 	(void)easy;
-	if (load_trust(t->upstream, &e) < 0) {
+	if (!u->trusted && !(u->trusted = upstream_trust_load(u->env, u->ca_file, &e))) {
 		snprintf(t->reply.error, sizeof(t->reply.error), "%.500s", e.msg);
 		return CURLE_SSL_CACERT_BADFILE;
 	}
-	libssl.SSL_CTX_set1_cert_store(context, t->upstream->trusted);
+	libssl.SSL_CTX_set1_cert_store(context, u->trusted);
 	libssl.SSL_CTX_ctrl(context, SSL_CTRL_MODE, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER, NULL);
 	return CURLE_OK;
 }

@@ -475,6 +475,15 @@ def test_asking(rig):
     assert reply.status == 403 and b"nobody answered" in reply.body and b"wks net allow" in reply.body
 
 
+def test_a_yes_does_not_lift_a_deny_rule_for_a_path(rig, tls):
+    place = f"localhost:{rig.server(echo_path, tls=tls).port}"
+    proxy = rig.driver("--ask=60000", f"--deny={place}/no", f"--ca-file={tls.ca}", place)
+    waiting = proxy.plain()
+    assert proxy.asking() and proxy.tell(f"yes {place}") == 1
+    client = proxy.tls("localhost", over=waiting)
+    assert [client.send(request(path, host=place)).message().status for path in ("/ok", "/no")] == [200, 403]
+
+
 def test_a_name_with_private_answers_needs_a_rule_for_them(rig):
     port = rig.server(echo_path).port
     places = (f"api.test:{port}", f"other.test:{port}")
