@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cli/apply.h"
+#include "cli/live.h"
 #include "repo/apply.h"
 #include "repo/branch.h"
 
@@ -120,7 +121,7 @@ static void say_applied(const struct run *run, const struct apply_report *r)
 static void say_unchanged(const struct run *run)
 {
 	if (run->state == RUN_RUNNING)
-		say("run %s is still running and has saved no changes yet", run->id);
+		say("run %s is still running and has no changes yet", run->id);
 	else
 		say("run %s has no changes, so there is nothing to apply", run->id);
 }
@@ -289,7 +290,7 @@ static int run_apply(const struct args *args, struct err *e)
 					 "goes with neither --conflicts nor paths");
 	if (open_run(args_run_word(args), &store, &run, e) < 0 ||
 	    (!args_run_word(args) && choose(store, &run, json, e) < 0) ||
-	    args_paths(args, &run, &paths, e) < 0)
+	    args_paths(args, &run, &paths, e) < 0 || run_collect(store, &run, e) < 0)
 		return e->code;
 	if (branch)
 		return apply_branch(store, &run, branch, json, e);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cli/apply.h"
+#include "cli/live.h"
 #include "repo/diff.h"
 
 /* One line of git's answer; "" when it has none. */
@@ -178,7 +179,8 @@ static int run_diff(const struct args *args, struct err *e)
 		return args_refuse(args, "diff takes one run; paths go after '--'");
 	if (args_has(args, "stat") && args_has(args, "name-status"))
 		return args_refuse(args, "choose one of --stat and --name-status");
-	if (open_run(args_run_word(args), &store, &run, e) < 0 || args_paths(args, &run, &paths, e) < 0)
+	if (open_run(args_run_word(args), &store, &run, e) < 0 || args_paths(args, &run, &paths, e) < 0 ||
+	    run_collect(store, &run, e) < 0)
 		return e->code;
 	changes = run_has_changes(&run);
 	if (changes && diff_open(&d, run.repo, run.id, e) < 0)
@@ -195,7 +197,7 @@ static int run_diff(const struct args *args, struct err *e)
 		return 0;
 	}
 	if (run.state == RUN_RUNNING && !changes)
-		say("run %s is still running and has saved no changes yet", run.id);
+		say("run %s is still running and has no changes yet", run.id);
 	else if (!changes)
 		say("run %s has no changes", run.id);
 	else if (run.commits && !run.files)

@@ -8,7 +8,7 @@
 
 static int add_if_live(void *ids, const struct run *run)
 {
-	if (run->state == RUN_RUNNING)
+	if (run_is_live(run))
 		strv_add(ids, run->id);
 	return 0;
 }
@@ -38,7 +38,7 @@ static int order(const char *id, const char *action, const char *rule, bool once
 	json_set_text(request, "action", action);
 	json_set_text(request, "rule", rule);
 	json_set_bool(request, "once", once);
-	return control_call(id, request, answer, e);
+	return control_call(id, request, CONTROL_QUICK, answer, e);
 }
 
 /* Returns how many runs took the order, and adds up their counts. One that fails does not spare the others.

@@ -4,7 +4,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
-#include "cli/cli.h"
+#include "cli/live.h"
 #include "cli/term.h"
 #include "trace/export.h"
 
@@ -118,17 +118,6 @@ static int print_event(void *ctx, const struct event *event)
 	return stdout_failed() ? -EPIPE : 0;
 }
 
-static int reload_run(struct store *store, struct run *run, struct err *e)
-{
-	struct run fresh;
-
-	if (store_find(store, run->id, NULL, &fresh, e) < 0)
-		return e->code;
-	run_free(run);
-	*run = fresh;
-	return 0;
-}
-
 /* The state is always read before the events, so the last pass misses none. */
 static int print_events(struct store *store, struct run *run, struct event_query *query, bool follow,
 			struct printer *p, struct err *e)
@@ -139,7 +128,7 @@ static int print_events(struct store *store, struct run *run, struct event_query
 
 		if (stdout_failed())
 			return 0;
-		if (r < 0 || !follow || run->state != RUN_RUNNING)
+		if (r < 0 || !follow || !run_is_live(run))
 			return r;
 		pause = query->after > before   ? FOLLOW_MS_MIN
 			: pause < FOLLOW_MS_MAX ? pause + FOLLOW_MS_MIN
@@ -147,7 +136,7 @@ static int print_events(struct store *store, struct run *run, struct event_query
 		/* With no event asked for, the wait ends early only if the reader has gone. */
 		if (!stdout_flush() || fd_wait(STDOUT_FILENO, 0, pause) != 0)
 			return 0;
-		if (reload_run(store, run, e) < 0)
+		if (run_reload(store, run, e) < 0)
 			return e->code;
 	}
 }

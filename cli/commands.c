@@ -5,6 +5,17 @@
 #define COMMANDS(X) \
 	/* Running */ \
 	X(run) \
+	X(shell) \
+	X(exec) \
+	X(attach) \
+	X(sync) \
+	X(pause) \
+	X(resume) \
+	X(continue) \
+	X(stop) \
+	X(checkpoint) \
+	X(rollback) \
+	X(fork) \
 	\
 	/* A run's changes */ \
 	X(diff) \

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/text.h"
 #include "cli/cli.h"
 #include "cli/relay.h"
 #include "sandbox/link.h"
@@ -23,7 +24,7 @@ struct follower {
 	struct stdio_shape stdio;
 	struct relay *relay;
 	struct followed *out;
-	bool exited, drained;
+	bool exited, drained, detachable;
 	unsigned signals;
 	int64_t first_signal;
 	int64_t deadline;
@@ -80,10 +81,28 @@ static void take_signal(struct follower *f, int sig)
 		if (sig == SIGCONT)
 			relay_resume(f->relay);
 		send_size(f);
+	} else if (running && f->detachable && sig == SIGHUP) {
+		f->out->detached = true;
+		f->out->signal = sig;
 	} else if (running) {
 		pass_signal(f, sig);
 	} else if (sig != SIGUSR1 && sig != SIGUSR2) {
 		f->out->signal = sig;
+	}
+}
+
+/* A run that we attach to has its own idea of which streams are a terminal, and of its size. */
+static void start_relay(struct follower *f, struct message *started)
+{
+	const unsigned terminals = (unsigned)json_get_int(started->json, "terminals");
+
+	f->detachable = json_get_bool(started->json, "detachable");
+	f->stdio.raw &= (terminals & 3) == 3;
+	f->relay = relay_start(&f->stdio, terminals, f->detachable, started->fds, started->fd_count);
+	if (f->detachable && terminals) {
+		f->stdio.rows = 0;
+		send_size(f);
+		send_signal(f, SIGWINCH);
 	}
 }
 
@@ -106,7 +125,12 @@ static int take_message(struct follower *f, struct err *e)
 		   m.fd_count <= JOB_STREAMS) {
 		snprintf(f->out->id, sizeof(f->out->id), "%s", json_get_text(m.json, "id"));
 		progress_step(cli_progress(), NULL, 0, 0);
-		f->relay = relay_start(&f->stdio, m.fds, m.fd_count);
+		start_relay(f, &m);
+	} else if (message_is(&m, "answer")) {
+		return err_msg(e, -EIO, "%s", json_get_text(m.json, "error"));
+	} else if (message_is(&m, "detached") || message_is(&m, "reattach")) {
+		f->out->detached = true;
+		f->out->reattach = message_is(&m, "reattach");
 	} else if (message_is(&m, "exited")) {
 		f->exited = true;
 		f->deadline = clock_ms() + SLOW_SAVE_MS;
@@ -114,7 +138,8 @@ static int take_message(struct follower *f, struct err *e)
 		f->exited = true;
 		f->out->done.json = TAKE(m.json);
 		f->deadline = INT64_MAX;
-		if (run_outcome_from_json(f->out->done.json).hurried)
+		if (run_outcome_from_json(f->out->done.json).hurried ||
+		    text_is(json_get_text(f->out->done.json, "state"), "paused"))
 			f->deadline = clock_ms() + LAST_OUTPUT_MS;
 	}
 	return 0;
@@ -140,11 +165,12 @@ static int watch_signals(sigset_t *before)
 
 static int follow(struct follower *f, int signals, struct err *e)
 {
-	while (!f->out->signal && !(f->out->done.json && (!f->relay || f->drained))) {
+	while (!f->out->signal && !f->out->detached && !(f->out->done.json && (!f->relay || f->drained))) {
 		struct pollfd p[] = {
 			{ .fd = signals, .events = POLLIN },
 			{ .fd = f->out->done.json ? -1 : f->sock, .events = POLLIN },
 			{ .fd = f->relay && !f->drained ? relay_done_fd(f->relay) : -1, .events = POLLIN },
+			{ .fd = f->relay ? relay_event_fd(f->relay) : -1, .events = POLLIN },
 		};
 		struct signalfd_siginfo info;
 		int n = poll(p, COUNT(p), clock_left(f->deadline));
@@ -160,6 +186,10 @@ static int follow(struct follower *f, int signals, struct err *e)
 		if (p[1].revents && take_message(f, e) < 0)
 			return e->code;
 		f->drained |= p[2].revents != 0;
+		if (p[3].revents && relay_event(f->relay) == RELAY_DETACH_KEY)
+			f->out->detached = true;
+		else if (p[3].revents)
+			send_signal(f, SIGPIPE);
 		if (f->exited && f->drained)
 			relay_finish(f->relay, &f->out->lost_output);
 	}

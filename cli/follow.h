@@ -9,6 +9,7 @@ struct followed {
 	struct message
 		done; /* see run_outcome_from_json(); its json is NULL if the user did not wait for it */
 	struct err lost_output; /* its code is 0 unless some could not be written */
+	bool detached, reattach; /* it goes on without us; it asks us to come again */
 	int signal; /* then, the signal with which they said so */
 };
 

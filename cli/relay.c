@@ -11,6 +11,7 @@
 #include "cli/screen_modes.h"
 #include "sandbox/link.h"
 
+enum { DETACH_KEY = ']' & 0x1f };
 enum { PIECE = 128 * 1024, TERMINAL_BUSY_US = 100000, THREAD_STACK = 512 * 1024 };
 
 struct flow {
@@ -25,7 +26,9 @@ struct relay {
 	atomic_uint open_outputs;
 	atomic_int failure;
 	atomic_bool finished;
-	int done;
+	int done, events;
+	bool detachable;
+	atomic_bool detach_key;
 	int screen; /* where the pty's output goes */
 	pthread_mutex_t lock;
 	struct screen_modes modes;
@@ -75,7 +78,7 @@ static bool terminal_is_ours(const struct relay *r)
 
 static void pass_keys(const struct flow *f)
 {
-	const struct relay *r = f->relay;
+	struct relay *r = f->relay;
 	char keys[4096];
 
 	for (;;) {
@@ -91,6 +94,11 @@ static void pass_keys(const struct flow *f)
 		n = fd_read_some(f->from, keys, sizeof(keys));
 		if (n < 0 || (n == 0 && (r->shape.raw || !isatty(f->from))))
 			return;
+		if (r->detachable && n == 1 && keys[0] == DETACH_KEY) {
+			r->detach_key = true;
+			eventfd_write(r->events, 1);
+			return;
+		}
 		/* The host's terminal has turned Ctrl-D into an empty read. */
 		if (n == 0)
 			keys[n++] = (char)r->shape.modes.c_cc[VEOF];
@@ -107,7 +115,8 @@ static void *pass_input(void *ctx)
 		pass_keys(f);
 	} else {
 		fd_copy(f->from, f->to);
-		shutdown(f->to, SHUT_WR);
+		if (f->to != f->relay->outputs[JOB_STREAM_TTY].from)
+			shutdown(f->to, SHUT_WR);
 	}
 	return NULL;
 }
@@ -148,6 +157,8 @@ static void *pass_output(void *ctx)
 		shutdown(f->from, SHUT_RD);
 		while (recv(f->from, piece, sizeof(piece), MSG_DONTWAIT) > 0)
 			;
+		if (r->detachable && !f->terminal)
+			eventfd_write(r->events, 1);
 		if (result != -EPIPE && result != -ECONNRESET && !f->terminal)
 			r->failure = result;
 	}
@@ -169,16 +180,18 @@ static void start_thread(void *(*run)(void *), struct flow *f)
 	pthread_attr_destroy(&attributes);
 }
 
-struct relay *relay_start(const struct stdio_shape *shape, int *streams, size_t count)
+struct relay *relay_start(const struct stdio_shape *shape, unsigned its_terminals, bool detachable,
+			  int *streams, size_t count)
 {
 	struct relay *r = xalloc(sizeof(*r));
-	const bool keys = (shape->terminals & 1) && count > JOB_STREAM_TTY;
+	const bool keys = (its_terminals & 1) && count > JOB_STREAM_TTY;
 
 	r->shape = *shape;
+	r->detachable = detachable;
+	r->outputs[JOB_STREAM_TTY].from = -1;
 	r->done = eventfd(0, EFD_CLOEXEC);
-	r->screen = shape->terminals & 2   ? STDOUT_FILENO
-		    : shape->terminals & 4 ? STDERR_FILENO
-					   : STDIN_FILENO;
+	r->events = eventfd(0, EFD_CLOEXEC);
+	r->screen = its_terminals & 2 ? STDOUT_FILENO : its_terminals & 4 ? STDERR_FILENO : STDIN_FILENO;
 	r->open_outputs = (unsigned)count;
 	pthread_mutex_init(&r->lock, NULL);
 	relay_resume(r);
@@ -191,7 +204,7 @@ struct relay *relay_start(const struct stdio_shape *shape, int *streams, size_t 
 		start_thread(pass_output, &r->outputs[i]);
 	}
 	r->input = (struct flow){ r, STDIN_FILENO, r->outputs[keys ? JOB_STREAM_TTY : JOB_STREAM_IO].from,
-				  keys };
+				  keys && (shape->terminals & 1) };
 	start_thread(pass_input, &r->input);
 	return r;
 }
@@ -199,6 +212,19 @@ struct relay *relay_start(const struct stdio_shape *shape, int *streams, size_t 
 int relay_done_fd(const struct relay *r)
 {
 	return r->done;
+}
+
+int relay_event_fd(const struct relay *r)
+{
+	return r->events;
+}
+
+enum relay_event relay_event(struct relay *r)
+{
+	eventfd_t count;
+
+	eventfd_read(r->events, &count);
+	return r->detach_key ? RELAY_DETACH_KEY : RELAY_READER_LEFT;
 }
 
 void relay_suspend(struct relay *r)

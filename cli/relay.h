@@ -10,7 +10,13 @@ void stdio_read_size(struct stdio_shape *shape);
 struct relay;
 /* `streams` are the sockets of enum job_stream, which it takes over. Puts the terminal in raw mode if the
  * shape says so. */
-struct relay *relay_start(const struct stdio_shape *shape, int *streams, size_t count);
+struct relay *relay_start(const struct stdio_shape *shape, unsigned its_terminals, bool detachable,
+			  int *streams, size_t count);
+/* A detachable command takes a closed stream for a client that has left, so the caller is told of these
+ * instead. */
+enum relay_event { RELAY_DETACH_KEY, RELAY_READER_LEFT };
+int relay_event_fd(const struct relay *r);
+enum relay_event relay_event(struct relay *r);
 /* Readable once all output has been passed on. */
 int relay_done_fd(const struct relay *r);
 /* Gives the terminal back for a moment, and takes it again. */

@@ -15,6 +15,8 @@ char *run_status_text(const struct run *run)
 		{ "error", "wks failed" },
 	};
 
+	if (run->state == RUN_KEPT || run->state == RUN_PAUSED)
+		return xstrdup(run_state_name(run->state));
 	for (size_t i = 0; i < COUNT(reasons); i++)
 		if (text_is(run->reason, reasons[i][0]))
 			return xstrdup(reasons[i][1]);
@@ -28,7 +30,7 @@ char *run_status_text(const struct run *run)
 enum style run_status_style(const struct run *run)
 {
 	if (run->state != RUN_DONE)
-		return run->state == RUN_RUNNING ? STYLE_CYAN : STYLE_YELLOW;
+		return run_is_live(run) ? STYLE_CYAN : STYLE_YELLOW;
 	return run->exit_code == 0 && !run->reason ? STYLE_GREEN : STYLE_RED;
 }
 
@@ -55,8 +57,7 @@ static int64_t ms_between(int64_t from, int64_t to)
 char *run_duration_text(const struct run *run)
 {
 	return xstrdup(
-		text_duration(ms_between(run->started, run->state == RUN_RUNNING ? clock_now() : run->ended))
-			.s);
+		text_duration(ms_between(run->started, run_is_live(run) ? clock_now() : run->ended)).s);
 }
 
 char *run_age_text(const struct run *run)

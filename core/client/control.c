@@ -5,7 +5,7 @@
 #include "base/fs.h"
 #include "base/paths.h"
 
-enum { REQUEST_MS = 2000, ANSWER_MS = 10000 };
+enum { REQUEST_MS = 2000 };
 
 static char *socket_path(const char *run_id)
 {
@@ -72,10 +72,11 @@ int control_await(int sock, int timeout_ms, struct message *answer, struct err *
 		       : 0;
 }
 
-int control_call(const char *run_id, struct json_object *request, struct message *answer, struct err *e)
+int control_call(const char *run_id, struct json_object *request, int timeout_ms, struct message *answer,
+		 struct err *e)
 {
 	AUTO_FD int fd = control_open(run_id, request, NULL, 0, e);
 
 	*answer = (struct message){ 0 };
-	return fd < 0 ? fd : control_await(fd, ANSWER_MS, answer, e);
+	return fd < 0 ? fd : control_await(fd, timeout_ms, answer, e);
 }

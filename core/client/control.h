@@ -2,7 +2,12 @@
  * which has "error" if it failed. Runs outlive upgrades, so a request's meaning never changes; new ones get
  * new names.
  *
- *   net   "action": allow or deny ("rule", "once"), block, unblock: "count"; waiting: "waiting" */
+ *   net   "action": allow or deny ("rule", "once"), block, unblock: "count"; waiting: "waiting"
+ *   exec, attach   go on as a run does (request.h); exec is a struct run_request
+ *   files          "workspace", with a socket to the guest's file service
+ *   collect        saves the changes so far
+ *   sync           "sent", "conflicts"
+ *   checkpoint, rollback ("name"), pause, stop ("discard": even if it was to be kept) */
 #pragma once
 
 #include "client/message.h"
@@ -18,5 +23,7 @@ void control_answer(int caller, struct json_object *answer, const struct err *fa
 int control_open(const char *run_id, struct json_object *request, const int *fds, size_t count,
 		 struct err *e);
 int control_await(int sock, int timeout_ms, struct message *answer, struct err *e);
-/* Both in one, for what is answered at once. */
-int control_call(const char *run_id, struct json_object *request, struct message *answer, struct err *e);
+/* Both in one. CONTROL_SLOW is for what moves files or memory. */
+enum { CONTROL_QUICK = 10000, CONTROL_SLOW = 30 * 60 * 1000 };
+int control_call(const char *run_id, struct json_object *request, int timeout_ms, struct message *answer,
+		 struct err *e);

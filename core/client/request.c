@@ -20,6 +20,13 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set_text(json, "root", r->root);
 	json_set_text(json, "prefix", r->prefix);
 	json_set(json, "settings", settings_to_json(&r->settings));
+	json_set(json, "flags", settings_to_json(&r->flags));
+	json_set_int(json, "purpose", r->purpose);
+	json_set_text(json, "earlier", r->earlier);
+	json_set_text(json, "origin", r->origin);
+	json_set_bool(json, "keep", r->keep);
+	json_set_bool(json, "detach", r->detach);
+	json_set_bool(json, "cold", r->cold);
 	json_set_text(json, "name", r->name);
 	json_set_list(json, "argv", &r->argv);
 	json_set_list(json, "env", &r->env);
@@ -45,6 +52,12 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 	*out = (struct run_request){
 		.root = copy_text(json, "root"),
 		.prefix = copy_text(json, "prefix"),
+		.purpose = (enum run_purpose)json_get_int(json, "purpose"),
+		.earlier = copy_text(json, "earlier"),
+		.origin = copy_text(json, "origin"),
+		.keep = json_get_bool(json, "keep"),
+		.detach = json_get_bool(json, "detach"),
+		.cold = json_get_bool(json, "cold"),
 		.name = copy_text(json, "name"),
 		.ask_ms = json_get_int(json, "ask"),
 		.timeout_ms = json_get_int(json, "timeout"),
@@ -65,6 +78,8 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 	if (json_get_int(json, "version") != REQUEST_VERSION || !out->root || !out->prefix ||
 	    !fields_bytes(&modes, "termios", &out->stdio.modes, sizeof(out->stdio.modes)))
 		return err_msg(e, -EPROTO, "the request comes from another version of wks");
+	if (settings_from_json(json_get(json, "flags"), &out->flags, e) < 0)
+		return e->code;
 	return settings_from_json(json_get(json, "settings"), &out->settings, e);
 }
 
@@ -73,6 +88,9 @@ void run_request_free(struct run_request *r)
 	free(r->root);
 	free(r->prefix);
 	free(r->name);
+	free(r->earlier);
+	free(r->origin);
+	settings_free(&r->flags);
 	settings_free(&r->settings);
 	strv_free(&r->argv);
 	strv_free(&r->env);

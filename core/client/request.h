@@ -6,12 +6,21 @@
  *   resize    "rows", "cols"
  *   abandon   the command is to be killed, whatever it does with signals
  * Supervisor to client:
+ *   detached  another client has taken over
+ *   reattach  the run was rolled back: attach anew
  *   step      "text" (null: none), "done", "total"
  *   note      "text"
  *   alert     "text": a note that -q does not hide
- *   started   "id"; with a socket for each of enum job_stream that is in use
+ *   started   "id", "terminals", "detachable"; with a socket for each of enum job_stream that is in use
  *   exited    the command has ended, and its changes are being saved
- *   done      a struct run_outcome, last; it comes without "started" if the command never ran */
+ *   done      a struct run_outcome, last; it comes without "started" if the command never ran or is detached
+ *
+ * The daemon's first message is a struct run_request too, of which root, flags and user_env count:
+ *   build     builds the template at low priority, and ends with "done"
+ *   warm      prepares a sandbox and waits in its slot (slots.h) until the daemon hangs up. Then the daemon
+ * may send "sync", to have it catch up with the working tree at once, and hears "step", "note", and ready
+ * "slot", "tier", "memory", "disk"; again after each sync claimed   a client has it; the supervisor hangs up
+ *     unbuilt   it takes a "build" first; stale: the same, since the repo has changed. "done" follows */
 #pragma once
 
 #include <termios.h>
@@ -30,9 +39,20 @@ struct stdio_shape {
 	struct termios modes; /* as the user had them */
 };
 
+enum run_purpose {
+	PURPOSE_NEW,
+	PURPOSE_CONTINUE, /* a new run that starts with the code as the earlier one left it */
+	PURPOSE_FORK, /* a new run from the earlier one's snapshot */
+	PURPOSE_RESUME, /* the earlier run itself, from its snapshot */
+};
+
 struct run_request {
 	char *root, *prefix; /* struct repo */
 	struct settings settings;
+	struct settings flags; /* the part of them that came from the command line */
+	enum run_purpose purpose;
+	char *earlier, *origin; /* a run's id, and its snapshot (kept.h); or NULL */
+	bool keep, detach, cold;
 	char *name; /* or NULL */
 	struct strv argv, env;
 	struct strv user_env; /* all of the caller's variables, for secrets and tool settings; never sent
@@ -56,7 +76,7 @@ struct run_outcome {
 	const char *remark; /* why it ended, if not of its own accord; or NULL */
 	const char *error; /* wks's own failure, or NULL */
 	uint64_t files, insertions, deletions, commits, artifacts;
-	/* The message also has "denied", a list of lines for the user. */
+	/* The message also has "id", "state", and "denied", a list of lines for the user. */
 };
 
 struct json_object *run_outcome_to_json(const struct run_outcome *o);

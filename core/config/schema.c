@@ -192,6 +192,28 @@ static const struct key_type count_type = { false, count_set, count_merge, count
 static const struct key_type size_type = { false, size_set, size_merge, size_texts, NULL };
 static const struct key_type string_type = { false, string_set, string_merge, string_texts, string_release };
 static const struct key_type path_type = { false, path_set, string_merge, string_texts, string_release };
+/* Steps keep their order, and may repeat. */
+static int steps_set(const struct key *key, void *field, const char *text, struct err *e)
+{
+	if (key->check(text, e) < 0)
+		return e->code;
+	strv_add(field, text);
+	return 0;
+}
+
+static void steps_merge(void *field, const void *from)
+{
+	strv_add_all(field, strv_items(from));
+}
+
+static int check_step(const char *text, struct err *e)
+{
+	return text[strspn(text, " \t")]
+		       ? 0
+		       : err_msg(e, -EINVAL, "a step is a shell command, and cannot be empty");
+}
+
+static const struct key_type steps_type = { true, steps_set, steps_merge, list_texts, list_release };
 static const struct key_type list_type = { true, list_set, list_merge, list_texts, list_release };
 /* A list of KEY=VALUE, which files write as an object. */
 static const struct key_type pairs_type = { true, list_set, list_merge, list_texts, list_release };
@@ -291,7 +313,8 @@ const struct key keys[] = {
 	{ FIELD(kernel, path), .reach = KEY_USER_ONLY },
 	{ FIELD(mirror, string), .reach = KEY_USER_ONLY, .check = check_url },
 	{ .name = "tools" },
-	{ .name = "setup" },
+	{ FIELD(setup, steps), .reach = KEY_HARMLESS, .check = check_step },
+	{ FIELD(health, steps), .reach = KEY_HARMLESS, .check = check_step },
 	{ .name = "services" },
 	{ .name = "mcp" },
 	{ .name = "cache" },

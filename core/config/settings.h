@@ -12,6 +12,8 @@ struct settings {
 	unsigned cpus; /* for these three, 0 means that nobody set it */
 	uint64_t memory, disk;
 	struct strv packages, artifacts, include, exclude;
+	struct strv setup, health; /* shell lines, for the sandbox */
+	struct strv cache; /* folders, from the top of the repo */
 	struct strv allow, deny, secrets;
 	struct strv routes; /* each is "NAME:PORT=HOST:PORT": inside, then outside */
 	char *ca_file; /* an absolute path, or NULL */

@@ -119,7 +119,8 @@ struct mirror_facts mirror_facts(const struct mirror *m)
 	const char *email = c ? config_get(c, "user.email") : NULL;
 
 	return (struct mirror_facts){ m->head.s,          branch ? branch : "", name ? name : "",
-				      email ? email : "", m->held_too_much,     m->lost_commits };
+				      email ? email : "", m->held_too_much,     0,
+				      m->lost_commits };
 }
 
 static void doubt(const struct manifest *list, const struct entry *entry)

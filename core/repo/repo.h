@@ -35,6 +35,12 @@ struct mirror_options {
 		*saved; /* from mirror_save(), when the workspace is a template's clone; NULL: it is empty */
 	const struct strv *include; /* ignored files to send all the same (glob_covers, from root) */
 	const struct strv *exclude; /* untracked files to keep out */
+	const struct strv
+		*inputs; /* files whose changes are counted in mirror_facts (glob_covers); or NULL */
+	/* It will be synced again and again before a command runs, and nothing changes the workspace
+	 * meanwhile. So it follows the host with inotify, and those syncs look at what changed and nothing
+	 * else. */
+	bool watch;
 	const struct progress *progress;
 	/* If not NULL, rewrites each included file named .env, .env.* or *.env, at every sync, before it is
 	 * sent. */
@@ -48,6 +54,28 @@ void mirror_free(struct mirror *m);
 /* Makes the workspace a clone that `git status` and `git log` cannot tell from the user's, sending only
  * what it lacks, and marks it. That state is the base of the run. Writes nothing to the user's repo. */
 int mirror_sync(struct mirror *m, struct files *guest, struct err *e);
+/* With `watch`: readable when the host may have changed, else -1; and whether it did, in a way that a sync
+ * would send. */
+int mirror_watch_fd(const struct mirror *m);
+bool mirror_notice(struct mirror *m);
+void mirror_include(struct mirror *m, const struct strv *include); /* replaces that option */
+/* Notes what the guest has changed, as a set-up may, so that the next sync, or a clone's first, sends it
+ * anew. */
+int mirror_doubt(struct mirror *m, struct files *guest, struct err *e);
+
+/* For a live run: carries in the user's edits since the base, which then includes them. A file that both
+ * sides changed is merged if that is clean, and otherwise stays as the run has it. */
+int mirror_update(struct mirror *m, struct files *guest, struct strv *sent, struct strv *conflicts,
+		  struct err *e);
+/* After a sync: makes the workspace and its HEAD what an earlier run left, and the base what that run started
+ * from, so that this run's result holds the work of both. If that run has no result, nothing changes. */
+int mirror_continue(struct mirror *m, struct files *guest, const char *run_id, struct err *e);
+/* Writes all that collect and update need into the folder dir. mirror_resume() reads it from options->saved,
+ * which it does not need afterwards, and is ready with no sync, however the user's repo has moved on, and in
+ * later releases. */
+int mirror_suspend(struct mirror *m, const char *dir, struct err *e);
+struct mirror *mirror_resume(const struct mirror_options *options, struct err *e);
+
 /* Writes what the workspace holds into the folder dir, for the clones of a template. */
 int mirror_save(const struct mirror *m, const char *dir, struct err *e);
 
@@ -59,6 +87,7 @@ struct mirror_facts {
 	/* The saved workspace has a file that is now ignored or excluded. It is hidden, but root can dig it
 	 * up. */
 	bool held_too_much;
+	uint64_t inputs_changed; /* grows with each sync that sent or removed one of the inputs */
 	bool lost_commits; /* a collect had to leave the run's commits out */
 };
 struct mirror_facts mirror_facts(const struct mirror *m);

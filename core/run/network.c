@@ -154,10 +154,8 @@ struct network *network_new(struct peer *peer, const struct run_request *request
 	return n;
 }
 
-void network_clean_dotenv(void *network, const char *path, struct buf *text)
+void network_clean_dotenv(struct network *n, const char *path, struct buf *text)
 {
-	struct network *n = network;
-
 	vault_clean_dotenv(n->vault, path, text, &n->peer->progress);
 }
 
@@ -210,6 +208,11 @@ static void record_order(const struct network *n, const char *action, const char
 	peer_record(n->peer, EVENT_RUN, json);
 }
 
+size_t network_block(struct network *n, bool blocked)
+{
+	return proxy_block(n->proxy, blocked) + publisher_block(n->publisher, blocked);
+}
+
 int network_obey(struct network *n, struct json_object *request, struct json_object *answer, struct err *e)
 {
 	const char *action = json_get_text(request, "action"), *rule = json_get_text(request, "rule");
@@ -225,8 +228,7 @@ int network_obey(struct network *n, struct json_object *request, struct json_obj
 		return 0;
 	}
 	if (text_is(action, "block") || text_is(action, "unblock")) {
-		count = (int)proxy_block(n->proxy, text_is(action, "block"));
-		count += (int)publisher_block(n->publisher, text_is(action, "block"));
+		count = (int)network_block(n, text_is(action, "block"));
 	} else if (rule && (text_is(action, "allow") || text_is(action, "deny"))) {
 		count = json_get_bool(request, "once") ? proxy_answer(n->proxy, verdict, rule, e)
 						       : proxy_add_rule(n->proxy, verdict, rule, e);

@@ -12,13 +12,14 @@ struct network *network_new(struct peer *peer, const struct run_request *request
 void network_free(struct network *n);
 
 /* For mirror_options: takes the secrets out of an included .env file. */
-void network_clean_dotenv(void *network, const char *path, struct buf *text);
+void network_clean_dotenv(struct network *n, const char *path, struct buf *text);
 
 /* Connects the sandbox, and adds the variables that its commands need. */
 int network_attach(struct network *n, struct site *site, struct strv *env, struct err *e);
 /* Cuts everything off, and records what was still open. Before the sandbox is freed. */
 void network_detach(struct network *n);
 
+size_t network_block(struct network *n, bool blocked); /* returns how many connections it cut */
 /* Serves a "net" request (client/request.h), and adds its results to the answer. */
 int network_obey(struct network *n, struct json_object *request, struct json_object *answer, struct err *e);
 /* Adds the lines that tell the user what was denied. */

@@ -103,8 +103,20 @@ void peer_lost(struct peer *p, const struct stdio_shape *stdio)
 	if (p->terminal >= 0 && tcgetattr(p->terminal, &now) == 0 && now.c_lflag == raw.c_lflag &&
 	    now.c_iflag == raw.c_iflag && now.c_oflag == raw.c_oflag)
 		tcsetattr(p->terminal, TCSANOW, &stdio->modes);
-	fd_drop(&p->terminal);
+	peer_release(p);
+}
+
+void peer_adopt(struct peer *p, int sock, int terminal)
+{
 	pthread_mutex_lock(&p->sending);
+	fd_drop(&p->terminal);
 	fd_drop(&p->sock);
+	p->sock = sock;
+	p->terminal = terminal;
 	pthread_mutex_unlock(&p->sending);
+}
+
+void peer_release(struct peer *p)
+{
+	peer_adopt(p, -1, -1);
 }

@@ -30,5 +30,7 @@ void peer_record(struct peer *p, enum event_kind kind, struct json_object *field
 void peer_guard(struct peer *p);
 void peer_unguard(struct peer *p);
 
+void peer_adopt(struct peer *p, int sock, int terminal); /* takes over both */
+void peer_release(struct peer *p); /* hangs up */
 /* The client has gone. If it was killed with the terminal still raw, the terminal gets its modes back. */
 void peer_lost(struct peer *p, const struct stdio_shape *stdio);

@@ -4,13 +4,17 @@
 #include "image/image.h"
 #include "image/kernel.h"
 
+struct site;
+
 struct plan {
 	const char *root; /* the caller's, like settings and progress */
 	const struct settings *settings;
 	const struct progress *progress;
-	/* For mirror_options; the caller sets them. */
+	/* The caller sets these four. */
+	bool watch; /* the sandbox will wait, and follow the working tree meanwhile */
+	int (*set_up)(void *ctx, struct site *site, struct err *e);
 	void (*clean_dotenv)(void *ctx, const char *path, struct buf *text);
-	void *dotenv_ctx;
+	void *ctx;
 	struct sandbox_spec spec;
 	struct kernel kernel;
 	struct image image;

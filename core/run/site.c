@@ -2,46 +2,78 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/text.h"
+#include "run/setup.h"
 
-int site_connect(struct site *s, struct err *e)
+int site_open_files(struct site *s, struct err *e)
 {
 	AUTO_STRV struct strv request = { 0 };
 	int fd;
 
 	strv_add(&request, "op=files");
 	fd = link_open(s->sandbox->link, &request, e);
+	return fd < 0 ? sandbox_blame(s->sandbox, e) : fd;
+}
+
+int site_connect(struct site *s, struct err *e)
+{
+	const int fd = site_open_files(s, e);
+
 	if (fd < 0)
-		return sandbox_blame(s->sandbox, e);
+		return fd;
 	files_free(s->files);
 	s->files = files_new(fd);
 	return 0;
 }
 
+/* `options` has what depends on the caller. */
+static int open_mirror(struct site *s, const struct plan *plan, struct mirror_options options,
+		       struct mirror *(*make)(const struct mirror_options *options, struct err *e),
+		       struct err *e)
+{
+	AUTO_STRV struct strv inputs = { 0 };
+	AUTO_FREE char *scratch = NULL;
+
+	if (!s->sandbox || site_connect(s, e) < 0)
+		return e->code;
+	scratch = scratch_path(&s->sandbox->dir, "mirror");
+	if (dir_make(AT_FDCWD, scratch, 0700, e) < 0)
+		return e->code;
+	setup_inputs(plan, &inputs);
+	options.root = plan->root;
+	options.guest_root = plan->workspace;
+	options.scratch = scratch;
+	options.inputs = &inputs;
+	options.watch = plan->watch;
+	options.progress = plan->progress;
+	options.clean_dotenv = plan->clean_dotenv;
+	options.ctx = plan->ctx;
+	s->mirror = make(&options, e);
+	return s->mirror ? 0 : e->code;
+}
+
 int site_open(struct site *out, const struct plan *plan, const char *template, const struct strv *include,
 	      const struct strv *exclude, struct err *e)
 {
-	AUTO_FREE char *saved = template ? xformat("%s/mirror", template) : NULL, *scratch = NULL;
+	AUTO_FREE char *saved = template ? xformat("%s/mirror", template) : NULL;
 
-	*out = (struct site){ .sandbox = sandbox_start(&plan->spec, template, e) };
-	if (!out->sandbox || site_connect(out, e) < 0)
-		return e->code;
-	scratch = scratch_path(&out->sandbox->dir, "mirror");
-	if (dir_make(AT_FDCWD, scratch, 0700, e) < 0)
-		return e->code;
-	out->mirror = mirror_new(
-		&(struct mirror_options){
-			.root = plan->root,
-			.guest_root = plan->workspace,
-			.scratch = scratch,
-			.saved = saved,
-			.include = include,
-			.exclude = exclude,
-			.progress = plan->progress,
-			.clean_dotenv = plan->clean_dotenv,
-			.ctx = plan->dotenv_ctx,
-		},
-		e);
-	return out->mirror ? 0 : e->code;
+	*out = (struct site){ .sandbox = sandbox_start(&plan->spec, template, e),
+			      .template = template ? xstrdup(template) : NULL };
+	return open_mirror(out, plan,
+			   (struct mirror_options){ .saved = saved, .include = include, .exclude = exclude },
+			   mirror_new, e);
+}
+
+int site_restore(struct site *out, const struct plan *plan, const char *dir, struct rejoin *rejoin,
+		 struct err *e)
+{
+	AUTO_FREE char *machine = xformat("%s/machine", dir), *saved = xformat("%s/mirror", dir);
+	const struct mirror_options options = { .saved = saved,
+						.include = &plan->settings->include,
+						.exclude = &plan->settings->exclude };
+
+	*out = (struct site){ .sandbox = sandbox_restore(&plan->spec, machine, rejoin, e) };
+	return open_mirror(out, plan, options, mirror_resume, e);
 }
 
 static void add_git_value(struct buf *config, const char *key, const char *value)
@@ -69,6 +101,9 @@ static int store_identity(struct site *s, struct err *e)
 	buf_puts(&config, "[user]\n");
 	add_git_value(&config, "name", facts.user_name);
 	add_git_value(&config, "email", facts.user_email);
+	if (text_is(digest_of(config.data, config.len).hex, s->identity.hex))
+		return 0;
+	s->identity = digest_of(config.data, config.len);
 	if (files_store_begin(s->files, GUEST_HOME, e) < 0 ||
 	    files_store_data(s->files, &entry, config.data, config.len, e) < 0)
 		return e->code;
@@ -88,5 +123,6 @@ void site_close(struct site *s)
 	mirror_free(s->mirror);
 	files_free(s->files);
 	sandbox_free(s->sandbox);
+	free(s->template);
 	*s = (struct site){ 0 };
 }

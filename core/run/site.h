@@ -8,11 +8,18 @@ struct site {
 	struct sandbox *sandbox;
 	struct files *files;
 	struct mirror *mirror;
+	char *template; /* the folder that it was cloned from, or NULL */
+	uint64_t inputs_seen; /* mirror_facts() as of the last check of the template's key */
+	struct digest_text identity; /* of the git settings that it was last given */
 };
 
 /* Boots a sandbox, or clones the template in a folder. The workspace is not synced yet. */
 int site_open(struct site *out, const struct plan *plan, const char *template, const struct strv *include,
 	      const struct strv *exclude, struct err *e);
+/* Brings back the sandbox and the mirror of a snapshot (client/kept.h). */
+int site_restore(struct site *out, const struct plan *plan, const char *dir, struct rejoin *rejoin,
+		 struct err *e);
+int site_open_files(struct site *s, struct err *e); /* a socket to another file service */
 /* Starts the file service anew. */
 int site_connect(struct site *s, struct err *e);
 /* Brings the workspace, and git's idea of the user, up to date with the host. */

@@ -1,27 +1,83 @@
 #include "run/supervisor.h"
 
+#include <poll.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+
+#include "base/clock.h"
 #include "base/fs.h"
-#include "base/text.h"
-#include "client/control.h"
-#include "run/artifacts.h"
-#include "run/command.h"
-#include "run/network.h"
-#include "run/template.h"
+#include "client/daemon.h"
+#include "client/slots.h"
+#include "run/setup.h"
+#include "run/state.h"
 
-enum { STATUS_TIMEOUT = 124, STATUS_WKS = 125 };
-
-struct supervisor {
-	struct peer peer;
-	struct run_request request;
-	struct plan plan;
-	struct site site;
-	struct network *network;
-	struct strv env; /* the command's */
-	struct store *store;
-	struct run run;
-	struct command_run command;
-	char *remark;
+enum {
+	REPORT_MS = 100, /* the refill waits this long, so that it does not slow a short run */
+	COLLECT_MS = 2000, /* after an exec, until its changes are saved */
+	IDLE_PAUSE_MS = 30 * 60 * 1000,
 };
+
+static void clean_dotenv(void *ctx, const char *path, struct buf *text)
+{
+	network_clean_dotenv(((struct supervisor *)ctx)->network, path, text);
+}
+
+static int run_setup(void *ctx, struct site *site, struct err *e)
+{
+	struct supervisor *s = ctx;
+
+	return setup_run(&s->plan, site, &s->peer, &s->request, e);
+}
+
+int supervisor_plan(struct supervisor *s, struct err *e)
+{
+	plan_free(&s->plan);
+	if (plan_make(&s->plan, s->request.root, &s->request.settings, &s->peer.progress, e) < 0)
+		return e->code;
+	s->plan.clean_dotenv = clean_dotenv;
+	s->plan.set_up = run_setup;
+	s->plan.ctx = s;
+	return 0;
+}
+
+int supervisor_connect(struct supervisor *s, struct err *e)
+{
+	if (!s->network)
+		s->network = network_new(&s->peer, &s->request, e);
+	if (!s->network)
+		return e->code;
+	if (s->blocked)
+		network_block(s->network, true);
+	strv_free(&s->env);
+	for (size_t i = 0; i < s->site.sandbox->warnings.n; i++)
+		progress_note(&s->peer.progress, s->site.sandbox->warnings.v[i]);
+	return network_attach(s->network, &s->site, &s->env, e);
+}
+
+void supervisor_close_site(struct supervisor *s)
+{
+	eventfd_t count;
+
+	network_free(TAKE(s->network));
+	if (s->site.sandbox)
+		link_close(s->site.sandbox->link);
+	while (s->execs)
+		eventfd_read(s->exec_ended, &count);
+	command_close(&s->command);
+	site_close(&s->site);
+	s->commanding = false;
+}
+
+/* Returns 1 if the warm sandbox will not do after all. */
+static int use_warm(struct supervisor *s, struct err *e)
+{
+	if (sandbox_idle(s->site.sandbox, false, e) < 0)
+		return 1;
+	s->run.start = START_WARM;
+	mirror_include(s->site.mirror, &s->request.settings.include);
+	return template_refresh(&s->plan, &s->site, e) != 0;
+}
 
 static int prepare(struct supervisor *s, struct err *e)
 {
@@ -30,240 +86,304 @@ static int prepare(struct supervisor *s, struct err *e)
 	if (r->name && run_name_check(r->name, e) < 0)
 		return e->code;
 	s->network = network_new(&s->peer, r, e);
-	s->store = s->network ? store_open(e) : NULL;
-	if (!s->store || plan_make(&s->plan, r->root, &r->settings, &s->peer.progress, e) < 0)
+	if (s->network && !s->store)
+		s->store = store_open(e);
+	if (!s->network || !s->store)
 		return e->code;
-	s->plan.clean_dotenv = network_clean_dotenv;
-	s->plan.dotenv_ctx = s->network;
-	return template_clone(&s->plan, &s->site, &s->run.start, e);
+	s->run.start = START_RESTORED;
+	if (r->origin)
+		return supervisor_plan(s, e);
+	if (!s->site.sandbox || use_warm(s, e) != 0) {
+		cache_free(TAKE(s->cache));
+		site_close(&s->site);
+		if (supervisor_plan(s, e) < 0 || template_clone(&s->plan, &s->site, &s->run.start, e) < 0)
+			return e->code;
+		s->cache = cache_new(&s->plan, s->site.template);
+	}
+	if (r->purpose == PURPOSE_CONTINUE &&
+	    mirror_continue(s->site.mirror, s->site.files, r->earlier, e) < 0)
+		return e->code;
+	if (r->cold)
+		cache_free(TAKE(s->cache));
+	return cache_bring(s->cache, &s->site, e);
 }
 
-static int begin_record(struct supervisor *s, struct err *e)
+static int start(struct supervisor *s, struct err *e)
 {
-	const struct mirror_facts facts = mirror_facts(s->site.mirror);
 	const struct run_request *r = &s->request;
-	struct json_object *event;
-	struct run *run = &s->run;
+	AUTO_STRV struct strv env = { 0 };
 
-	run->name = r->name ? xstrdup(r->name) : NULL;
-	run->repo = xstrdup(r->root);
-	run->cwd = xstrdup(r->prefix);
-	run->branch = xstrdup(facts.branch);
-	run->head = xstrdup(facts.head);
-	run->tier = xstrdup(s->plan.spec.tier->name);
-	run->exit_code = -1;
-	strv_add_all(&run->command, strv_items(&r->argv));
-	if (store_begin(s->store, run, e) < 0)
-		return e->code;
-	s->peer.recorder = recorder_new(s->store, run->id, e);
-	if (!s->peer.recorder)
-		return e->code;
-	event = json_object_new_object();
-	json_set_text(event, "event", "start");
-	json_set_list(event, "command", &r->argv);
-	json_set_text(event, "tier", run->tier);
-	json_set_text(event, "head", run->head);
-	if (r->stdio.terminals) {
-		json_set_int(event, "cols", r->stdio.cols);
-		json_set_int(event, "rows", r->stdio.rows);
+	s->control = control_listen(s->run.id, e);
+	if (s->control < 0)
+		return s->control;
+	s->command = (struct command_run){
+		.peer = &s->peer,
+		.request = r,
+		.env = &env,
+		.detachable = r->keep || r->detach,
+		.last = !r->keep,
+		.drained = -1,
+	};
+	if (r->origin) {
+		if (keep_restore(s, r->origin, e) < 0 ||
+		    record_update(s, s->commanding ? RUN_RUNNING : RUN_KEPT, e) < 0)
+			return e->code;
+	} else {
+		if (supervisor_connect(s, e) < 0)
+			return e->code;
+		strv_merge_env(&env, &s->env);
+		strv_merge_env(&env, &r->env);
+		if (command_start(&s->command, &s->site, s->run.id, e) < 0)
+			return sandbox_blame(s->site.sandbox, e);
+		s->commanding = true;
 	}
-	recorder_event(s->peer.recorder, EVENT_RUN, SOURCE_HOST, event);
-	for (size_t i = 0; i < s->site.sandbox->warnings.n; i++)
-		progress_note(&s->peer.progress, s->site.sandbox->warnings.v[i]);
+	s->command.env = NULL;
+	if (r->detach)
+		record_report(s, NULL);
 	return 0;
 }
 
-static void name_end(struct supervisor *s)
+static int end_command(struct supervisor *s, struct err *e)
 {
-	const struct sandbox_spec *spec = &s->plan.spec;
+	const int status = command_status(&s->command, e);
+	const bool stays = s->request.keep && s->stopper < 0;
+	int r;
 
-	switch (s->command.end) {
-	case END_EXITED:
-		if (s->site.mirror && mirror_facts(s->site.mirror).lost_commits)
-			s->remark = xstrdup("the run's commits could not be saved, only its files");
-		break;
-	case END_TIMEOUT:
-		s->run.exit_code = STATUS_TIMEOUT;
-		s->run.reason = xstrdup("timeout");
-		s->remark = xformat("timed out after %s", text_duration(s->request.timeout_ms).s);
-		break;
-	case END_MEMORY:
-		s->run.reason = xstrdup("memory");
-		s->remark = xformat("the sandbox ran out of memory (%s); give it more with --memory",
-				    text_size(spec->memory).s);
-		break;
-	case END_DISK:
-		s->run.reason = xstrdup("disk");
-		s->remark = xformat("the sandbox ran out of disk space (%s); give it more with --disk",
-				    text_size(spec->disk).s);
-		break;
-	}
-}
-
-static int collect(struct supervisor *s, struct err *e)
-{
-	const struct strv *globs = &s->request.settings.artifacts;
-	AUTO_FREE char *dest = run_path(s->run.id, "artifacts");
-	struct change_count count = { 0 };
-	int r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
-	struct err later;
-
-	/* The command may have killed the file service. */
-	if (r < 0 && site_connect(&s->site, &later) == 0)
-		r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
-	s->run.files = count.files;
-	s->run.insertions = count.insertions;
-	s->run.deletions = count.deletions;
-	s->run.commits = count.commits;
-	if (r < 0) {
-		sandbox_blame(s->site.sandbox, e);
-		err_wrap(e, "cannot save the run's changes");
-	}
-	if (globs->n &&
-	    artifacts_collect(s->site.files, s->plan.workspace, globs, dest, s->plan.spec.disk,
-			      &s->run.artifacts, &s->peer.progress, r < 0 ? &later : e) < 0 &&
-	    r == 0)
-		r = err_wrap(e, "cannot keep the artifacts");
-	return r;
-}
-
-static void serve_control(void *ctx)
-{
-	struct supervisor *s = ctx;
-	AUTO_MESSAGE struct message request = { 0 };
-	AUTO_FD int caller = control_accept(s->command.control, &request);
-	struct json_object *answer;
-	struct err e;
-	int r = err_msg(&e, -ENOSYS, "it runs under an older wks, which cannot do that");
-
-	if (caller < 0)
-		return;
-	answer = message_new("answer");
-	if (message_is(&request, "net"))
-		r = network_obey(s->network, request.json, answer, &e);
-	control_answer(caller, answer, r < 0 ? &e : NULL, NULL, 0);
-}
-
-static int run_command(struct supervisor *s, struct err *e)
-{
-	AUTO_FD int control = control_listen(s->run.id, e);
-	int status = control < 0 ? control : network_attach(s->network, &s->site, &s->env, e);
-
-	strv_merge_env(&s->env, &s->request.env);
-	s->command = (struct command_run){
-		.peer = &s->peer,
-		.request = &s->request,
-		.env = &s->env,
-		.control = control,
-		.serve_control = serve_control,
-		.ctx = s,
-	};
-	if (status == 0)
-		status = command_start(&s->command, &s->site, s->run.id, e) < 0
-				 ? e->code
-				 : command_wait(&s->command, e);
-	control_unlisten(s->run.id);
-	network_detach(s->network);
-	return status;
-}
-
-static int execute(struct supervisor *s, struct err *e)
-{
-	int status = run_command(s, e), r;
-
+	s->commanding = false;
 	if (status < 0)
 		return sandbox_blame(s->site.sandbox, e);
 	s->run.exit_code = status;
+	s->over = !stays;
+	if (s->over)
+		network_detach(s->network);
 	peer_send(&s->peer, message_new("exited"), NULL, 0);
-	r = collect(s, e);
+	r = record_results(s, e);
 	command_drain(&s->command);
-	name_end(s);
+	record_name_end(s);
+	if (s->over)
+		return r;
+	/* The sandbox is still there, so a failure to save is not the last word. */
+	if (r < 0)
+		peer_alert(&s->peer, e->msg);
+	s->idle_since = clock_ms();
+	r = record_update(s, RUN_KEPT, e);
+	if (r == 0)
+		record_report(s, NULL);
 	return r;
 }
 
-/* `result` is the run's so far. */
-static int end_record(struct supervisor *s, int result, struct err *e)
+static int watch_for_shutdown(void)
 {
-	struct json_object *event = json_object_new_object();
-	struct err later;
+	sigset_t set;
 
-	/* Output that is still on its way must not meet a closed recorder. */
-	if (s->command.open_streams)
-		site_close(&s->site);
-	if (result < 0) {
-		s->run.state = s->run.exit_code < 0 ? RUN_INTERRUPTED : RUN_DONE;
-		s->run.exit_code = STATUS_WKS;
-		free(s->run.reason);
-		s->run.reason = xstrdup("error");
-	}
-	json_set_text(event, "event", "end");
-	json_set_int(event, "exit_code", s->run.exit_code);
-	json_set_text(event, "reason", s->run.reason);
-	json_set_text(event, "text", result < 0 ? e->msg : s->remark);
-	recorder_event(s->peer.recorder, EVENT_RUN, SOURCE_HOST, event);
-	if (recorder_close(TAKE(s->peer.recorder), &later) < 0)
-		progress_note(&s->peer.progress, later.msg);
-	if (store_end(s->store, &s->run, result < 0 ? &later : e) < 0 && result == 0)
-		return err_wrap(e, "cannot record the run's end");
-	return result;
+	sigemptyset(&set);
+	sigaddset(&set, SIGTERM);
+	return signalfd(-1, &set, SFD_CLOEXEC);
 }
 
-static int serve(struct supervisor *s, struct json_object *request, struct err *e)
+/* As when the user logs out, or the machine shuts down: nothing that they did is to be lost. */
+static void shut_down(struct supervisor *s, int signals)
 {
-	int r = run_request_from_json(request, &s->request, e);
+	struct signalfd_siginfo info;
+	struct err e;
+
+	if (fd_read_exact(signals, &info, sizeof(info)) < 0 || (s->request.keep && keep_pause(s, &e) == 0))
+		return;
+	s->request.keep = false;
+	if (s->commanding)
+		command_end(&s->command, SIGHUP);
+	else
+		s->over = record_results(s, &e) <= 0;
+}
+
+/* When a sandbox with no command next needs attention. */
+static int64_t idle_deadline(const struct supervisor *s)
+{
+	if (s->uncollected)
+		return s->idle_since + COLLECT_MS;
+	return s->commanding || s->execs || s->request.publish.n ? INT64_MAX : s->idle_since + IDLE_PAUSE_MS;
+}
+
+static void attend_idle(struct supervisor *s)
+{
+	struct err e;
+	const int r = !s->uncollected             ? keep_pause(s, &e)
+		      : record_collect(s, &e) < 0 ? e.code
+						  : record_update(s, s->run.state, &e);
 
 	if (r < 0)
-		return r;
-	peer_guard(&s->peer);
-	r = prepare(s, e);
-	peer_unguard(&s->peer);
-	if (r < 0 || begin_record(s, e) < 0)
-		return e->code;
-	return end_record(s, execute(s, e), e);
+		progress_note(&s->peer.progress, e.msg);
+	s->idle_since = clock_ms();
 }
 
-static void report(struct supervisor *s, const char *error)
+static void report_to_pool(const struct supervisor *s, int64_t *report_at)
 {
-	const struct run_outcome outcome = {
-		.exit_code = error ? STATUS_WKS : s->run.exit_code,
-		.hurried = s->command.hurried,
-		.remark = s->remark,
-		.error = error,
-		.files = s->run.files,
-		.insertions = s->run.insertions,
-		.deletions = s->run.deletions,
-		.commits = s->run.commits,
-		.artifacts = s->run.artifacts,
-	};
+	if (*report_at != INT64_MAX)
+		daemon_report_run(&s->request, s->run.start);
+	*report_at = INT64_MAX;
+}
 
-	struct json_object *json = run_outcome_to_json(&outcome);
-	AUTO_STRV struct strv denied = { 0 };
+static int64_t earliest(int64_t a, int64_t b)
+{
+	return a < b ? a : b;
+}
 
-	if (s->network)
-		network_summary(s->network, &denied);
-	json_set_list(json, "denied", &denied);
-	peer_send(&s->peer, json, NULL, 0);
+static int live(struct supervisor *s, int64_t *report_at, struct err *e)
+{
+	AUTO_FD int signals = watch_for_shutdown();
+
+	while (!s->over) {
+		enum { CONTROL = COMMAND_FDS, SIGNALS, EXEC_ENDED, LINK, FDS };
+		struct pollfd p[FDS] = {
+			{ .fd = -1 },
+			{ .fd = -1 },
+			[CONTROL] = { .fd = s->control, .events = POLLIN },
+			[SIGNALS] = { .fd = signals, .events = POLLIN },
+			[EXEC_ENDED] = { .fd = s->exec_ended, .events = POLLIN },
+			[LINK] = { .fd = s->commanding ? -1 : link_failed_fd(s->site.sandbox->link),
+				   .events = POLLIN },
+		};
+		const int64_t next = earliest(*report_at, idle_deadline(s));
+		eventfd_t count;
+		int r = 0;
+
+		if (s->stopper >= 0 && !s->commanding) {
+			network_detach(s->network);
+			return record_results(s, e);
+		}
+		poll(p, FDS,
+		     clock_left(s->commanding ? earliest(next, command_waiting(&s->command, p)) : next));
+		if (p[EXEC_ENDED].revents && eventfd_read(s->exec_ended, &count) == 0) {
+			s->uncollected = true;
+			s->idle_since = clock_ms();
+		}
+		if (s->commanding && command_step(&s->command, p))
+			r = end_command(s, e);
+		else if (p[LINK].revents)
+			r = sandbox_blame(s->site.sandbox, e);
+		else if (p[CONTROL].revents)
+			r = serve_control(s, e);
+		else if (p[SIGNALS].revents)
+			shut_down(s, signals);
+		else if (!clock_left(idle_deadline(s)))
+			attend_idle(s);
+		else if (!clock_left(*report_at))
+			report_to_pool(s, report_at);
+		if (r < 0)
+			return r;
+	}
+	return 0;
+}
+
+/* A run that could not be brought back stays as it was. */
+static int give_up_resuming(struct supervisor *s, struct err *e)
+{
+	struct err later;
+
+	supervisor_close_site(s);
+	s->run.state = RUN_PAUSED;
+	record_end(s, 0, &later);
+	return e->code;
+}
+
+static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
+{
+	sigset_t shutdown;
+	int r = s->request.origin ? keep_read_request(s, e) : 0;
+
+	peer_guard(&s->peer);
+	r = r < 0 ? r : prepare(s, e);
+	peer_unguard(&s->peer);
+	if (r < 0 || record_begin(s, e) < 0)
+		return e->code;
+	sigemptyset(&shutdown);
+	sigaddset(&shutdown, SIGTERM);
+	sigprocmask(SIG_BLOCK, &shutdown, NULL);
+	r = start(s, e);
+	if (r < 0 && s->request.purpose == PURPOSE_RESUME)
+		return give_up_resuming(s, e);
+	if (r == 0 && !s->request.origin && !s->request.cold && pool_is_on())
+		*report_at = clock_ms() + REPORT_MS;
+	r = r < 0 ? r : live(s, report_at, e);
+	network_detach(s->network);
+	if (r == 0 && s->request.keep && s->run.state != RUN_PAUSED)
+		r = keep_disk(s, e);
+	if (r < 0 || s->request.keep || s->run.state == RUN_PAUSED || s->command.end != END_EXITED)
+		cache_free(TAKE(s->cache));
+	cache_reserve(s->cache);
+	return record_end(s, r, e);
+}
+
+static void serve_run(struct supervisor *s, struct message *request)
+{
+	int64_t report_at = INT64_MAX;
+	struct err e, later;
+	int r;
+
+	s->peer.terminal = request->fd_count ? fd_take(&request->fds[0]) : -1;
+	run_request_free(&s->request);
+	r = run_request_from_json(request->json, &s->request, &e);
+	s->plan.root = s->request.root;
+	if (r == 0)
+		r = carry_out(s, &report_at, &e);
+	if (s->control >= 0)
+		control_unlisten(s->run.id);
+	fd_drop(&s->control);
+	record_report(s, r < 0 ? e.msg : NULL);
+	if (s->site.sandbox)
+		cache_save(s->cache, &s->site, &later);
+	cache_free(TAKE(s->cache));
+	report_to_pool(s, &report_at);
+	supervisor_close_site(s);
+	store_close(TAKE(s->store)); /* from here on the run can be resumed or removed */
+	if (s->stopper >= 0)
+		control_answer(s->stopper, message_new("answer"), r < 0 ? &e : NULL, NULL, 0);
+}
+
+/* With no client there, the variables that git and apt get are those that came with the request. */
+static void adopt_environment(const struct strv *variables)
+{
+	clearenv();
+	for (size_t i = 0; i < variables->n; i++)
+		putenv(xstrdup(
+			variables->v[i])); /* NOLINT(clang-analyzer-unix.Malloc): the environment keeps it */
+}
+
+static void serve_pool(struct supervisor *s, const struct message *order)
+{
+	AUTO_MESSAGE struct message claim = { 0 };
+	struct err e;
+	int r = run_request_from_json(order->json, &s->request, &e);
+
+	adopt_environment(&s->request.user_env);
+	if (r == 0)
+		r = message_is(order, "build") ? warm_build(s, &e) : warm_wait(s, &claim, &e);
+	if (r > 0)
+		serve_run(s, &claim);
+	else
+		record_report(s, r < 0 ? e.msg : NULL);
 }
 
 void supervise(int sock)
 {
+	struct supervisor s = {
+		.control = -1, .stopper = -1, .exec_ended = eventfd(0, EFD_CLOEXEC), .command.drained = -1
+	};
 	AUTO_MESSAGE struct message first = { 0 };
-	struct supervisor s = { 0 };
-	struct err e;
 
 	peer_init(&s.peer, sock);
-	if (message_receive(sock, &first) == 0) {
-		s.peer.terminal = first.fd_count ? fd_take(&first.fds[0]) : -1;
-		report(&s, serve(&s, first.json, &e) < 0 ? e.msg : NULL);
-	}
-	fd_drop(&s.peer.terminal);
-	network_free(s.network);
-	strv_free(&s.env);
-	site_close(&s.site);
+	if (message_receive(sock, &first) == 0 && message_is(&first, "run"))
+		serve_run(&s, &first);
+	else if (first.json)
+		serve_pool(&s, &first);
+	cache_free(s.cache);
+	supervisor_close_site(&s);
 	store_close(s.store);
 	plan_free(&s.plan);
 	run_free(&s.run);
 	run_request_free(&s.request);
+	strv_free(&s.env);
 	free(s.remark);
+	fd_drop(&s.stopper);
 	scratch_sweep();
 }

@@ -7,12 +7,17 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/paths.h"
+#include "base/text.h"
 #include "run/anchors.h"
+#include "run/setup.h"
 
-enum { TEMPLATES_KEPT = 12 };
+enum { TEMPLATES_KEPT = 12, STALE_TRIES = 3 };
 
-static struct digest_text template_key(const struct plan *plan)
+static char *template_path(const struct plan *plan, struct err *e)
 {
+	AUTO_FREE char *dir = place_dir(PLACE_CACHE, "templates", e);
+	const struct strv *steps[] = { &plan->settings->setup, &plan->settings->health,
+				       &plan->settings->exclude };
 	const struct sandbox_spec *spec = &plan->spec;
 	struct digest d;
 
@@ -29,27 +34,46 @@ static struct digest_text template_key(const struct plan *plan)
 	digest_number(&d, spec->disk);
 	digest_text(&d, plan->root);
 	anchors_fingerprint(&d);
-	return digest_end(&d);
+	for (size_t list = 0; plan->settings->setup.n + plan->settings->health.n && list < COUNT(steps);
+	     list++) {
+		digest_number(&d, steps[list]->n);
+		for (size_t i = 0; i < steps[list]->n; i++)
+			digest_text(&d, steps[list]->v[i]);
+	}
+	if (!dir || setup_digest(plan, &d, e) < 0)
+		return NULL;
+	return xformat("%s/%.24s", dir, digest_end(&d).hex);
 }
 
 static int build(const struct plan *plan, const char *dest, struct err *e)
 {
+	const bool has_setup = plan->settings->setup.n || plan->settings->health.n;
+	AUTO_FREE char *store = NULL, *saved = NULL, *now = NULL;
 	AUTO_STRV struct strv untracked = { 0 };
 	AUTO_SITE struct site site = { 0 };
-	AUTO_FREE char *store = NULL, *saved = NULL;
 	const struct strv none = { 0 };
 
-	/* Tracked files only. What is untracked today may be ignored tomorrow, and would linger on the disk.
-	 */
+	/* Unless a set-up may need them, untracked files stay out: they come and go. */
 	strv_add(&untracked, "*");
 	progress_step(plan->progress, "Booting the template", 0, 0);
-	if (site_open(&site, plan, NULL, &none, &untracked, e) < 0)
+	if (site_open(&site, plan, NULL, &none, has_setup ? &plan->settings->exclude : &untracked, e) < 0)
 		return e->code;
 	progress_step(plan->progress, "Copying the repo", 0, 0);
+	if (site_sync(&site, e) < 0)
+		return e->code;
+	now = template_path(plan, e);
+	if (!now)
+		return e->code;
+	if (!text_is(now, dest))
+		return err_msg(e, -ESTALE, "a lockfile changed meanwhile; try again");
+	/* What the set-up did to the user's own files is undone in each clone. */
+	if (has_setup &&
+	    (plan->set_up(plan->ctx, &site, e) < 0 || mirror_doubt(site.mirror, site.files, e) < 0))
+		return e->code;
 	store = sandbox_store(site.sandbox);
 	saved = xformat("%s/mirror", store);
-	if (site_sync(&site, e) < 0 || dir_make(AT_FDCWD, saved, 0700, e) < 0 ||
-	    mirror_save(site.mirror, saved, e) < 0 || anchors_prepare(site.sandbox, site.files, e) < 0)
+	if (dir_make(AT_FDCWD, saved, 0700, e) < 0 || mirror_save(site.mirror, saved, e) < 0 ||
+	    anchors_prepare(site.sandbox, site.files, e) < 0)
 		return e->code;
 	files_free(TAKE(site.files));
 	if (sandbox_freeze(site.sandbox, e) < 0)
@@ -104,6 +128,28 @@ static void prune(const char *dir)
 	}
 }
 
+int template_refresh(const struct plan *plan, struct site *site, struct err *e)
+{
+	AUTO_FREE char *now = NULL;
+	struct mirror_facts facts;
+
+	if (site_sync(site, e) < 0)
+		return e->code;
+	facts = mirror_facts(site->mirror);
+	if (facts.held_too_much) {
+		err_msg(e, -EKEYREVOKED, "it holds a file that is now kept out");
+		return 1;
+	}
+	if (facts.inputs_changed == site->inputs_seen)
+		return 0;
+	site->inputs_seen = facts.inputs_changed;
+	now = template_path(plan, e);
+	if (!now)
+		return e->code;
+	err_msg(e, -ESTALE, "a lockfile has changed");
+	return !text_is(now, site->template);
+}
+
 /* Returns 1 if the template is of no use: e says why. */
 static int try_clone(const struct plan *plan, const char *path, struct site *out, struct err *e)
 {
@@ -113,28 +159,32 @@ static int try_clone(const struct plan *plan, const char *path, struct site *out
 	if (r < 0)
 		return r == -ENOMEM || r == -ENOSPC || r == -EDQUOT || r == -EMFILE || r == -EAGAIN ? r : 1;
 	utimensat(AT_FDCWD, path, NULL, 0);
-	if (site_sync(out, e) < 0)
-		return e->code;
-	err_msg(e, -ESTALE, "it holds a file that is now kept out");
-	return mirror_facts(out->mirror).held_too_much;
+	return template_refresh(plan, out, e);
 }
 
-int template_clone(const struct plan *plan, struct site *out, enum run_start *start, struct err *e)
+int template_try(const struct plan *plan, struct site *out, struct err *e)
 {
-	AUTO_FREE char *dir = place_dir(PLACE_CACHE, "templates", e), *path = NULL;
+	AUTO_FREE char *path = template_path(plan, e);
+
+	*out = (struct site){ 0 };
+	if (!path)
+		return e->code;
+	return file_exists(AT_FDCWD, path) ? try_clone(plan, path, out, e) : 1;
+}
+
+static int clone_or_build(const struct plan *plan, struct site *out, enum run_start *start, struct err *e)
+{
+	AUTO_FREE char *path = template_path(plan, e), *dir = NULL;
 	struct stat st;
 	bool found;
 	int r;
 
-	*out = (struct site){ 0 };
-	if (!dir)
+	if (!path)
 		return e->code;
-	path = xformat("%s/%.24s", dir, template_key(plan).hex);
 	found = stat(path, &st) == 0;
-	*start = START_RESTORED;
 	r = found ? try_clone(plan, path, out, e) : 1;
-	if (r <= 0)
-		return r;
+	if (r <= 0 || (found && e->code == -ESTALE))
+		return r ? e->code : 0;
 	site_close(out);
 	if (found) {
 		err_wrap(e, "building the template again");
@@ -146,6 +196,21 @@ int template_clone(const struct plan *plan, struct site *out, enum run_start *st
 	progress_step(plan->progress, "Starting the sandbox", 0, 0);
 	if (try_clone(plan, path, out, e) != 0)
 		return e->code;
+	dir = path_parent(path);
 	prune(dir);
 	return 0;
+}
+
+int template_clone(const struct plan *plan, struct site *out, enum run_start *start, struct err *e)
+{
+	int r = -ESTALE;
+
+	*out = (struct site){ 0 };
+	*start = START_RESTORED;
+	/* A lockfile may change under our hands, as during a pull. */
+	for (int tries = 0; r == -ESTALE && tries < STALE_TRIES; tries++) {
+		site_close(out);
+		r = clone_or_build(plan, out, start, e);
+	}
+	return r;
 }

@@ -17,7 +17,7 @@ struct link {
 	pthread_cond_t changed;
 	struct mux *mux; /* NULL once the stream has failed */
 	struct err failure;
-	int nudge;
+	int nudge, failed;
 	bool closing, awaiting, misspoke;
 	struct strv answer;
 	link_connect_fn *on_connect;
@@ -64,6 +64,7 @@ static bool pump(struct link *l)
 		err_wrap(&l->failure, "the sandbox broke the protocol");
 	mux_free(TAKE(l->mux));
 	l->misspoke = false;
+	eventfd_write(l->failed, 1);
 	pthread_cond_broadcast(&l->changed);
 	return true;
 }
@@ -107,7 +108,8 @@ struct link *link_new(int stream, struct err *e)
 	pthread_mutex_init(&l->calling, NULL);
 	pthread_cond_init(&l->changed, NULL);
 	l->nudge = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	r = l->nudge < 0 ? errno : 0;
+	l->failed = eventfd(0, EFD_CLOEXEC);
+	r = l->nudge < 0 || l->failed < 0 ? errno : 0;
 	l->mux = mux_new(stream, MUX_HOST, &events, e);
 	if (l->mux && r == 0)
 		r = pthread_create(&l->thread, NULL, move_bytes, l);
@@ -117,6 +119,7 @@ struct link *link_new(int stream, struct err *e)
 		err_set(e, -r, "start the sandbox's link");
 	mux_free(l->mux);
 	fd_drop(&l->nudge);
+	fd_drop(&l->failed);
 	free(l);
 	return NULL;
 }
@@ -132,8 +135,26 @@ void link_free(struct link *l)
 	pthread_join(l->thread, NULL);
 	mux_free(l->mux);
 	fd_drop(&l->nudge);
+	fd_drop(&l->failed);
 	strv_free(&l->answer);
 	free(l);
+}
+
+int link_failed_fd(const struct link *l)
+{
+	return l->failed;
+}
+
+void link_close(struct link *l)
+{
+	pthread_mutex_lock(&l->lock);
+	if (l->mux)
+		err_msg(&l->failure, -EPIPE, "the sandbox has been closed");
+	mux_free(TAKE(l->mux));
+	pthread_cond_broadcast(&l->changed);
+	pthread_mutex_unlock(&l->lock);
+	eventfd_write(l->failed, 1);
+	eventfd_write(l->nudge, 1);
 }
 
 static int check_locked(const struct link *l, struct err *e)
@@ -285,7 +306,7 @@ int link_exec(struct link *l, const struct job_spec *spec, struct job *out, stru
 	AUTO_STRV struct strv request = { 0 };
 	int r = 0;
 
-	*out = (struct job){ -1, { -1, -1, -1 } };
+	*out = (struct job){ .control = -1, .streams = { -1, -1, -1 } };
 	describe_job(spec, &request);
 	pthread_mutex_lock(&l->lock);
 	for (size_t i = 0; r >= 0 && i < (spec->terminals ? JOB_STREAMS : JOB_STREAM_TTY); i++) {
@@ -293,6 +314,7 @@ int link_exec(struct link *l, const struct job_spec *spec, struct job *out, stru
 
 		r = out->streams[i] = add_channel(l, &spec->taps[i], &channel, e);
 		strv_addf(&request, "%s=%u", keys[i], channel);
+		out->channels[1 + i] = channel;
 	}
 	if (r >= 0)
 		r = out->control = open_locked(l, &request, e);
@@ -300,6 +322,14 @@ int link_exec(struct link *l, const struct job_spec *spec, struct job *out, stru
 	if (r < 0)
 		job_close(out);
 	return r < 0 ? r : 0;
+}
+
+void link_untap(struct link *l, const struct job *job)
+{
+	pthread_mutex_lock(&l->lock);
+	for (size_t i = 0; l->mux && i < COUNT(job->channels); i++)
+		mux_untap(l->mux, job->channels[i]);
+	pthread_mutex_unlock(&l->lock);
 }
 
 void job_tell(const struct job *job, enum job_op op, uint32_t a, uint32_t b)

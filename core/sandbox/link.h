@@ -15,6 +15,9 @@ void link_free(struct link *l);
  * By then every socket that the link handed out is at its end. */
 int link_check(struct link *l, struct err *e);
 
+int link_failed_fd(const struct link *l); /* readable from then on */
+void link_close(struct link *l); /* makes it so, for other threads that still use the link */
+
 /* Sends one of protocol.h's messages and waits for its answer. After "freeze" the stream stays at rest. */
 int link_call(struct link *l, const struct strv *request, int timeout_ms, struct err *e);
 /* Opens a channel and returns a socket to it. */
@@ -37,6 +40,11 @@ struct job_spec {
 	unsigned rows, cols;
 	struct termios modes;
 	bool merged; /* stderr is stdout, so that their order holds */
+	/* Closing a stream's socket only detaches it: output is still tapped, and link_attach() gives new
+	 * sockets. Shutting down one direction of an open socket still means end of input, or a reader that
+	 * has left. */
+	bool detachable;
+	bool no_input; /* stdin is at its end from the start */
 	bool last; /* stop every other process when this one ends */
 	struct mux_tap taps[JOB_STREAMS]; /* called on the link's thread */
 };
@@ -45,9 +53,14 @@ struct job_spec {
 struct job {
 	int control;
 	int streams[JOB_STREAMS]; /* sockets: stdin and stdout; stderr; the pty, or -1 */
+	uint32_t channels[1 + JOB_STREAMS]; /* of control, then of each stream; 0 if not in use */
 };
 
 int link_exec(struct link *l, const struct job_spec *spec, struct job *out, struct err *e);
+/* New sockets in job->streams for a detachable job. Whoever has the earlier ones is cut off. */
+int link_attach(struct link *l, struct job *job, struct err *e);
+/* When it returns, none of the job's taps is running, and none will be called again. */
+void link_untap(struct link *l, const struct job *job);
 void job_tell(const struct job *job, enum job_op op, uint32_t a, uint32_t b);
 /* Waits for the command's end. Returns its status, and enum job_strain in *strain. */
 int job_wait(const struct job *job, unsigned *strain, struct err *e);

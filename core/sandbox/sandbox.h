@@ -71,6 +71,37 @@ struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *templ
 /* Ends the guest and leaves a template in the folder `sandbox_store()`, for the caller to move. */
 int sandbox_freeze(struct sandbox *sb, struct err *e);
 char *sandbox_store(const struct sandbox *sb) NEVER_NULL;
+
+enum snapshot_how {
+	SNAPSHOT_MEMORY = 1, /* its processes too, if the tier can */
+	SNAPSHOT_LAST = 2, /* after a success it stays stopped, and is only freed */
+};
+/* Saves the sandbox as it is at one moment into the folder dir, which it makes and which may then be renamed.
+ * It goes on afterwards with its channels whole, also after a failure. The snapshot survives a reboot, an
+ * upgrade, and the removal of its template. */
+int sandbox_snapshot(struct sandbox *sb, const char *dir, unsigned how, struct err *e);
+
+/* A command that was running at the snapshot. The caller sets job.channels and taps. If the command comes
+ * back, it does so as a detachable job with open sockets; otherwise job.control stays -1, and no tap is
+ * called. */
+struct rejoin {
+	struct job job;
+	struct mux_tap taps[JOB_STREAMS];
+};
+/* A new sandbox from a snapshot, which it does not need afterwards, with a fresh identity and time. It has
+ * its memory back if that was saved and is still of use, and otherwise its files. Commands other than
+ * `rejoin` (or NULL) end. */
+struct sandbox *sandbox_restore(const struct sandbox_spec *spec, const char *dir, struct rejoin *rejoin,
+				struct err *e);
+
+/* While idle it uses no processor time, and answers nothing. Afterwards its clock is right, also if the host
+ * slept. */
+int sandbox_idle(struct sandbox *sb, bool idle, struct err *e);
+struct sandbox_cost {
+	uint64_t memory, disk; /* bytes beyond its template: PSS, the supervisor's included, and blocks */
+};
+struct sandbox_cost sandbox_cost(const struct sandbox *sb);
+
 /* Adds what only the host can know to the enum job_strain of a command that failed. */
 unsigned sandbox_strain(const struct sandbox *sb, unsigned strain);
 /* After a failure: if the guest is the cause, e says that instead. Returns e's code. */

@@ -11,7 +11,8 @@ enum { LIST_PAGE = 64, CANDIDATES_SHOWN = 5 };
 
 static const char hex_digits[] = "0123456789abcdef";
 static const char *const state_names[] = {
-	[RUN_RUNNING] = "running", [RUN_DONE] = "done", [RUN_INTERRUPTED] = "interrupted", NULL
+	[RUN_RUNNING] = "running", [RUN_DONE] = "done",     [RUN_INTERRUPTED] = "interrupted",
+	[RUN_KEPT] = "kept",       [RUN_PAUSED] = "paused", NULL
 };
 static const char *const start_names[] = {
 	[START_BUILT] = "built", [START_RESTORED] = "restored", [START_WARM] = "warm", NULL
@@ -145,12 +146,12 @@ static int settle(struct store *s, struct run *run, struct err *e)
 {
 	static const char mark[] =
 		"UPDATE run SET state = 'interrupted', ended = ifnull((SELECT time FROM event"
-		" WHERE event.run = number ORDER BY seq DESC LIMIT 1), started) WHERE id = ? AND state = "
-		"'running'";
+		" WHERE event.run = number ORDER BY seq DESC LIMIT 1), started) WHERE id = ? AND state IN "
+		"('running', 'kept')";
 	AUTO_FREE char *id = NULL;
 	struct err ignored;
 
-	if (run->state != RUN_RUNNING || live_check(run->id))
+	if (!run_is_live(run) || live_check(run->id))
 		return 0;
 	id = xstrdup(run->id);
 	query_run(s, mark, id, NULL, run, &ignored); /* a full disk must not keep us from reading */
@@ -158,7 +159,7 @@ static int settle(struct store *s, struct run *run, struct err *e)
 	/* It may have ended in good order since it was read. */
 	if (query_run(s, SELECT_RUN "WHERE id = ?", id, NULL, run, e) < 0)
 		return e->code;
-	if (run->state == RUN_RUNNING)
+	if (run_is_live(run) && !live_check(id))
 		run->state = RUN_INTERRUPTED;
 	return 0;
 }
@@ -169,10 +170,9 @@ static int check_name_is_free(struct store *s, const char *name, struct err *e)
 	/* An earlier holder of the name had to be dead before the latest could begin. */
 	int r = query_run(s, SELECT_RUN "WHERE name = ? ORDER BY number DESC LIMIT 1", name, NULL, &other, e);
 
-	if (r > 0 && other.state == RUN_RUNNING && live_check(other.id))
-		return err_msg(e, -EADDRINUSE,
-			       "run %s is named '%s' and is still running; choose another name", other.id,
-			       name);
+	if (r > 0 && (other.state == RUN_PAUSED || (run_is_live(&other) && live_check(other.id))))
+		return err_msg(e, -EADDRINUSE, "run %s is named '%s' and is still %s; choose another name",
+			       other.id, name, run_state_name(other.state));
 	return r < 0 ? r : 0;
 }
 
@@ -263,22 +263,26 @@ static int update_run(struct store *s, sqlite3_stmt *stmt, const char *id, struc
 	return sqlite3_changes(s->db) ? 0 : refuse_unknown(id, e);
 }
 
-int store_end(struct store *s, const struct run *run, struct err *e)
+static int write_run(struct store *s, const struct run *run, enum run_state state, int64_t ended,
+		     struct err *e)
 {
-	AUTO_STMT sqlite3_stmt *stmt = db_prepare(
-		s,
-		"UPDATE run SET state = ?, ended = ?, exit_code = nullif(?, -1), reason = ?, start = ?,"
-		" tier = ifnull(?, tier), branch = ifnull(?, branch), head = ifnull(?, head),"
-		" files = ?, insertions = ?, deletions = ?, commits = ?, artifacts = ? WHERE id = ?",
-		e);
+	AUTO_STMT sqlite3_stmt *stmt =
+		db_prepare(s,
+			   "UPDATE run SET state = ?, ended = nullif(?, 0), exit_code = nullif(?, -1), "
+			   "reason = ?, start = ?,"
+			   " tier = ifnull(?, tier), branch = ifnull(?, branch), head = ifnull(?, head),"
+			   " files = ?, insertions = ?, deletions = ?, commits = ?, artifacts = ?,"
+			   " applied = applied AND files = ?9 AND insertions = ?10 AND deletions = ?11 AND "
+			   "commits = ?12 WHERE id = ?",
+			   e);
 	const uint64_t counts[] = { run->files, run->insertions, run->deletions, run->commits,
 				    run->artifacts };
 	int column = 1;
 
 	if (!stmt)
 		return e->code;
-	db_bind_text(stmt, column++, run_state_name(run->state == RUN_RUNNING ? RUN_DONE : run->state));
-	sqlite3_bind_int64(stmt, column++, run->ended ? run->ended : clock_now());
+	db_bind_text(stmt, column++, run_state_name(state));
+	sqlite3_bind_int64(stmt, column++, ended);
 	sqlite3_bind_int(stmt, column++, run->exit_code);
 	db_bind_text(stmt, column++, run->reason);
 	db_bind_text(stmt, column++, run_start_name(run->start));
@@ -288,6 +292,32 @@ int store_end(struct store *s, const struct run *run, struct err *e)
 	for (size_t i = 0; i < COUNT(counts); i++)
 		sqlite3_bind_int64(stmt, column++, (int64_t)counts[i]);
 	return update_run(s, stmt, run->id, e);
+}
+
+int store_end(struct store *s, const struct run *run, struct err *e)
+{
+	return write_run(s, run, run_is_live(run) ? RUN_DONE : run->state,
+			 run->ended ? run->ended : clock_now(), e);
+}
+
+int store_update(struct store *s, const struct run *run, struct err *e)
+{
+	return write_run(s, run, run->state, 0, e);
+}
+
+int store_resume(struct store *s, const char *id, struct run *run, struct err *e)
+{
+	int r = store_find(s, id, NULL, run, e);
+
+	if (r < 0)
+		return r;
+	/* The claim makes a file, so only one caller gets it. */
+	r = live_claim(s, id, e);
+	if (r == -EEXIST)
+		return err_msg(e, r, "it is live already, or just now being paused; try again");
+	run->state = RUN_RUNNING;
+	run->ended = 0;
+	return r < 0 ? r : store_update(s, run, e);
 }
 
 int store_set_applied(struct store *s, const char *id, struct err *e)

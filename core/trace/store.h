@@ -3,7 +3,13 @@
 
 #include "config/json.h"
 
-enum run_state { RUN_RUNNING, RUN_DONE, RUN_INTERRUPTED };
+enum run_state {
+	RUN_RUNNING,
+	RUN_DONE,
+	RUN_INTERRUPTED,
+	RUN_KEPT, /* its command has ended, and its sandbox is still there */
+	RUN_PAUSED, /* its sandbox is on disk, and it has no process */
+};
 enum run_start { START_BUILT, START_RESTORED, START_WARM };
 
 enum { RUN_ID_LEN = 8 /* hex digits */, RUN_NAME_MAX = 64 };
@@ -24,6 +30,11 @@ struct run {
 	uint64_t files, insertions, deletions, commits, artifacts;
 	bool applied;
 };
+
+static inline bool run_is_live(const struct run *run)
+{
+	return run->state == RUN_RUNNING || run->state == RUN_KEPT;
+}
 
 void run_free(struct run *run);
 #define AUTO_RUN __attribute__((cleanup(run_free)))
@@ -49,6 +60,10 @@ int store_begin(struct store *s, struct run *run, struct err *e);
 /* Writes state (done, if it is still running), end time (now, if 0), exit code, reason and counts, and
  * also the start, tier, branch and head, which may not have been known at the beginning. */
 int store_end(struct store *s, const struct run *run, struct err *e);
+/* The same for a run that goes on, through any handle. In both, a change of the counts clears `applied`. */
+int store_update(struct store *s, const struct run *run, struct err *e);
+/* As store_begin(), for a run that has no process now. Reads it into *run. Only one caller can win. */
+int store_resume(struct store *s, const char *id, struct run *run, struct err *e);
 int store_set_applied(struct store *s, const char *id, struct err *e);
 /* word is an id, a unique prefix, a name, or "last" or NULL for the latest run of repo (which may be NULL).
  */

@@ -431,6 +431,14 @@ void mux_finish(struct mux *m, uint32_t channel)
 	wake(m, c);
 }
 
+void mux_untap(struct mux *m, uint32_t channel)
+{
+	struct channel *c = find(m, channel);
+
+	if (c)
+		c->tap = (struct mux_tap){ 0 };
+}
+
 size_t mux_cut(struct mux *m, const void *ctx)
 {
 	size_t count = 0;

@@ -53,6 +53,7 @@ struct mux_source mux_source(const struct mux *m, uint32_t channel);
 /* Ends a channel's source after what it holds now, though its writers may live on, and drops its sink. */
 void mux_finish(struct mux *m, uint32_t channel);
 
+void mux_untap(struct mux *m, uint32_t channel);
 /* Closes every channel whose tap has this ctx, and returns how many were open. */
 size_t mux_cut(struct mux *m, const void *ctx);
 

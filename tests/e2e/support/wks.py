@@ -102,7 +102,7 @@ class Wks:
         self.home = home
         self.cwd = cwd
         self.tier = tier
-        self.env = {**env, "WKS_HOME": str(home)} | ({"WKS_ISOLATION": tier} if tier else {})
+        self.env = {**env, "WKS_HOME": str(home), "WKS_POOL": "0"} | ({"WKS_ISOLATION": tier} if tier else {})
         self._terminals: list[Terminal] = []
         for folder in (home, home / "cache"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

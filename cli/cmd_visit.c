@@ -1,0 +1,151 @@
+/* cmd_visit.c: the commands that put the user in a sandbox that is there already, or was. */
+#include <errno.h>
+
+#include "base/text.h"
+#include "cli/launch.h"
+#include "cli/live.h"
+#include "cli/run_flags.h"
+
+static const char *const login_shell[] = { "sh", "-c", "exec \"${SHELL:-sh}\" -l", NULL };
+
+static int visit(const struct args *args, struct store *store, struct run *run, const char *const *argv,
+		 struct err *e)
+{
+	struct run_request request = { 0 };
+	int r = read_visit_request(args, run, &request, e);
+
+	strv_add_all(&request.argv, argv);
+	if (r == 0)
+		r = run_wake(args, store, run, e) < 0 ? e->code : launch_exec(run->id, &request, e);
+	run_request_free(&request);
+	return r;
+}
+
+/* Options end at the first word, so in "RUN -- CMD..." the dashes are among the words. */
+static const char *const *split_words(const struct args *args, const char **run_word)
+{
+	const char *const *words = strv_items(&args->words);
+
+	*run_word = args->has_dashes && !args->before_dashes ? NULL : words[0];
+	words += *run_word != NULL;
+	return words + (*run_word && text_is(*words, "--"));
+}
+
+static int run_exec(const struct args *args, struct err *e)
+{
+	AUTO_STORE struct store *store = NULL;
+	AUTO_RUN struct run run = { 0 };
+	const char *word;
+	const char *const *argv = split_words(args, &word);
+
+	if (!*argv)
+		return args_refuse(args, "exec needs a command, as in 'wks exec last -- ls'");
+	return open_run(word, &store, &run, e) < 0 ? e->code : visit(args, store, &run, argv, e);
+}
+
+static int start_anew(const struct args *args, const struct run *earlier, const char *const *argv,
+		      struct err *e)
+{
+	struct run_request request = { 0 };
+	int r = read_run_request(args, earlier ? earlier->repo : ".", &request, e);
+
+	strv_add_all(&request.argv, argv);
+	if (earlier) {
+		request.purpose = PURPOSE_CONTINUE;
+		request.earlier = xstrdup(earlier->id);
+		free(request.prefix);
+		request.prefix = xstrdup(earlier->cwd);
+	}
+	r = r < 0 ? r : launch_run(args, &request, e);
+	run_request_free(&request);
+	return r;
+}
+
+static int run_shell(const struct args *args, struct err *e)
+{
+	const char *word = strv_items(&args->words)[0];
+	AUTO_STORE struct store *store = NULL;
+	AUTO_RUN struct run run = { 0 };
+	const int r = open_run(word, &store, &run, e);
+
+	if (word || (r == 0 && (run_is_live(&run) || run.state == RUN_PAUSED)))
+		return r < 0 ? r : visit(args, store, &run, login_shell, e);
+	return start_anew(args, NULL, login_shell, e);
+}
+
+static int run_attach(const struct args *args, struct err *e)
+{
+	AUTO_STORE struct store *store = NULL;
+	AUTO_RUN struct run run = { 0 };
+
+	if (open_run(strv_items(&args->words)[0], &store, &run, e) < 0)
+		return e->code;
+	if (!run_is_live(&run) && run.state != RUN_PAUSED)
+		return err_msg(e, -ESRCH, "run %s has ended; 'wks trace %s' shows its output", run.id,
+			       run.id);
+	return run_wake(args, store, &run, e) < 0 ? e->code : launch_attach(run.id, e);
+}
+
+static int run_continue(const struct args *args, struct err *e)
+{
+	AUTO_STORE struct store *store = NULL;
+	AUTO_RUN struct run run = { 0 };
+	AUTO_STRV struct strv argv = { 0 };
+	const char *word;
+	const char *const *given = split_words(args, &word);
+
+	if (open_run(word, &store, &run, e) < 0)
+		return e->code;
+	strv_add_all(&argv, *given ? given : strv_items(&run.command));
+	if (run_is_shelved(&run) && run_wake(args, store, &run, e) < 0)
+		say("%s; going on with its code alone", e->msg);
+	if (!run_is_live(&run))
+		return start_anew(args, &run, strv_items(&argv), e);
+	for (size_t i = 0; i < args->names.n; i++)
+		if (!text_is(args->names.v[i], "env") && !text_is(args->names.v[i], "timeout") &&
+		    !text_is(args->names.v[i], "quiet"))
+			say("--%s is left aside: run %s has its sandbox already", args->names.v[i], run.id);
+	if (run.state == RUN_RUNNING && !*given)
+		return launch_attach(run.id, e);
+	return visit(args, store, &run, strv_items(&argv), e);
+}
+
+const struct command cmd_exec = {
+	.name = "exec",
+	.usage = "RUN -- CMD...",
+	.summary = "Run another command in a run's sandbox",
+	.flags = exec_flags,
+	.min_words = 1,
+	.max_words = SIZE_MAX,
+	.runs_command = true,
+	.run = run_exec,
+};
+
+const struct command cmd_shell = {
+	.name = "shell",
+	.usage = "[RUN]",
+	.summary = "Open a shell in a run's sandbox, or in a new one",
+	.flags = exec_flags,
+	.max_words = 1,
+	.runs_command = true,
+	.run = run_shell,
+};
+
+const struct command cmd_attach = {
+	.name = "attach",
+	.usage = "[RUN]",
+	.summary = "Return to a run's command; Ctrl-] leaves it again",
+	.max_words = 1,
+	.runs_command = true,
+	.run = run_attach,
+};
+
+const struct command cmd_continue = {
+	.name = "continue",
+	.usage = "[RUN] [-- CMD...]",
+	.summary = "Pick up a paused or finished run",
+	.flags = run_flags,
+	.max_words = SIZE_MAX,
+	.runs_command = true,
+	.run = run_continue,
+};

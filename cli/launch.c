@@ -1,0 +1,193 @@
+#include "cli/launch.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/fs.h"
+#include "base/text.h"
+#include "cli/apply.h"
+#include "cli/follow.h"
+#include "cli/relay.h"
+#include "client/control.h"
+#include "client/slots.h"
+
+static const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
+static void say_changes(const struct run_outcome *o, const char *run, bool applying)
+{
+	AUTO_STRV struct strv what = { 0 }, next = { 0 };
+	AUTO_FREE char *summary = NULL, *steps = NULL;
+
+	if (o->files)
+		strv_addf(&what, "%" PRIu64 " file%s changed (+%" PRIu64 " -%" PRIu64 ")", o->files,
+			  plural(o->files), o->insertions, o->deletions);
+	if (o->commits)
+		strv_addf(&what, "%" PRIu64 " commit%s", o->commits, plural(o->commits));
+	if (o->artifacts)
+		strv_addf(&what, "%" PRIu64 " artifact%s", o->artifacts, plural(o->artifacts));
+	if (o->files && !applying) {
+		strv_addf(&next, "wks diff %s", run);
+		strv_addf(&next, "wks apply %s", run);
+	}
+	if (o->commits && !o->files)
+		strv_addf(&next, "wks apply %s --branch NAME", run);
+	if (o->artifacts)
+		strv_addf(&next, "wks artifacts %s", run);
+	summary = strv_join(&what, ", ");
+	steps = strv_join(&next, ", ");
+	if (what.n)
+		note("run %s: %s%s%s", run, summary, next.n ? "; next: " : "", steps);
+}
+
+static int apply_changes(const char *id, struct err *e)
+{
+	AUTO_STORE struct store *store = NULL;
+	AUTO_RUN struct run run = { 0 };
+
+	return open_run(id, &store, &run, e) < 0 ? e->code : apply_run(store, &run, e);
+}
+
+/* The relay's threads may be blocked on our streams, and only an exec gets rid of them. */
+static int attach_anew(const char *id, struct err *e)
+{
+	note("run %s was rolled back", id);
+	execv("/proc/self/exe", (char *const *)ARGV("wks", "attach", id));
+	return err_set(e, -errno, "attach to run %s", id);
+}
+
+static int say_left(const struct followed *f)
+{
+	if (f->detached)
+		note("run %s goes on in the background; 'wks attach %s' returns to it", f->id, f->id);
+	else if (*f->id)
+		note("run %s: its changes are being saved; see 'wks show %s'", f->id, f->id);
+	return f->signal ? 128 + f->signal : 0;
+}
+
+static int conclude(const struct followed *f, bool applying, struct err *e)
+{
+	const struct run_outcome outcome = run_outcome_from_json(f->done.json);
+	const char *state = json_get_text(f->done.json, "state");
+	AUTO_STRV struct strv denied = { 0 };
+	int applied = 0;
+
+	if (f->reattach)
+		return attach_anew(f->id, e);
+	if (!f->done.json)
+		return say_left(f);
+	if (!outcome.error && text_is(state, run_state_name(RUN_PAUSED)))
+		return err_msg(e, -EINTR, "run %s was paused; 'wks continue %s' picks it up", f->id, f->id);
+	json_get_list(f->done.json, "denied", &denied);
+	for (size_t i = 0; i < denied.n; i++)
+		note("%s", denied.v[i]);
+	if (outcome.remark)
+		say("%s", outcome.remark);
+	say_changes(&outcome, f->id, applying && !outcome.error);
+	if (!outcome.error && text_is(state, run_state_name(RUN_KEPT)))
+		note("run %s keeps its sandbox; next: wks shell %s, wks stop %s", f->id, f->id, f->id);
+	if (outcome.error)
+		return err_msg(e, -EIO, "%s", outcome.error);
+	if (f->lost_output.code) {
+		*e = f->lost_output;
+		return e->code;
+	}
+	if (applying && outcome.files)
+		applied = apply_changes(f->id, e);
+	return applied < 0 ? applied : applied && !outcome.exit_code ? EXIT_WKS : outcome.exit_code;
+}
+
+static int ask_supervisor(int sock, const struct run_request *request, struct followed *out, struct err *e)
+{
+	const int terminal = STDIN_FILENO;
+	const int r = sock < 0 ? sock
+			       : message_send(sock, run_request_to_json(request), &terminal,
+					      request->stdio.raw && !request->detach);
+
+	*out = (struct followed){ 0 };
+	if (r < 0)
+		return sock < 0 ? sock : err_set(e, r, "reach the run's supervisor");
+	return follow_run(sock, &request->stdio, out, e);
+}
+
+static int submit(const struct run_request *request, struct followed *out, struct err *e)
+{
+	AUTO_FD int sock = -1;
+
+	if (!request->origin && !request->cold && pool_is_on()) {
+		const struct digest_text slot = slot_of(request);
+
+		sock = slot_claim(&slot);
+	}
+	/* A warm supervisor may be on its way out. As long as nothing has run, another will do. */
+	if (sock >= 0) {
+		const int r = ask_supervisor(sock, request, out, e);
+
+		if (r == 0 || *out->id)
+			return r;
+	}
+	fd_drop(&sock);
+	sock = supervisor_spawn(e);
+	return ask_supervisor(sock, request, out, e);
+}
+
+int launch_detached(const struct run_request *request, char id[RUN_ID_LEN + 1], struct err *e)
+{
+	struct followed f;
+	int r = submit(request, &f, e);
+	const char *error = json_get_text(f.done.json, "error"), *given = json_get_text(f.done.json, "id");
+
+	if (r == 0 && (error || !given))
+		r = err_msg(e, -EIO, "%s", error ? error : "interrupted");
+	snprintf(id, RUN_ID_LEN + 1, "%s", r == 0 ? given : "");
+	message_free(&f.done);
+	return r;
+}
+
+int launch_run(const struct args *args, const struct run_request *request, struct err *e)
+{
+	AUTO_BUF struct buf line = { 0 };
+	struct followed f;
+	int r;
+
+	if (request->detach) {
+		r = launch_detached(request, f.id, e);
+		buf_printf(&line, "%s\n", f.id);
+		if (r == 0)
+			print_buf(&line);
+		return r;
+	}
+	r = submit(request, &f, e) < 0 ? e->code : conclude(&f, args_has(args, "apply"), e);
+	message_free(&f.done);
+	return r;
+}
+
+/* Takes over request. */
+static int join(const char *run_id, struct json_object *request, const struct stdio_shape *stdio,
+		struct err *e)
+{
+	const int terminal = STDIN_FILENO;
+	AUTO_FD int sock = control_open(run_id, request, &terminal, stdio->raw, e);
+	struct followed f = { 0 };
+	const int r = sock < 0 || follow_run(sock, stdio, &f, e) < 0 ? e->code : conclude(&f, false, e);
+
+	message_free(&f.done);
+	return r;
+}
+
+int launch_exec(const char *run_id, const struct run_request *request, struct err *e)
+{
+	struct json_object *json = run_request_to_json(request);
+
+	json_set_text(json, "op", "exec");
+	return join(run_id, json, &request->stdio, e);
+}
+
+int launch_attach(const char *run_id, struct err *e)
+{
+	const struct stdio_shape stdio = stdio_shape_now();
+
+	return join(run_id, message_new("attach"), &stdio, e);
+}

@@ -1,0 +1,205 @@
+#include "cli/run_flags.h"
+
+#include "base/fs.h"
+#include "base/text.h"
+#include "cli/relay.h"
+#include "cli/trust.h"
+#include "repo/repo.h"
+
+const struct flag run_flags[] = {
+	{ "isolation", 0, "TIER", "auto, vm, kvm, emulated or ns" },
+	{ "name", 0, "NAME", "Give the run a name" },
+	{ "keep", 0, NULL, "Keep the sandbox when the command ends, or the terminal closes" },
+	{ "detach", 'd', NULL, "Run in the background, and print the run's id" },
+	{ "cold", 0, NULL, "Use neither a warm sandbox nor the cached folders" },
+	{ "timeout", 0, "TIME", "End the command after this long, such as 90s or 1h30m" },
+	{ "cpus", 0, "N", "Processors for the sandbox" },
+	{ "memory", 0, "SIZE", "Memory for the sandbox, such as 4G" },
+	{ "disk", 0, "SIZE", "Disk for the sandbox, such as 20G" },
+	{ "apply", 0, NULL, "Apply the run's changes to the working tree when it ends" },
+	{ "include", 0, "PATH", "Also send these ignored files (may be repeated)" },
+	{ "artifact", 0, "GLOB", "Keep these files for 'wks artifacts' (may be repeated)" },
+	{ "allow", 0, "RULE", "Let it reach a host, such as example.com or @npm (may be repeated)" },
+	{ "ask", 0, NULL, "Hold a connection to a new host until 'wks net' answers" },
+	{ "secret", 0, "NAME", "Give it a placeholder for this secret (may be repeated)" },
+	{ "publish", 0, "[HOSTPORT:]PORT", "Reach a port inside from 127.0.0.1 (may be repeated)" },
+	{ "publish-from", 0, "CIDR", "Who may connect to a port published as ADDRESS:HOSTPORT:PORT" },
+	{ "env", 'e', "NAME[=VALUE]", "Set a variable inside, or pass on ours (may be repeated)" },
+	{ "quiet", 'q', NULL, "Say nothing but errors" },
+	{ 0 },
+};
+
+const struct flag exec_flags[] = {
+	{ "timeout", 0, "TIME", "End the command after this long" },
+	{ "env", 'e', "NAME[=VALUE]", "Set a variable inside, or pass on ours (may be repeated)" },
+	{ "quiet", 'q', NULL, "Say nothing but errors" },
+	{ 0 },
+};
+
+/* A path on the command line starts at the current folder; in the settings it starts at the top. */
+static char *from_top(const struct repo *repo, const char *path)
+{
+	AUTO_STRV struct strv parts = { 0 };
+	AUTO_BUF struct buf kept = { 0 }, here = { 0 };
+	const char *inside = text_after(path, repo->root);
+	AUTO_FREE char *joined = NULL;
+
+	if (path[0] == '/' && (!inside || *inside != '/'))
+		return NULL;
+	if (path[0] != '/' && !*repo->prefix && !strstr(path, ".."))
+		return xstrdup(path);
+	for (const char *at = repo->prefix; *at; at++)
+		buf_printf(&here, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
+	/* A bare name or pattern matches at any depth, below here. */
+	joined = path[0] == '/' ? xstrdup(inside)
+				: xformat("%s/%s%s", buf_str(&here), strchr(path, '/') ? "" : "**/", path);
+	strv_split(&parts, joined, strlen(joined), '/');
+	buf_putc(&kept, '.');
+	for (size_t i = 0; i < parts.n; i++) {
+		const char *slash = strrchr(buf_str(&kept), '/');
+
+		if (text_is(parts.v[i], "..") && !slash)
+			return NULL;
+		if (text_is(parts.v[i], ".."))
+			buf_cut(&kept, (size_t)(slash - kept.data));
+		else if (!text_is(parts.v[i], "."))
+			buf_printf(&kept, "/%s", parts.v[i]);
+	}
+	buf_puts(&kept, kept.len == 1 ? "/*" : "");
+	return buf_take(&kept);
+}
+
+static int read_settings(const struct args *args, const struct repo *repo, struct run_request *out,
+			 struct err *e)
+{
+	static const struct {
+		const char *flag, *key;
+		bool path;
+	} keys[] = {
+		{ "isolation", "isolation", false }, { "cpus", "cpus", false },
+		{ "memory", "memory", false },       { "disk", "disk", false },
+		{ "include", "include", true },      { "artifact", "artifacts", true },
+		{ "allow", "allow", false },         { "secret", "secrets", false },
+	};
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < args->names.n; i++)
+		for (size_t k = 0; r == 0 && k < COUNT(keys); k++) {
+			const char *value = args->values.v[i];
+			AUTO_FREE char *path = NULL;
+
+			if (!text_is(args->names.v[i], keys[k].flag))
+				continue;
+			path = keys[k].path ? from_top(repo, value) : xstrdup(value);
+			if (!path)
+				r = err_msg(e, -EINVAL, "--%s: %s is outside the repo", keys[k].flag,
+					    args->values.v[i]);
+			else if (settings_set(&out->flags, keys[k].key, path, e) < 0)
+				r = err_wrap(e, "--%s", keys[k].flag);
+		}
+	return r < 0 ? r : settings_for_run(repo->root, &out->flags, &out->settings, e);
+}
+
+static void add_time_zone(struct strv *env)
+{
+	const char *zone = getenv("TZ"), *name;
+	char target[PATH_MAX] = "";
+
+	if (!zone && readlink("/etc/localtime", target, sizeof(target) - 1) > 0)
+		zone = target;
+	name = zone ? strstr(zone, "zoneinfo/") : NULL;
+	if (name || (zone && zone != target))
+		strv_setenv(env, "TZ", name ? name + strlen("zoneinfo/") : zone);
+}
+
+/* The sandbox gets the terminal's type, the locale, the time zone, and what -e names. Nothing else. */
+static int read_environment(const struct args *args, struct strv *env, struct err *e)
+{
+	static const char *const passed[] = { "TERM",        "COLORTERM",   "NO_COLOR",   "LANG",
+					      "LANGUAGE",    "LC_ALL",      "LC_COLLATE", "LC_CTYPE",
+					      "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME" };
+	AUTO_STRV struct strv given = { 0 };
+
+	for (size_t i = 0; i < COUNT(passed); i++) {
+		const char *value = getenv(passed[i]);
+
+		if (value)
+			strv_setenv(env, passed[i], value);
+	}
+	add_time_zone(env);
+	args_values(args, "env", &given);
+	for (size_t i = 0; i < given.n; i++) {
+		const size_t len = strcspn(given.v[i], "=");
+		AUTO_FREE char *name = xstrndup(given.v[i], len);
+		const char *value = given.v[i][len] ? given.v[i] + len + 1 : getenv(name);
+
+		if (!len)
+			return err_msg(e, -EINVAL, "-e needs a name, as in -e NAME=VALUE");
+		if (value)
+			strv_setenv(env, name, value);
+		else
+			note("-e %s: it is not set here, so it is not set inside", name);
+	}
+	return 0;
+}
+
+static int read_network(const struct args *args, struct run_request *r, struct err *e)
+{
+	const char *patience = getenv("WKS_ASK_TIMEOUT");
+
+	args_values(args, "publish", &r->publish);
+	args_values(args, "publish-from", &r->publish_from);
+	if (args_has(args, "ask") && (!parse_duration(patience ? patience : "2m", &r->ask_ms) || !r->ask_ms))
+		return err_msg(e, -EINVAL, "WKS_ASK_TIMEOUT is not a time such as 30s or 5m");
+	return 0;
+}
+
+static int read_command_options(const struct args *args, struct run_request *r, struct err *e)
+{
+	const char *timeout = args_value(args, "timeout");
+
+	cli_set_quiet(args_has(args, "quiet"));
+	if (timeout && (!parse_duration(timeout, &r->timeout_ms) || !r->timeout_ms))
+		return err_msg(e, -EINVAL, "--timeout: '%s' is not a time such as 90s, 10m or 1h30m",
+			       timeout);
+	strv_add_all(&r->user_env, (const char *const *)environ);
+	r->stdio = stdio_shape_now();
+	return read_environment(args, &r->env, e);
+}
+
+int read_run_request(const struct args *args, const char *dir, struct run_request *out, struct err *e)
+{
+	const char *name = args_value(args, "name");
+	struct repo repo = { 0 };
+
+	out->keep = args_has(args, "keep");
+	out->detach = args_has(args, "detach");
+	out->cold = args_has(args, "cold");
+	if (out->detach && args_has(args, "apply"))
+		return err_msg(e, -EINVAL,
+			       "--apply does not go with --detach; use 'wks apply' when the run has ended");
+	if (read_command_options(args, out, e) < 0 || (name && run_name_check(name, e) < 0) ||
+	    repo_find(dir, &repo, e) < 0)
+		return e->code;
+	out->root = repo.root;
+	out->prefix = repo.prefix;
+	out->name = name ? xstrdup(name) : NULL;
+	/* From a terminal it gets a whole one to be attached to, even while its id goes down a pipe. */
+	if (out->detach) {
+		out->stdio.raw = out->stdio.terminals & 1;
+		out->stdio.terminals = out->stdio.raw ? 7 : 0;
+		out->stdio.merged = false;
+	}
+	return read_settings(args, &repo, out, e) < 0 ? e->code : read_network(args, out, e);
+}
+
+int read_visit_request(const struct args *args, const struct run *run, struct run_request *out, struct err *e)
+{
+	struct repo here = { 0 };
+	const bool inside = repo_find(".", &here, e) == 0 && text_is(here.root, run->repo);
+
+	out->root = xstrdup(run->repo);
+	out->prefix = xstrdup(inside ? here.prefix : run->cwd);
+	repo_free(&here);
+	return read_command_options(args, out, e);
+}

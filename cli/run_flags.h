@@ -1,0 +1,13 @@
+/* run_flags.h: from the command line to a struct run_request. */
+#pragma once
+
+#include "cli/cli.h"
+#include "client/request.h"
+
+extern const struct flag run_flags[], exec_flags[];
+
+/* For a new sandbox on the repo around `dir`. Leaves argv to the caller. */
+int read_run_request(const struct args *args, const char *dir, struct run_request *out, struct err *e);
+/* For a sandbox that exists: only what a command and its client bring. */
+int read_visit_request(const struct args *args, const struct run *run, struct run_request *out,
+		       struct err *e);

@@ -1,0 +1,178 @@
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/text.h"
+#include "client/kept.h"
+#include "run/state.h"
+
+#define UNDO_NAME "before-rollback"
+
+static int write_run_file(const struct supervisor *s, const char *dir, struct err *e)
+{
+	AUTO_JSON struct json_object *json = run_request_to_json(&s->request);
+	AUTO_FREE char *path = xformat("%s/run.json", dir);
+	const char *text;
+
+	/* The user's variables may hold secrets. Whoever resumes the run brings their own. */
+	json_object_object_del(json, "user_env");
+	json_set_text(json_get(json, "settings"), "isolation", s->plan.spec.tier->name);
+	json_set_bool(json, "blocked", s->blocked);
+	if (s->commanding)
+		json_set(json, "command", command_to_json(&s->command));
+	text = json_text(json);
+	return file_replace(AT_FDCWD, path, text, strlen(text), 0600, e);
+}
+
+static struct json_object *read_run_file(const char *dir, struct err *e)
+{
+	AUTO_FREE char *path = xformat("%s/run.json", dir);
+	AUTO_BUF struct buf text = { 0 };
+	struct json_object *json;
+
+	if (file_read(AT_FDCWD, path, MESSAGE_MAX, &text, e) < 0)
+		return NULL;
+	json = json_read_own(buf_str(&text), text.len);
+	if (!json)
+		err_msg(e, -EBADMSG, "%s is damaged", path);
+	return json;
+}
+
+static int save(struct supervisor *s, const char *dest, unsigned how, struct err *e)
+{
+	AUTO_FREE char *made = NULL, *machine = NULL, *mirror = NULL, *parent = path_parent(dest);
+	AUTO_SCRATCH struct scratch work = { 0 };
+
+	if (scratch_new(&work, e) < 0)
+		return e->code;
+	made = scratch_path(&work, "snapshot");
+	machine = xformat("%s/machine", made);
+	mirror = xformat("%s/mirror", made);
+	if (dir_make(AT_FDCWD, mirror, 0700, e) < 0 || dir_make(AT_FDCWD, parent, 0700, e) < 0 ||
+	    mirror_suspend(s->site.mirror, mirror, e) < 0 || write_run_file(s, made, e) < 0 ||
+	    sandbox_snapshot(s->site.sandbox, machine, how, e) < 0)
+		return err_wrap(e, "cannot save the sandbox");
+	/* An earlier one changes places with it, and goes with the scratch folder. */
+	if (renameat2(AT_FDCWD, made, AT_FDCWD, dest, RENAME_EXCHANGE) < 0 &&
+	    (errno != ENOENT || rename(made, dest) < 0))
+		return err_set(e, -errno, "store %s", dest);
+	return 0;
+}
+
+int keep_checkpoint(struct supervisor *s, const char *name, struct err *e)
+{
+	AUTO_FREE char *dest = kept_path(s->run.id, name);
+
+	if (save(s, dest, SNAPSHOT_MEMORY, e) < 0)
+		return e->code;
+	record_note(s, EVENT_CHECKPOINT, "checkpoint", name);
+	return 0;
+}
+
+int keep_restore(struct supervisor *s, const char *dir, struct err *e)
+{
+	AUTO_JSON struct json_object *saved = read_run_file(dir, e);
+	struct json_object *command = json_get(saved, "command");
+	struct rejoin rejoin;
+
+	if (!saved)
+		return e->code;
+	if (command && command_expect(&s->command, command, &rejoin, e) < 0)
+		return e->code;
+	if (site_restore(&s->site, &s->plan, dir, command ? &rejoin : NULL, e) < 0)
+		return err_wrap(e, "cannot bring the sandbox back");
+	s->commanding = command && command_rejoin(&s->command, &s->site, &rejoin);
+	if (command && !s->commanding)
+		progress_note(
+			&s->peer.progress,
+			"its files are back, but not its processes; 'wks continue' starts the command again");
+	s->idle_since = clock_ms();
+	s->uncollected = true;
+	return supervisor_connect(s, e);
+}
+
+/* The client comes back by itself, to whatever runs then. */
+static void leave_sandbox(struct supervisor *s)
+{
+	peer_send(&s->peer, message_new("reattach"), NULL, 0);
+	peer_release(&s->peer);
+	supervisor_close_site(s);
+}
+
+int keep_rollback(struct supervisor *s, const char *name, struct err *e)
+{
+	AUTO_FREE char *target = kept_path(s->run.id, name), *undo = kept_path(s->run.id, UNDO_NAME);
+	AUTO_FREE char *now = kept_path(s->run.id, UNDO_NAME ".new");
+	struct err later;
+	int r;
+
+	if (!file_exists(AT_FDCWD, target))
+		return err_msg(e, -ENOENT, "it has no checkpoint '%s'; 'wks checkpoint %s --list' shows them",
+			       name, s->run.id);
+	if (save(s, now, SNAPSHOT_MEMORY | SNAPSHOT_LAST, e) < 0)
+		return e->code;
+	leave_sandbox(s);
+	s->request.keep = true;
+	r = keep_restore(s, target, e);
+	if (r < 0) {
+		supervisor_close_site(s);
+		if (keep_restore(s, now, &later) < 0)
+			supervisor_close_site(s);
+	} else {
+		record_note(s, EVENT_CHECKPOINT, "rollback", name);
+	}
+	scratch_discard(undo, &later);
+	rename(now, undo);
+	return r;
+}
+
+int keep_pause(struct supervisor *s, struct err *e)
+{
+	AUTO_FREE char *dest = kept_path(s->run.id, NULL);
+
+	if (record_collect(s, e) < 0 || save(s, dest, SNAPSHOT_MEMORY | SNAPSHOT_LAST, e) < 0)
+		return e->code;
+	record_note(s, EVENT_CHECKPOINT, "pause", NULL);
+	s->run.state = RUN_PAUSED;
+	s->over = true;
+	return 0;
+}
+
+int keep_disk(struct supervisor *s, struct err *e)
+{
+	AUTO_FREE char *dest = kept_path(s->run.id, NULL);
+
+	return save(s, dest, SNAPSHOT_LAST, e);
+}
+
+#define SWAP(a, b) \
+	do { \
+		__typeof__(a) held_ = (a); \
+		(a) = (b); \
+		(b) = held_; \
+	} while (0)
+
+int keep_read_request(struct supervisor *s, struct err *e)
+{
+	AUTO_JSON struct json_object *json = read_run_file(s->request.origin, e);
+	struct run_request saved = { 0 }, *r = &s->request;
+	int result = json ? run_request_from_json(json, &saved, e) : e->code;
+
+	if (result == 0) {
+		SWAP(saved.user_env, r->user_env);
+		SWAP(saved.origin, r->origin);
+		SWAP(saved.earlier, r->earlier);
+		SWAP(saved.name, r->name);
+		saved.purpose = r->purpose;
+		saved.keep = saved.detach = true;
+		/* The run that it is forked from has the ports. */
+		if (saved.purpose != PURPOSE_RESUME) {
+			strv_free(&saved.publish);
+			strv_free(&saved.publish_from);
+		}
+		SWAP(saved, *r);
+		s->blocked = json_get_bool(json, "blocked");
+	}
+	run_request_free(&saved);
+	return result;
+}

@@ -1,0 +1,195 @@
+#include "base/fs.h"
+#include "base/text.h"
+#include "run/artifacts.h"
+#include "run/state.h"
+
+static int begin_new(struct supervisor *s, struct err *e)
+{
+	const struct run_request *r = &s->request;
+	struct run *run = &s->run;
+
+	run->name = r->name ? xstrdup(r->name) : NULL;
+	run->repo = xstrdup(r->root);
+	run->cwd = xstrdup(r->prefix);
+	run->tier = xstrdup(s->plan.spec.tier->name);
+	run->exit_code = -1;
+	strv_add_all(&run->command, strv_items(&r->argv));
+	if (s->site.mirror) {
+		run->branch = xstrdup(mirror_facts(s->site.mirror).branch);
+		run->head = xstrdup(mirror_facts(s->site.mirror).head);
+	} else {
+		AUTO_RUN struct run parent = { 0 };
+
+		if (store_find(s->store, r->earlier, NULL, &parent, e) < 0)
+			return e->code;
+		run->branch = TAKE(parent.branch);
+		run->head = TAKE(parent.head);
+	}
+	return store_begin(s->store, run, e);
+}
+
+int record_begin(struct supervisor *s, struct err *e)
+{
+	const struct run_request *r = &s->request;
+	const bool resuming = r->purpose == PURPOSE_RESUME;
+	struct json_object *event;
+
+	if ((resuming ? store_resume(s->store, r->earlier, &s->run, e) : begin_new(s, e)) < 0)
+		return e->code;
+	s->peer.recorder = recorder_new(s->store, s->run.id, e);
+	if (!s->peer.recorder)
+		return e->code;
+	if (resuming) {
+		record_note(s, EVENT_CHECKPOINT, "resume", NULL);
+		return 0;
+	}
+	event = json_object_new_object();
+	json_set_text(event, "event", "start");
+	json_set_list(event, "command", &r->argv);
+	json_set_text(event, "tier", s->run.tier);
+	json_set_text(event, "head", s->run.head);
+	if (r->earlier)
+		json_set_text(event, "from", r->earlier);
+	if (r->stdio.terminals) {
+		json_set_int(event, "cols", r->stdio.cols);
+		json_set_int(event, "rows", r->stdio.rows);
+	}
+	peer_record(&s->peer, EVENT_RUN, event);
+	return 0;
+}
+
+void record_note(struct supervisor *s, enum event_kind kind, const char *event, const char *text)
+{
+	struct json_object *json = json_object_new_object();
+
+	json_set_text(json, "event", event);
+	if (text)
+		json_set_text(json, kind == EVENT_CHECKPOINT ? "name" : "text", text);
+	peer_record(&s->peer, kind, json);
+}
+
+void record_name_end(struct supervisor *s)
+{
+	const struct sandbox_spec *spec = &s->plan.spec;
+
+	free(TAKE(s->remark));
+	free(TAKE(s->run.reason));
+	switch (s->command.end) {
+	case END_EXITED:
+		if (s->site.mirror && mirror_facts(s->site.mirror).lost_commits)
+			s->remark = xstrdup("the run's commits could not be saved, only its files");
+		return;
+	case END_TIMEOUT:
+		s->run.exit_code = STATUS_TIMEOUT;
+		s->run.reason = xstrdup("timeout");
+		break;
+	case END_MEMORY:
+		s->run.reason = xstrdup("memory");
+		break;
+	case END_DISK:
+		s->run.reason = xstrdup("disk");
+		break;
+	}
+	s->remark = command_remark(&s->command, spec);
+}
+
+int record_collect(struct supervisor *s, struct err *e)
+{
+	struct change_count count = { 0 };
+	int r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
+	struct err later;
+
+	/* The command may have killed the file service. */
+	if (r < 0 && site_connect(&s->site, &later) == 0)
+		r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
+	s->uncollected = false;
+	if (r < 0) {
+		sandbox_blame(s->site.sandbox, e);
+		return err_wrap(e, "cannot save the run's changes");
+	}
+	s->run.files = count.files;
+	s->run.insertions = count.insertions;
+	s->run.deletions = count.deletions;
+	s->run.commits = count.commits;
+	return 0;
+}
+
+int record_results(struct supervisor *s, struct err *e)
+{
+	const struct strv *globs = &s->request.settings.artifacts;
+	AUTO_FREE char *dest = run_path(s->run.id, "artifacts");
+	const int r = record_collect(s, e);
+	struct err later;
+
+	if (!globs->n)
+		return r;
+	/* A kept run has been here before. */
+	tree_remove(AT_FDCWD, dest);
+	if (artifacts_collect(s->site.files, s->plan.workspace, globs, dest, s->plan.spec.disk,
+			      &s->run.artifacts, &s->peer.progress, r < 0 ? &later : e) < 0 &&
+	    r == 0)
+		return err_wrap(e, "cannot keep the artifacts");
+	return r;
+}
+
+int record_update(struct supervisor *s, enum run_state state, struct err *e)
+{
+	AUTO_STORE struct store *second = store_open(e);
+
+	s->run.state = state;
+	return second ? store_update(second, &s->run, e) : e->code;
+}
+
+int record_end(struct supervisor *s, int result, struct err *e)
+{
+	struct err later;
+
+	/* Output that is still on its way must not meet a closed recorder. */
+	if (s->command.open_streams || s->execs)
+		supervisor_close_site(s);
+	if (result < 0) {
+		s->run.state = s->run.exit_code < 0 ? RUN_INTERRUPTED : RUN_DONE;
+		s->run.exit_code = STATUS_WKS;
+		free(s->run.reason);
+		s->run.reason = xstrdup("error");
+	}
+	if (s->run.state != RUN_PAUSED) {
+		struct json_object *event = json_object_new_object();
+
+		json_set_text(event, "event", "end");
+		json_set_int(event, "exit_code", s->run.exit_code);
+		json_set_text(event, "reason", s->run.reason);
+		json_set_text(event, "text", result < 0 ? e->msg : s->remark);
+		peer_record(&s->peer, EVENT_RUN, event);
+	}
+	if (recorder_close(TAKE(s->peer.recorder), &later) < 0)
+		progress_note(&s->peer.progress, later.msg);
+	if (store_end(s->store, &s->run, result < 0 ? &later : e) < 0 && result == 0)
+		return err_wrap(e, "cannot record the run's end");
+	return result;
+}
+
+void record_report(struct supervisor *s, const char *error)
+{
+	const struct run_outcome outcome = {
+		.exit_code = error ? STATUS_WKS : s->run.exit_code,
+		.hurried = s->command.hurried,
+		.remark = s->remark,
+		.error = error,
+		.files = s->run.files,
+		.insertions = s->run.insertions,
+		.deletions = s->run.deletions,
+		.commits = s->run.commits,
+		.artifacts = s->run.artifacts,
+	};
+	struct json_object *json = run_outcome_to_json(&outcome);
+	AUTO_STRV struct strv denied = { 0 };
+
+	if (s->network)
+		network_summary(s->network, &denied);
+	json_set_list(json, "denied", &denied);
+	json_set_text(json, "id", s->run.id);
+	json_set_text(json, "state", run_state_name(s->run.state));
+	peer_send(&s->peer, json, NULL, 0);
+	peer_release(&s->peer);
+}

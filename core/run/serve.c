@@ -1,0 +1,246 @@
+#include <signal.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/text.h"
+#include "run/state.h"
+
+enum { EXECS_MAX = 128, ANSWERED = 1 };
+
+struct call {
+	struct supervisor *s;
+	int caller; /* a handler that takes it answers by itself */
+	struct message request;
+	struct json_object *answer;
+	int fd; /* to send along, or -1 */
+};
+
+static int serve_net(struct call *c, struct err *e)
+{
+	struct supervisor *s = c->s;
+	const char *action = json_get_text(c->request.json, "action"),
+		   *rule = json_get_text(c->request.json, "rule");
+
+	if (network_obey(s->network, c->request.json, c->answer, e) < 0)
+		return e->code;
+	/* So that it still holds after a pause or a rollback. */
+	if (text_is(action, "block") || text_is(action, "unblock"))
+		s->blocked = text_is(action, "block");
+	else if (rule && !json_get_bool(c->request.json, "once"))
+		return settings_set(&s->request.settings, action, rule, e);
+	return 0;
+}
+
+struct exec {
+	struct supervisor *s;
+	struct peer peer;
+	struct run_request request;
+	struct strv env;
+	struct command_run command;
+};
+
+static void *run_exec(void *ctx)
+{
+	struct exec *x = ctx;
+	struct supervisor *s = x->s;
+	AUTO_FREE char *remark = NULL;
+	struct err e;
+	int status = command_start(&x->command, &s->site, s->run.id, &e) < 0 ? e.code
+									     : command_wait(&x->command, &e);
+
+	peer_send(&x->peer, message_new("exited"), NULL, 0);
+	command_drain(&x->command);
+	remark = command_remark(&x->command, &s->plan.spec);
+	peer_send(
+		&x->peer,
+		run_outcome_to_json(&(struct run_outcome){
+			.exit_code = x->command.end == END_TIMEOUT ? STATUS_TIMEOUT : status,
+			.hurried = x->command.hurried || status < 0,
+			.remark = remark,
+			.error = status < 0
+					 ? "the sandbox has gone: the run ended, or was paused or rolled back"
+					 : NULL,
+		}),
+		NULL, 0);
+	peer_release(&x->peer);
+	command_close(&x->command);
+	run_request_free(&x->request);
+	strv_free(&x->env);
+	free(x);
+	s->execs--;
+	eventfd_write(s->exec_ended, 1);
+	return NULL;
+}
+
+static int serve_exec(struct call *c, struct err *e)
+{
+	struct supervisor *s = c->s;
+	struct exec *x = xalloc(sizeof(*x));
+	AUTO_FREE char *shown = NULL, *text = NULL;
+	pthread_t thread;
+	int r = run_request_from_json(c->request.json, &x->request, e);
+
+	if (r == 0 && s->execs >= EXECS_MAX)
+		r = err_msg(e, -EBUSY, "%d commands are running in it, which is the limit", EXECS_MAX);
+	if (r == 0) {
+		shown = text_command(strv_items(&x->request.argv));
+		text = xformat("exec: %s", shown);
+		record_note(s, EVENT_RUN, "note", text);
+		x->s = s;
+		peer_init(&x->peer, c->caller);
+		x->peer.terminal = c->request.fd_count ? c->request.fds[0] : -1;
+		x->peer.recorder = s->peer.recorder;
+		strv_merge_env(&x->env, &s->env);
+		strv_merge_env(&x->env, &s->request.env);
+		strv_merge_env(&x->env, &x->request.env);
+		x->command = (struct command_run){
+			.peer = &x->peer, .request = &x->request, .env = &x->env, .drained = -1
+		};
+		s->execs++;
+		r = -pthread_create(&thread, NULL, run_exec, x);
+		if (r == 0) {
+			pthread_detach(thread);
+			c->request.fd_count = 0;
+			fd_take(&c->caller);
+			return ANSWERED;
+		}
+		s->execs--;
+		err_set(e, r, "start the command");
+	}
+	run_request_free(&x->request);
+	strv_free(&x->env);
+	free(x);
+	return r;
+}
+
+static int serve_attach(struct call *c, struct err *e)
+{
+	struct supervisor *s = c->s;
+
+	if (!s->commanding)
+		return err_msg(e, -ESRCH, "its command has ended; 'wks shell %s' opens a shell in it",
+			       s->run.id);
+	if (!s->command.detachable)
+		return err_msg(e, -EBUSY,
+			       "it belongs to the terminal that started it, without --keep or --detach");
+	/* As in screen -d -r, the newcomer takes over. */
+	peer_send(&s->peer, message_new("detached"), NULL, 0);
+	peer_release(&s->peer);
+	peer_adopt(&s->peer, fd_take(&c->caller), -1);
+	if (command_attach(&s->command, s->run.id, e) < 0) {
+		control_answer(s->peer.sock, message_new("answer"), e, NULL, 0);
+		peer_release(&s->peer);
+	}
+	return ANSWERED;
+}
+
+static int serve_files(struct call *c, struct err *e)
+{
+	c->fd = site_open_files(&c->s->site, e);
+	json_set_text(c->answer, "workspace", c->s->plan.workspace);
+	return c->fd < 0 ? c->fd : 0;
+}
+
+static int serve_collect(struct call *c, struct err *e)
+{
+	return record_collect(c->s, e) < 0 ? e->code : record_update(c->s, c->s->run.state, e);
+}
+
+static int serve_sync(struct call *c, struct err *e)
+{
+	struct supervisor *s = c->s;
+	AUTO_STRV struct strv sent = { 0 }, conflicts = { 0 };
+
+	if (mirror_update(s->site.mirror, s->site.files, &sent, &conflicts, e) < 0)
+		return sandbox_blame(s->site.sandbox, e);
+	record_note(s, EVENT_RUN, "note", "wks sync");
+	json_set_list(c->answer, "sent", &sent);
+	json_set_list(c->answer, "conflicts", &conflicts);
+	return serve_collect(c, e);
+}
+
+static int serve_stop(struct call *c, struct err *e)
+{
+	struct supervisor *s = c->s;
+
+	if (s->stopper >= 0)
+		return err_msg(e, -EALREADY, "it is being stopped already");
+	s->stopper = fd_take(&c->caller);
+	if (json_get_bool(c->request.json, "discard"))
+		s->request.keep = false;
+	if (s->commanding)
+		command_end(&s->command, SIGTERM);
+	return ANSWERED;
+}
+
+static int serve_pause(struct call *c, struct err *e)
+{
+	if (c->s->stopper >= 0)
+		return err_msg(e, -EALREADY, "it is being stopped");
+	if (keep_pause(c->s, e) < 0)
+		return e->code;
+	c->s->stopper = fd_take(&c->caller);
+	return ANSWERED;
+}
+
+static const char *checkpoint_name(const struct call *c, struct err *e)
+{
+	const char *name = json_get_text(c->request.json, "name");
+
+	if (name && path_is_plain(name) && !strchr(name, '/'))
+		return name;
+	err_msg(e, -EINVAL, "that cannot name a checkpoint");
+	return NULL;
+}
+
+static int serve_checkpoint(struct call *c, struct err *e)
+{
+	const char *name = checkpoint_name(c, e);
+
+	return name ? keep_checkpoint(c->s, name, e) : e->code;
+}
+
+static int serve_rollback(struct call *c, struct err *e)
+{
+	const char *name = checkpoint_name(c, e);
+
+	if (!name || keep_rollback(c->s, name, e) < 0 || record_collect(c->s, e) < 0)
+		return e->code;
+	return record_update(c->s, c->s->commanding ? RUN_RUNNING : RUN_KEPT, e);
+}
+
+int serve_control(struct supervisor *s, struct err *e)
+{
+	static const struct {
+		const char *op;
+		int (*serve)(struct call *c, struct err *e);
+	} handlers[] = {
+		{ "net", serve_net },
+		{ "exec", serve_exec },
+		{ "attach", serve_attach },
+		{ "files", serve_files },
+		{ "collect", serve_collect },
+		{ "sync", serve_sync },
+		{ "stop", serve_stop },
+		{ "pause", serve_pause },
+		{ "checkpoint", serve_checkpoint },
+		{ "rollback", serve_rollback },
+	};
+	struct call c = { .s = s, .fd = -1 };
+	int r = err_msg(e, -ENOSYS, "it runs under an older wks, which cannot do that");
+
+	c.caller = control_accept(s->control, &c.request);
+	c.answer = message_new("answer");
+	for (size_t i = 0; c.caller >= 0 && i < COUNT(handlers); i++)
+		if (message_is(&c.request, handlers[i].op))
+			r = handlers[i].serve(&c, e);
+	if (c.caller >= 0 && r != ANSWERED)
+		control_answer(c.caller, TAKE(c.answer), r < 0 ? e : NULL, &c.fd, c.fd >= 0);
+	json_object_put(c.answer);
+	message_free(&c.request);
+	fd_drop(&c.caller);
+	fd_drop(&c.fd);
+	s->idle_since = clock_ms();
+	return s->site.sandbox ? 0 : e->code;
+}

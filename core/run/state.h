@@ -1,0 +1,78 @@
+/* state.h: a supervisor's state, shared by the files that make up the supervisor:
+ *   supervisor.c   from the first request to the last answer
+ *   warm.c         waiting in the pool
+ *   record.c       the run's record and results
+ *   serve.c        requests to a live run
+ *   keep.c         checkpoints, pausing, and coming back */
+#pragma once
+
+#include "client/control.h"
+#include "run/cache.h"
+#include "run/command.h"
+#include "run/network.h"
+#include "run/template.h"
+
+enum { STATUS_TIMEOUT = 124, STATUS_WKS = 125 };
+
+struct supervisor {
+	struct peer peer; /* the client of the run's own command, if it has one now */
+	struct run_request request;
+	struct plan plan;
+	struct site site;
+	struct cache *cache;
+	struct network *network;
+	struct strv env; /* what the sandbox adds to each command's own */
+	bool blocked;
+
+	struct store *store; /* the recorder's, while there is one */
+	struct run run;
+	char *remark;
+
+	struct command_run command;
+	bool commanding; /* the run's own command has not ended */
+	int control;
+	int stopper; /* a client that waits for the run's end, or -1 */
+	bool over; /* nothing more will run in this process */
+
+	/* Each exec has a thread. */
+	atomic_uint execs;
+	int exec_ended;
+	int64_t idle_since;
+	bool uncollected; /* an exec has ended since the last collect */
+};
+
+/* supervisor.c */
+int supervisor_plan(struct supervisor *s, struct err *e);
+/* Gives the site its certificates and its proxy. */
+int supervisor_connect(struct supervisor *s, struct err *e);
+/* Ends the sandbox, once no exec uses it. */
+void supervisor_close_site(struct supervisor *s);
+
+/* warm.c: with the daemon as the peer. Returns 1 once a client has claimed the sandbox, and *claim holds its
+ * request; otherwise 0 or a negative errno. */
+int warm_wait(struct supervisor *s, struct message *claim, struct err *e);
+int warm_build(struct supervisor *s, struct err *e);
+
+/* record.c */
+int record_begin(struct supervisor *s, struct err *e);
+void record_note(struct supervisor *s, enum event_kind kind, const char *event, const char *text);
+int record_collect(struct supervisor *s, struct err *e); /* the changes so far */
+int record_results(struct supervisor *s, struct err *e); /* those, and the artifacts */
+void record_name_end(struct supervisor *s);
+int record_update(struct supervisor *s, enum run_state state, struct err *e);
+int record_end(struct supervisor *s, int result, struct err *e); /* `result` is the run's so far */
+void record_report(struct supervisor *s, const char *error); /* tells the client, and lets it go */
+
+/* serve.c. A negative result is the run's failure, not the request's. */
+int serve_control(struct supervisor *s, struct err *e);
+
+/* keep.c */
+int keep_checkpoint(struct supervisor *s, const char *name, struct err *e);
+/* A failure to roll back leaves the run as it was, unless the sandbox is gone afterwards. */
+int keep_rollback(struct supervisor *s, const char *name, struct err *e);
+int keep_pause(struct supervisor *s, struct err *e);
+int keep_disk(struct supervisor *s, struct err *e); /* of a kept run that is ending */
+/* Replaces the request by the one saved in its `origin`, with what the new client brings. */
+int keep_read_request(struct supervisor *s, struct err *e);
+/* Once the run has a recorder. */
+int keep_restore(struct supervisor *s, const char *dir, struct err *e);

@@ -1,0 +1,188 @@
+/* A warm sandbox follows the user's edits while it waits, so that little is left to do when it is claimed. */
+#include <poll.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "client/slots.h"
+#include "run/state.h"
+#include "sandbox/task.h"
+
+enum {
+	QUIET_MS = 250, /* after the last edit, until it is synced */
+	RESTLESS_MS = 3000, /* the longest that edits without a pause put that off */
+	CLAIM_MS = 5000,
+	IOPRIO_OF_PROCESS = 1,
+	IOPRIO_IDLE = 3 << 13,
+};
+
+/* The daemon knows the flags of a past run. The files may have changed since. */
+static int load_settings(struct supervisor *s, struct err *e)
+{
+	struct run_request *r = &s->request;
+	struct trust_request trust = { 0 };
+	int result;
+
+	settings_free(&r->settings);
+	result = settings_load(r->root, &r->flags, &r->settings, &trust, NULL, e);
+	if (result == 0 && !trust.granted)
+		result = err_msg(e, -EPERM, "its settings wait for 'wks trust'");
+	trust_request_free(&trust);
+	/* They are for a run, and there is none yet. */
+	strv_free(&r->settings.include);
+	return result;
+}
+
+int warm_build(struct supervisor *s, struct err *e)
+{
+	int r;
+
+	/* For good: an ordinary user cannot take it back, which is why no run is served by this process. */
+	setpriority(PRIO_PROCESS, 0, 19);
+	syscall(SYS_ioprio_set, IOPRIO_OF_PROCESS, 0, IOPRIO_IDLE);
+	file_put(AT_FDCWD, "/proc/self/autogroup", "19");
+	peer_guard(&s->peer);
+	r = load_settings(s, e) < 0 || supervisor_plan(s, e) < 0
+		    ? e->code
+		    : template_clone(&s->plan, &s->site, &s->run.start, e);
+	peer_unguard(&s->peer);
+	return r;
+}
+
+/* An emulated guest translates its code the first time that it runs it. */
+static int exercise(struct supervisor *s, struct err *e)
+{
+	const struct task task = {
+		.argv = ARGV("true"), .user = GUEST_USER, .cwd = s->plan.workspace, .input = -1
+	};
+
+	return task_run(s->site.sandbox, &task, e);
+}
+
+/* Returns 1 if the template is no longer the right one. */
+static int catch_up(struct supervisor *s, struct err *e)
+{
+	int r = sandbox_idle(s->site.sandbox, false, e) < 0 ? e->code
+							    : template_refresh(&s->plan, &s->site, e);
+
+	if (r != 0)
+		return r;
+	return cache_bring(s->cache, &s->site, e) < 0 ? e->code : sandbox_idle(s->site.sandbox, true, e);
+}
+
+static void announce(struct supervisor *s, const struct digest_text *slot)
+{
+	const struct sandbox_cost cost = sandbox_cost(s->site.sandbox);
+	struct json_object *json = message_new("ready");
+
+	json_set_text(json, "slot", slot->hex);
+	json_set_text(json, "tier", s->plan.spec.tier->name);
+	json_set_int(json, "memory", (int64_t)cost.memory);
+	json_set_int(json, "disk", (int64_t)cost.disk);
+	peer_send(&s->peer, json, NULL, 0);
+}
+
+static bool take_claim(struct supervisor *s, int listener, struct message *claim)
+{
+	AUTO_FD int client = sock_accept(listener);
+
+	/* A client that lost the race for this sandbox hangs up without a word. */
+	if (client < 0 || fd_wait(client, POLLIN, CLAIM_MS) <= 0 || message_receive(client, claim) < 0) {
+		message_free(claim);
+		return false;
+	}
+	peer_send(&s->peer, message_new("claimed"), NULL, 0);
+	peer_release(&s->peer);
+	peer_adopt(&s->peer, fd_take(&client), -1);
+	return true;
+}
+
+/* Returns 1 for a claim, and 0 when the sandbox is no longer wanted. */
+static int wait_for_claim(struct supervisor *s, int listener, const char *path,
+			  const struct digest_text *slot, struct message *claim, struct err *e)
+{
+	int64_t sync_at = INT64_MAX, first_edit = 0;
+
+	for (;;) {
+		struct pollfd p[] = {
+			{ .fd = listener, .events = POLLIN },
+			{ .fd = s->peer.sock, .events = POLLIN },
+			{ .fd = mirror_watch_fd(s->site.mirror), .events = POLLIN },
+			{ .fd = cache_watch_fd(s->cache), .events = POLLIN },
+			{ .fd = link_failed_fd(s->site.sandbox->link), .events = POLLIN },
+		};
+		AUTO_MESSAGE struct message order = { 0 };
+		int r;
+
+		poll(p, COUNT(p), clock_left(sync_at));
+		if (p[0].revents && take_claim(s, listener, claim))
+			return 1;
+		if (p[4].revents)
+			return link_check(s->site.sandbox->link, e);
+		/* A client may have taken its name and died. */
+		if ((p[1].revents && message_receive(s->peer.sock, &order) < 0) ||
+		    (p[0].revents && !file_exists(AT_FDCWD, path) &&
+		     fd_wait(listener, POLLIN, CLAIM_MS) == 0))
+			return 0;
+		if (p[2].revents && mirror_notice(s->site.mirror)) {
+			first_edit = sync_at == INT64_MAX ? clock_ms() : first_edit;
+			sync_at = clock_ms() - first_edit > RESTLESS_MS ? 0 : clock_ms() + QUIET_MS;
+		}
+		if (!p[3].revents && !message_is(&order, "sync") && clock_left(sync_at))
+			continue;
+		sync_at = INT64_MAX;
+		r = catch_up(s, e);
+		if (r > 0)
+			peer_send(&s->peer, message_new("stale"), NULL, 0);
+		if (r != 0)
+			return r < 0 ? r : 0;
+		announce(s, slot);
+	}
+}
+
+/* Returns 1 if there is no template to clone. */
+static int prepare(struct supervisor *s, struct err *e)
+{
+	int r = supervisor_plan(s, e);
+
+	s->plan.watch = true;
+	if (r == 0)
+		r = template_try(&s->plan, &s->site, e);
+	if (r != 0)
+		return r;
+	s->cache = cache_new(&s->plan, s->site.template);
+	s->store = store_open(e);
+	if (!s->store || exercise(s, e) < 0)
+		return e->code;
+	return catch_up(s, e);
+}
+
+int warm_wait(struct supervisor *s, struct message *claim, struct err *e)
+{
+	AUTO_FREE char *path = NULL;
+	AUTO_FD int listener = -1;
+	struct digest_text slot;
+	int r = load_settings(s, e);
+
+	if (r < 0)
+		return r;
+	peer_guard(&s->peer);
+	r = image_is_built(&s->request.settings.packages) ? prepare(s, e) : 1;
+	peer_unguard(&s->peer);
+	if (r > 0)
+		peer_send(&s->peer, message_new("unbuilt"), NULL, 0);
+	if (r != 0)
+		return r < 0 ? r : 0;
+	slot = slot_of(&s->request);
+	listener = slot_listen(&slot, &path, e);
+	if (listener < 0)
+		return listener;
+	announce(s, &slot);
+	r = wait_for_claim(s, listener, path, &slot, claim, e);
+	unlink(path);
+	*strrchr(path, '/') = '\0';
+	rmdir(path);
+	return r;
+}
