@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/landing.h"
 
 enum { CLASHES_NAMED = 10, COMPARE_CHUNK = 32 * 1024 };
 
@@ -43,14 +44,6 @@ static bool same_content(int kept, int dest, const char *path)
 	return n == 0 && fd_read_some(b, theirs, 1) == 0;
 }
 
-/* A sandbox chose the names, and a file in .git can make git run commands. */
-static bool enters_git(const char *path)
-{
-	AUTO_FREE char *framed = xformat("/%s/", path);
-
-	return strcasestr(framed, "/.git/");
-}
-
 enum verdict { TO_COPY, ALREADY_THERE, DIFFERS };
 
 static int judge(int kept, int dest, const char *path, struct err *e)
@@ -58,7 +51,7 @@ static int judge(int kept, int dest, const char *path, struct err *e)
 	AUTO_FD int fd = open_beneath(dest, path, O_PATH | O_NOFOLLOW, 0);
 	struct stat st;
 
-	if (enters_git(path))
+	if (landing_enters_git(path))
 		return err_msg(e, -EPERM,
 			       "the artifact %s would land in a .git folder, which wks never writes to",
 			       path);
@@ -74,43 +67,19 @@ static int judge(int kept, int dest, const char *path, struct err *e)
 	return S_ISREG(st.st_mode) && same_content(kept, dest, path) ? ALREADY_THERE : DIFFERS;
 }
 
-static int open_parent(int dest, const char *path)
-{
-	AUTO_STRV struct strv parts = { 0 };
-	AUTO_FD int dir = open_beneath(dest, ".", O_PATH | O_DIRECTORY, 0);
-
-	strv_split(&parts, path, strlen(path), '/');
-	for (size_t i = 0; dir >= 0 && i + 1 < parts.n; i++) {
-		AUTO_FD int above = fd_take(&dir);
-
-		if (mkdirat(above, parts.v[i], 0777) < 0 && errno != EEXIST)
-			return -errno;
-		dir = open_beneath(above, parts.v[i], O_PATH | O_DIRECTORY, 0);
-	}
-	return fd_take(&dir);
-}
-
-/* By rename, so that a failure leaves the old file whole, and a symlink is replaced rather than followed. */
 static int copy_one(int kept, int dest, const char *path)
 {
-	AUTO_FD int from = open_beneath(kept, path, O_RDONLY, 0), parent = open_parent(dest, path), to = -1;
-	AUTO_FREE char *temporary = xformat(".wks-artifact-%d", getpid());
+	AUTO_FD int from = open_beneath(kept, path, O_RDONLY, 0);
+	struct landing l;
 	struct stat st;
 	int r;
 
-	if (from < 0 || parent < 0)
-		return from < 0 ? from : parent;
+	if (from < 0)
+		return from;
 	if (fstat(from, &st) < 0)
 		return -errno;
-	to = open_beneath(parent, temporary, O_WRONLY | O_CREAT | O_EXCL, st.st_mode & 0100 ? 0777 : 0666);
-	if (to < 0)
-		return to;
-	r = fd_copy(from, to);
-	if (r == 0 && renameat(parent, temporary, parent, path_base(path)) < 0)
-		r = -errno;
-	if (r < 0)
-		unlinkat(parent, temporary, 0);
-	return r;
+	r = landing_begin(&l, dest, path, st.st_mode & S_IXUSR, NULL);
+	return landing_end(&l, r < 0 ? r : fd_copy(from, l.fd));
 }
 
 static int copy_all(int kept, const struct strv *paths, const char *dir, bool force, struct err *e)

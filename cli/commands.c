@@ -8,6 +8,7 @@
 	X(shell) \
 	X(exec) \
 	X(attach) \
+	X(cp) \
 	X(sync) \
 	X(pause) \
 	X(resume) \

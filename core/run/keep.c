@@ -86,6 +86,7 @@ int keep_restore(struct supervisor *s, const char *dir, struct err *e)
 		progress_note(
 			&s->peer.progress,
 			"its files are back, but not its processes; 'wks continue' starts the command again");
+	s->request.keep |= !s->commanding;
 	s->idle_since = clock_ms();
 	s->uncollected = true;
 	return supervisor_connect(s, e);
@@ -164,7 +165,8 @@ int keep_read_request(struct supervisor *s, struct err *e)
 		SWAP(saved.earlier, r->earlier);
 		SWAP(saved.name, r->name);
 		saved.purpose = r->purpose;
-		saved.keep = saved.detach = true;
+		saved.detach = true;
+		saved.keep |= saved.purpose == PURPOSE_FORK;
 		/* The run that it is forked from has the ports. */
 		if (saved.purpose != PURPOSE_RESUME) {
 			strv_free(&saved.publish);

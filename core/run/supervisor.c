@@ -289,6 +289,7 @@ static int give_up_resuming(struct supervisor *s, struct err *e)
 static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 {
 	sigset_t shutdown;
+	struct err later;
 	int r = s->request.origin ? keep_read_request(s, e) : 0;
 
 	peer_guard(&s->peer);
@@ -302,6 +303,9 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 	r = start(s, e);
 	if (r < 0 && s->request.purpose == PURPOSE_RESUME)
 		return give_up_resuming(s, e);
+	/* Should this process die, going back to that snapshot would undo what has been saved since. */
+	if (s->request.purpose == PURPOSE_RESUME)
+		scratch_discard(s->request.origin, &later);
 	if (r == 0 && !s->request.origin && !s->request.cold && pool_is_on())
 		*report_at = clock_ms() + REPORT_MS;
 	r = r < 0 ? r : live(s, report_at, e);
