@@ -1,0 +1,7 @@
+#include "pool/upkeep.h"
+
+int upkeep_apply_retention(struct err *e)
+{
+	(void)e;
+	return 0;
+}
