@@ -12,6 +12,7 @@
 #define MB (UINT64_C(1) << 20)
 #define GB (UINT64_C(1) << 30)
 #define TB (UINT64_C(1) << 40)
+#define DAY_MS UINT64_C(86400000)
 
 static const char *const isolation_names[] = {
 	[ISOLATION_AUTO] = "auto",         [ISOLATION_VM] = "vm", [ISOLATION_KVM] = "kvm",
@@ -122,6 +123,51 @@ static void size_texts(const void *field, struct strv *out)
 		strv_addf(out, "%" PRIu64, *(const uint64_t *)field);
 }
 
+static int limit_set(const struct key *key, void *field, const char *text, struct err *e)
+{
+	struct limit *limit = field;
+
+	if (count_set(key, &limit->value, text, e) < 0)
+		return e->code;
+	limit->set = true;
+	return 0;
+}
+
+static void limit_merge(void *field, const void *from)
+{
+	if (((const struct limit *)from)->set)
+		*(struct limit *)field = *(const struct limit *)from;
+}
+
+static void limit_texts(const void *field, struct strv *out)
+{
+	const struct limit *limit = field;
+
+	if (limit->set)
+		strv_addf(out, "%u", limit->value);
+}
+
+/* The field is a uint64_t of milliseconds, as are the key's bounds. */
+static int duration_set(const struct key *key, void *field, const char *text, struct err *e)
+{
+	AUTO_FREE char *word = trimmed(text);
+	int64_t ms;
+
+	if (!parse_duration(word, &ms))
+		return err_msg(e, -EINVAL, "'%s' is not a time such as 90s, 30m, 12h or 7d", text);
+	if ((uint64_t)ms < key->min || (uint64_t)ms > key->max)
+		return err_msg(e, -EINVAL, "'%s' is not between %s and %" PRIu64 "d", text,
+			       text_duration((int64_t)key->min).s, key->max / DAY_MS);
+	*(uint64_t *)field = (uint64_t)ms;
+	return 0;
+}
+
+static void duration_texts(const void *field, struct strv *out)
+{
+	if (*(const uint64_t *)field)
+		strv_addf(out, "%" PRIu64 "ms", *(const uint64_t *)field);
+}
+
 static void string_release(void *field)
 {
 	free(*(char **)field);
@@ -190,6 +236,8 @@ static const struct key_type isolation_type = { false, isolation_set, isolation_
 						NULL };
 static const struct key_type count_type = { false, count_set, count_merge, count_texts, NULL };
 static const struct key_type size_type = { false, size_set, size_merge, size_texts, NULL };
+static const struct key_type limit_type = { false, limit_set, limit_merge, limit_texts, NULL };
+static const struct key_type duration_type = { false, duration_set, size_merge, duration_texts, NULL };
 static const struct key_type string_type = { false, string_set, string_merge, string_texts, string_release };
 static const struct key_type path_type = { false, path_set, string_merge, string_texts, string_release };
 /* Steps keep their order, and may repeat. */
@@ -319,7 +367,9 @@ const struct key keys[] = {
 	{ .name = "mcp" },
 	{ .name = "cache" },
 	{ .name = "repos" },
-	{ .name = "pool", .reach = KEY_USER_ONLY },
+	{ FIELD(pool.size, limit), .reach = KEY_USER_ONLY, .max = 16 },
+	{ FIELD(pool.memory, size), .reach = KEY_USER_ONLY, .min = MB, .max = TB },
+	{ FIELD(pool.idle, duration), .reach = KEY_USER_ONLY, .min = 1000, .max = 30 * DAY_MS },
 	{ .name = "retention", .reach = KEY_USER_ONLY },
 	{ 0 },
 };
@@ -422,24 +472,61 @@ static int read_member(const char *file, const struct key *key, struct json_obje
 	return 0;
 }
 
+static int read_key(const char *file, const char *word, struct json_object *value, bool from_repo,
+		    struct settings *out, struct err *e)
+{
+	const struct key *key = key_find(word, e);
+
+	if (!key)
+		return jsonc_blame(file, value, e);
+	if (from_repo && key->reach == KEY_USER_ONLY) {
+		AUTO_FREE char *own = place_path(PLACE_CONFIG, "config.json");
+
+		err_msg(e, -EPERM, "a repo cannot set '%s'; it belongs in %s", word, own);
+		return jsonc_blame(file, value, e);
+	}
+	return value ? read_member(file, key, value, out, e) : 0;
+}
+
+/* The first member of a group: "size" for "pool", since there is a key "pool.size". NULL if it is no group.
+ */
+static const char *group_member(const char *word)
+{
+	for (const struct key *key = keys; key->name; key++) {
+		const char *rest = text_after(key->name, word);
+
+		if (rest && *rest == '.')
+			return rest + 1;
+	}
+	return NULL;
+}
+
+static int read_group(const char *file, const char *group, struct json_object *object, bool from_repo,
+		      struct settings *out, struct err *e)
+{
+	if (!object)
+		return 0;
+	if (!json_object_is_type(object, json_type_object)) {
+		err_msg(e, -EINVAL, "%s: expected an object, as in {\"%s\": ...}", group,
+			group_member(group));
+		return jsonc_blame(file, object, e);
+	}
+	json_object_object_foreach (object, member, value) {
+		AUTO_FREE char *word = xformat("%s.%s", group, member);
+
+		if (!text_after(member, "//") && read_key(file, word, value, from_repo, out, e) < 0)
+			return e->code;
+	}
+	return 0;
+}
+
 int settings_read(const char *name, struct json_object *object, bool from_repo, struct settings *out,
 		  struct err *e)
 {
 	json_object_object_foreach (object, word, value) {
-		const struct key *key;
-
 		if (text_is(word, "$schema") || text_after(word, "//"))
 			continue;
-		key = key_find(word, e);
-		if (!key)
-			return jsonc_blame(name, value, e);
-		if (from_repo && key->reach == KEY_USER_ONLY) {
-			AUTO_FREE char *own = place_path(PLACE_CONFIG, "config.json");
-
-			err_msg(e, -EPERM, "a repo cannot set '%s'; it belongs in %s", word, own);
-			return jsonc_blame(name, value, e);
-		}
-		if (value && read_member(name, key, value, out, e) < 0)
+		if ((group_member(word) ? read_group : read_key)(name, word, value, from_repo, out, e) < 0)
 			return e->code;
 	}
 	return 0;

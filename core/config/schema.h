@@ -24,7 +24,7 @@ struct key_type {
 };
 
 struct key {
-	const char *name;
+	const char *name; /* "pool.size" is the member "size" of the object "pool" */
 	const struct key_type *type; /* NULL: the name is reserved, and refused */
 	size_t offset; /* in struct settings */
 	enum key_reach reach;

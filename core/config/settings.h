@@ -6,6 +6,12 @@
 
 enum isolation { ISOLATION_AUTO, ISOLATION_VM, ISOLATION_KVM, ISOLATION_EMULATED, ISOLATION_NS };
 
+/* A number for which 0 is a choice. */
+struct limit {
+	bool set;
+	unsigned value;
+};
+
 struct settings {
 	enum isolation isolation;
 	bool isolation_named; /* tells a chosen "auto" from no choice */
@@ -19,6 +25,10 @@ struct settings {
 	char *ca_file; /* an absolute path, or NULL */
 	char *kernel; /* an absolute path, or NULL */
 	char *mirror; /* the URL of a Debian mirror, or NULL for the one in the user's apt settings */
+	struct {
+		struct limit size;
+		uint64_t memory, idle; /* bytes and milliseconds; 0 means that nobody set it */
+	} pool;
 };
 
 /* What a repo's settings ask for beyond the sandbox. */
