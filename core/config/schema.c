@@ -123,28 +123,28 @@ static void size_texts(const void *field, struct strv *out)
 		strv_addf(out, "%" PRIu64, *(const uint64_t *)field);
 }
 
-static int limit_set(const struct key *key, void *field, const char *text, struct err *e)
+static int bound_set(const struct key *key, void *field, const char *text, struct err *e)
 {
-	struct limit *limit = field;
+	struct bound *bound = field;
 
-	if (count_set(key, &limit->value, text, e) < 0)
+	if (count_set(key, &bound->value, text, e) < 0)
 		return e->code;
-	limit->set = true;
+	bound->set = true;
 	return 0;
 }
 
-static void limit_merge(void *field, const void *from)
+static void bound_merge(void *field, const void *from)
 {
-	if (((const struct limit *)from)->set)
-		*(struct limit *)field = *(const struct limit *)from;
+	if (((const struct bound *)from)->set)
+		*(struct bound *)field = *(const struct bound *)from;
 }
 
-static void limit_texts(const void *field, struct strv *out)
+static void bound_texts(const void *field, struct strv *out)
 {
-	const struct limit *limit = field;
+	const struct bound *bound = field;
 
-	if (limit->set)
-		strv_addf(out, "%u", limit->value);
+	if (bound->set)
+		strv_addf(out, "%u", bound->value);
 }
 
 /* The field is a uint64_t of milliseconds, as are the key's bounds. */
@@ -236,7 +236,7 @@ static const struct key_type isolation_type = { false, isolation_set, isolation_
 						NULL };
 static const struct key_type count_type = { false, count_set, count_merge, count_texts, NULL };
 static const struct key_type size_type = { false, size_set, size_merge, size_texts, NULL };
-static const struct key_type limit_type = { false, limit_set, limit_merge, limit_texts, NULL };
+static const struct key_type bound_type = { false, bound_set, bound_merge, bound_texts, NULL };
 static const struct key_type duration_type = { false, duration_set, size_merge, duration_texts, NULL };
 static const struct key_type string_type = { false, string_set, string_merge, string_texts, string_release };
 static const struct key_type path_type = { false, path_set, string_merge, string_texts, string_release };
@@ -367,7 +367,7 @@ const struct key keys[] = {
 	{ .name = "mcp" },
 	{ .name = "cache" },
 	{ .name = "repos" },
-	{ FIELD(pool.size, limit), .reach = KEY_USER_ONLY, .max = 16 },
+	{ FIELD(pool.size, bound), .reach = KEY_USER_ONLY, .max = 16 },
 	{ FIELD(pool.memory, size), .reach = KEY_USER_ONLY, .min = MB, .max = TB },
 	{ FIELD(pool.idle, duration), .reach = KEY_USER_ONLY, .min = 1000, .max = 30 * DAY_MS },
 	{ .name = "retention", .reach = KEY_USER_ONLY },

@@ -7,7 +7,7 @@
 enum isolation { ISOLATION_AUTO, ISOLATION_VM, ISOLATION_KVM, ISOLATION_EMULATED, ISOLATION_NS };
 
 /* A number for which 0 is a choice. */
-struct limit {
+struct bound {
 	bool set;
 	unsigned value;
 };
@@ -26,7 +26,7 @@ struct settings {
 	char *kernel; /* an absolute path, or NULL */
 	char *mirror; /* the URL of a Debian mirror, or NULL for the one in the user's apt settings */
 	struct {
-		struct limit size;
+		struct bound size;
 		uint64_t memory, idle; /* bytes and milliseconds; 0 means that nobody set it */
 	} pool;
 };
