@@ -53,6 +53,35 @@ struct item *manifest_find(const struct manifest *m, const char *path)
 	return at < m->n && strcmp(m->v[at].path, path) == 0 ? &m->v[at] : NULL;
 }
 
+void manifest_merge(struct manifest *m, struct manifest *from)
+{
+	size_t added = 0, end = m->n;
+
+	for (size_t i = 0; i < from->n; i++) {
+		struct item *old = manifest_find(m, from->v[i].path);
+
+		if (!old) {
+			from->v[added++] = from->v[i];
+			continue;
+		}
+		free(old->path);
+		free(old->body);
+		*old = from->v[i];
+	}
+	for (size_t i = 0; i < added; i++)
+		manifest_add(m, &from->v[i]);
+	for (; added; added--) {
+		const struct item *item = &from->v[added - 1];
+		size_t at = first_from(&(struct manifest){ .v = m->v, .n = end }, item->path);
+
+		memmove(&m->v[at + added], &m->v[at], (end - at) * sizeof(*item));
+		m->v[at + added - 1] = *item;
+		end = at;
+	}
+	from->n = 0;
+	manifest_free(from);
+}
+
 void manifest_beneath(const struct manifest *m, const char *dir, size_t *first, size_t *end)
 {
 	AUTO_FREE char *bound = xformat("%s/", dir);

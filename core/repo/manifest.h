@@ -45,6 +45,8 @@ bool signature_same(const struct signature *a, const struct signature *b);
 
 void manifest_add(struct manifest *m, const struct item *item); /* takes over path and body */
 void manifest_sort(struct manifest *m);
+/* Moves the items of `from` into m, in place of those with the same path. Both are sorted. */
+void manifest_merge(struct manifest *m, struct manifest *from);
 struct item *manifest_find(const struct manifest *m, const char *path);
 /* The items beneath a folder are v[*first] up to, but not including, v[*end]. */
 void manifest_beneath(const struct manifest *m, const char *dir, size_t *first, size_t *end);

@@ -88,6 +88,8 @@ struct mirror *mirror_new(const struct mirror_options *options, struct err *e)
 		strv_add_all(&m->include, strv_items(options->include));
 	if (options->exclude)
 		strv_add_all(&m->exclude, strv_items(options->exclude));
+	if (options->inputs)
+		strv_add_all(&m->inputs, strv_items(options->inputs));
 	m->scratch = realpath(options->scratch, NULL);
 	if (!m->scratch)
 		err_set(e, -errno, "open %s", options->scratch);
@@ -104,6 +106,7 @@ void mirror_free(struct mirror *m)
 	workspace_free(&m->held);
 	strv_free(&m->include);
 	strv_free(&m->exclude);
+	strv_free(&m->inputs);
 	free(m->root);
 	free(m->guest_root);
 	free(m->scratch);
@@ -119,8 +122,14 @@ struct mirror_facts mirror_facts(const struct mirror *m)
 	const char *email = c ? config_get(c, "user.email") : NULL;
 
 	return (struct mirror_facts){ m->head.s,          branch ? branch : "", name ? name : "",
-				      email ? email : "", m->held_too_much,     0,
+				      email ? email : "", m->held_too_much,     m->inputs_changed,
 				      m->lost_commits };
+}
+
+void mirror_include(struct mirror *m, const struct strv *include)
+{
+	strv_free(&m->include);
+	strv_add_all(&m->include, strv_items(include));
 }
 
 static void doubt(const struct manifest *list, const struct entry *entry)
@@ -160,6 +169,25 @@ static int note_drift(void *ctx, const struct entry *entry, struct err *e)
 			history_free(&c->history);
 	}
 	return 0;
+}
+
+int mirror_doubt(struct mirror *m, struct files *guest, struct err *e)
+{
+	struct manifest *held = &m->held.git_files;
+	struct drift drift = { .held = &m->held };
+	struct manifest strays = { 0 };
+	int status = m->held.count ? files_changes(guest, note_drift, &drift, e) : 0;
+
+	/* Held like our own files, they are removed by the sync that does not find them on the host. */
+	for (size_t i = 0; i < drift.strays.n; i++)
+		if (!manifest_find(held, drift.strays.v[i]))
+			manifest_add(&strays, &(struct item){ .path = xstrdup(drift.strays.v[i]),
+							      .kind = ITEM_GIT_FILE,
+							      .doubtful = true });
+	manifest_sort(&strays);
+	manifest_merge(held, &strays);
+	strv_free(&drift.strays);
+	return status < 0 ? status : 0;
 }
 
 static int read_clone(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e)
@@ -266,14 +294,11 @@ static int send_git_files(const struct mirror *m, struct manifest *now, struct f
 	return 0;
 }
 
-static int send_difference(const struct mirror *m, struct workspace *next, const struct strv *strays,
+static int send_difference(const struct mirror *m, const struct workspace *was, struct workspace *next,
 			   struct files *guest, struct err *e)
 {
-	for (size_t i = 0; i < strays->n; i++)
-		if (send_gone(guest, strays->v[i], e) < 0)
-			return e->code;
-	if (send_removals(&m->held.git_files, &next->git_files, guest, e) < 0 ||
-	    send_removals(&m->held.files, &next->files, guest, e) < 0 ||
+	if (send_removals(&was->git_files, &next->git_files, guest, e) < 0 ||
+	    send_removals(&was->files, &next->files, guest, e) < 0 ||
 	    send_files(m, &next->files, guest, e) < 0 || send_git_files(m, &next->git_files, guest, e) < 0)
 		return e->code;
 	for (size_t i = 0; i < next->count; i++)
@@ -282,14 +307,14 @@ static int send_difference(const struct mirror *m, struct workspace *next, const
 	return 0;
 }
 
-static int store(const struct mirror *m, struct workspace *next, const struct strv *strays,
+static int store(const struct mirror *m, const struct workspace *was, struct workspace *next,
 		 struct files *guest, struct err *e)
 {
 	struct err later;
 
 	if (files_store_begin(guest, m->guest_root, e) < 0)
 		return e->code;
-	if (send_difference(m, next, strays, guest, e) < 0) {
+	if (send_difference(m, was, next, guest, e) < 0) {
 		files_store_end(guest, &later);
 		return e->code;
 	}
@@ -311,41 +336,55 @@ static void drop_snapshots(const struct mirror *m, const struct manifest *old, c
 	}
 }
 
+/* A new template holds only what a sync finds, so it never holds too much for the next one. */
 static bool holds_too_much(const struct mirror *m, const struct manifest *now)
 {
+	AUTO_FD int root = open(m->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
 	for (size_t i = 0; i < m->held.files.n; i++) {
 		const struct item *item = &m->held.files.v[i];
-		AUTO_FREE char *path = NULL;
+		AUTO_FD int fd = -1;
 		struct stat st;
 
 		if (!is_there(item) || manifest_find(now, item->path))
 			continue;
-		path = xformat("%s/%s", m->root, item->path);
-		if (lstat(path, &st) == 0 && S_ISREG(st.st_mode))
+		fd = open_beneath(root, item->path, O_PATH, 0);
+		if (fd >= 0 && fstat(fd, &st) == 0 && S_ISREG(st.st_mode))
 			return true;
 	}
 	return false;
 }
 
+static bool touches_inputs(const struct mirror *m, const struct manifest *was, const struct manifest *now)
+{
+	for (size_t i = 0; m->inputs.n && i < now->n; i++)
+		if (now->v[i].unsent && any_covers(&m->inputs, now->v[i].path))
+			return true;
+	for (size_t i = 0; m->inputs.n && i < was->n; i++)
+		if (is_there(&was->v[i]) && !is_there(manifest_find(now, was->v[i].path)) &&
+		    any_covers(&m->inputs, was->v[i].path))
+			return true;
+	return false;
+}
+
 int mirror_sync(struct mirror *m, struct files *guest, struct err *e)
 {
-	struct drift drift = { .held = &m->held };
 	struct workspace next = { 0 };
-	int status = m->held.count ? files_changes(guest, note_drift, &drift, e) : 0;
+	int status = mirror_doubt(m, guest, e);
 
 	m->synced = false;
 	m->sync_time = clock_now();
 	if (status >= 0)
 		status = read_host(m, &next, e);
 	if (status >= 0)
-		status = store(m, &next, &drift.strays, guest, e);
-	strv_free(&drift.strays);
+		status = store(m, &m->held, &next, guest, e);
 	progress_step(m->progress, NULL, 0, 0);
 	if (status < 0) {
 		workspace_free(&next);
 		return status;
 	}
 	m->held_too_much |= holds_too_much(m, &next.files);
+	m->inputs_changed += touches_inputs(m, &m->held.files, &next.files);
 	drop_snapshots(m, &m->held.files, &next.files);
 	workspace_free(&m->held);
 	m->held = next;

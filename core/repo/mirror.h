@@ -48,7 +48,8 @@ struct workspace {
 
 struct mirror {
 	char *root, *guest_root, *scratch, *saved;
-	struct strv include, exclude;
+	struct strv include, exclude, inputs;
+	uint64_t inputs_changed;
 	const struct progress *progress;
 	void (*clean_dotenv)(void *ctx, const char *path, struct buf *text);
 	void *ctx;
@@ -114,6 +115,7 @@ int history_send(struct clone *c, struct files *guest, struct err *e);
 
 /* mirror_scan.c: adds c's working files and index to next, and the repositories inside it. */
 int scan_clone(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e);
+bool any_covers(const struct strv *globs, const char *path);
 int item_send(const struct mirror *m, struct item *item, int root, struct files *guest, struct err *e);
 
 /* What a run did to one clone, while it is collected. */

@@ -22,7 +22,7 @@ struct scan {
 	bool trust_mode, has_symlinks;
 };
 
-static bool covered(const struct strv *globs, const char *path)
+bool any_covers(const struct strv *globs, const char *path)
 {
 	for (size_t i = 0; i < globs->n; i++)
 		if (glob_covers(globs->v[i], path))
@@ -298,7 +298,7 @@ static int scan_untracked(struct scan *s, struct err *e)
 		AUTO_FREE char *full = xformat("%s%s", s->clone->prefix, path);
 		struct stat st;
 
-		if (covered(&s->mirror->exclude, full) && !covered(&s->mirror->include, full))
+		if (any_covers(&s->mirror->exclude, full) && !any_covers(&s->mirror->include, full))
 			continue;
 		if (text_ends(path, "/")) {
 			path[strlen(path) - 1] = '\0';
@@ -324,7 +324,7 @@ static int scan_included(struct scan *s, struct err *e)
 		char *path = paths.v[i];
 		AUTO_FREE char *full = xformat("%s%s", s->clone->prefix, path);
 		AUTO_STRV struct strv inside = { 0 };
-		bool wanted = covered(&s->mirror->include, full);
+		bool wanted = any_covers(&s->mirror->include, full);
 		struct stat st;
 
 		if (text_ends(path, "/"))
