@@ -32,6 +32,7 @@ void network_dial(struct mux *m, uint32_t channel, const struct strv *request);
 int redirect_install(uint16_t port, struct err *e);
 
 /* identity.c: what must differ between the clones of one template. */
+int identity_set_clock(const struct strv *request, struct err *e);
 int identity_renew(const struct strv *request, struct err *e);
 
 /* workspace.c */

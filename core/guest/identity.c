@@ -24,7 +24,7 @@ static int reseed(const struct strv *request, struct err *e)
 	return 0;
 }
 
-static int set_clock(const struct strv *request, struct err *e)
+int identity_set_clock(const struct strv *request, struct err *e)
 {
 	const struct timespec now = timespec_from_ns((int64_t)fields_number(request, "time"));
 
@@ -76,7 +76,7 @@ int identity_renew(const struct strv *request, struct err *e)
 {
 	static bool settled;
 
-	if ((guest_has_kernel && (reseed(request, e) < 0 || set_clock(request, e) < 0)) ||
+	if ((guest_has_kernel && (reseed(request, e) < 0 || identity_set_clock(request, e) < 0)) ||
 	    (!settled && settle(e) < 0))
 		return e->code;
 	settled = true;

@@ -22,7 +22,7 @@ static int freeze(const struct strv *request, struct err *e)
 
 static int wake(const struct strv *request, struct err *e)
 {
-	mux_restart(mux);
+	mux_restart(mux, NULL, 0);
 	return identity_renew(request, e);
 }
 
@@ -44,6 +44,10 @@ static void on_message(void *ctx, const struct strv *request)
 	int r = err_msg(&e, -ENOSYS, "unknown request");
 
 	(void)ctx;
+	if (text_is(op, "clock")) {
+		identity_set_clock(request, &e);
+		return;
+	}
 	for (size_t i = 0; i < COUNT(handlers); i++)
 		if (text_is(op, handlers[i].op))
 			r = handlers[i].run(request, &e);
@@ -51,7 +55,7 @@ static void on_message(void *ctx, const struct strv *request)
 		strv_addf(&answer, "error=%s", e.msg);
 	mux_message(mux, &answer);
 	if (text_is(op, "freeze"))
-		mux_hold(mux);
+		mux_hold(mux, true);
 }
 
 static void on_open(void *ctx, uint32_t channel, const struct strv *request)

@@ -186,8 +186,7 @@ int link_call(struct link *l, const struct strv *request, int timeout_ms, struct
 	l->awaiting = true;
 	if (l->mux) {
 		mux_message(l->mux, request);
-		if (text_is(strv_getenv(request, "op"), "freeze"))
-			mux_hold(l->mux);
+		mux_hold(l->mux, text_is(strv_getenv(request, "op"), "freeze"));
 	}
 	if (pump(l))
 		eventfd_write(l->nudge, 1);
@@ -206,17 +205,25 @@ int link_call(struct link *l, const struct strv *request, int timeout_ms, struct
 	return r;
 }
 
-/* With the lock held. Makes a channel whose local end is the returned socket. */
+void link_tell(struct link *l, const struct strv *request)
+{
+	pthread_mutex_lock(&l->lock);
+	if (l->mux)
+		mux_message(l->mux, request);
+	flush_and_unlock(l);
+}
+
+/* With the lock held. Makes a channel whose local end is the returned socket, and numbers it if it is 0. */
 static int add_channel(struct link *l, const struct mux_tap *tap, uint32_t *channel, struct err *e)
 {
 	int ends[2], r;
 
-	*channel = 0;
 	if (check_locked(l, e) < 0)
 		return e->code;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return err_set(e, -errno, "open a channel to the sandbox");
-	*channel = mux_next_channel(l->mux);
+	if (!*channel)
+		*channel = mux_next_channel(l->mux);
 	r = mux_bind(l->mux, *channel, ends[0], ends[0], tap);
 	if (r == 0)
 		return ends[1];
@@ -224,14 +231,13 @@ static int add_channel(struct link *l, const struct mux_tap *tap, uint32_t *chan
 	return err_set(e, r, "open a channel to the sandbox");
 }
 
-static int open_locked(struct link *l, const struct strv *request, struct err *e)
+static int open_locked(struct link *l, const struct strv *request, uint32_t *channel, struct err *e)
 {
-	uint32_t channel;
-	AUTO_FD int fd = add_channel(l, NULL, &channel, e);
+	AUTO_FD int fd = add_channel(l, NULL, channel, e);
 
 	if (fd < 0)
 		return fd;
-	if (mux_open(l->mux, channel, request) < 0)
+	if (mux_open(l->mux, *channel, request) < 0)
 		return err_msg(e, -E2BIG, "the command and its environment are over the limit of %s",
 			       text_size(FRAME_BODY_MAX).s);
 	return fd_take(&fd);
@@ -242,7 +248,7 @@ int link_open(struct link *l, const struct strv *request, struct err *e)
 	int fd;
 
 	pthread_mutex_lock(&l->lock);
-	fd = open_locked(l, request, e);
+	fd = open_locked(l, request, &(uint32_t){ 0 }, e);
 	flush_and_unlock(l);
 	return fd;
 }
@@ -310,17 +316,53 @@ int link_exec(struct link *l, const struct job_spec *spec, struct job *out, stru
 	describe_job(spec, &request);
 	pthread_mutex_lock(&l->lock);
 	for (size_t i = 0; r >= 0 && i < (spec->terminals ? JOB_STREAMS : JOB_STREAM_TTY); i++) {
-		uint32_t channel;
-
-		r = out->streams[i] = add_channel(l, &spec->taps[i], &channel, e);
-		strv_addf(&request, "%s=%u", keys[i], channel);
-		out->channels[1 + i] = channel;
+		r = out->streams[i] = add_channel(l, &spec->taps[i], &out->channels[1 + i], e);
+		strv_addf(&request, "%s=%u", keys[i], out->channels[1 + i]);
+		if (r >= 0 && spec->detachable)
+			mux_attach(l->mux, out->channels[1 + i], -1);
 	}
 	if (r >= 0)
-		r = out->control = open_locked(l, &request, e);
+		r = out->control = open_locked(l, &request, &out->channels[0], e);
+	if (r >= 0 && spec->no_input)
+		mux_end(l->mux, out->channels[1 + JOB_STREAM_IO]);
 	flush_and_unlock(l);
 	if (r < 0)
 		job_close(out);
+	return r < 0 ? r : 0;
+}
+
+int link_attach(struct link *l, struct job *job, struct err *e)
+{
+	int r;
+
+	pthread_mutex_lock(&l->lock);
+	r = check_locked(l, e);
+	for (size_t i = 0; r == 0 && i < JOB_STREAMS && job->channels[1 + i]; i++) {
+		int inner;
+
+		fd_drop(&job->streams[i]);
+		r = sock_pair(&job->streams[i], &inner);
+		if (r < 0)
+			err_set(e, r, "attach to the command");
+		else
+			mux_attach(l->mux, job->channels[1 + i], inner);
+	}
+	flush_and_unlock(l);
+	return r;
+}
+
+int link_rejoin(struct link *l, struct job *job, const struct mux_tap taps[JOB_STREAMS], struct err *e)
+{
+	int r;
+
+	pthread_mutex_lock(&l->lock);
+	r = job->control = add_channel(l, NULL, &job->channels[0], e);
+	for (size_t i = 0; r >= 0 && i < JOB_STREAMS && job->channels[1 + i]; i++) {
+		r = job->streams[i] = add_channel(l, &taps[i], &job->channels[1 + i], e);
+		if (r >= 0)
+			mux_attach(l->mux, job->channels[1 + i], -1);
+	}
+	pthread_mutex_unlock(&l->lock);
 	return r < 0 ? r : 0;
 }
 

@@ -18,8 +18,10 @@ int link_check(struct link *l, struct err *e);
 int link_failed_fd(const struct link *l); /* readable from then on */
 void link_close(struct link *l); /* makes it so, for other threads that still use the link */
 
-/* Sends one of protocol.h's messages and waits for its answer. After "freeze" the stream stays at rest. */
+/* Sends one of protocol.h's messages and waits for its answer. From "freeze" until "thaw" the stream is at
+ * rest. */
 int link_call(struct link *l, const struct strv *request, int timeout_ms, struct err *e);
+void link_tell(struct link *l, const struct strv *request); /* for one that has no answer */
 /* Opens a channel and returns a socket to it. */
 int link_open(struct link *l, const struct strv *request, struct err *e);
 
@@ -59,6 +61,8 @@ struct job {
 int link_exec(struct link *l, const struct job_spec *spec, struct job *out, struct err *e);
 /* New sockets in job->streams for a detachable job. Whoever has the earlier ones is cut off. */
 int link_attach(struct link *l, struct job *job, struct err *e);
+/* Before "wake": binds job->channels to new sockets, for a detachable job that a restored guest has kept. */
+int link_rejoin(struct link *l, struct job *job, const struct mux_tap taps[JOB_STREAMS], struct err *e);
 /* When it returns, none of the job's taps is running, and none will be called again. */
 void link_untap(struct link *l, const struct job *job);
 void job_tell(const struct job *job, enum job_op op, uint32_t a, uint32_t b);

@@ -152,6 +152,11 @@ static bool ns_ran_out_of_memory(const struct sandbox *sb)
 	return cgroup_ran_out_of_memory(&((const struct ns *)sb->own)->cgroup);
 }
 
+static pid_t ns_process(const struct sandbox *sb)
+{
+	return ((const struct ns *)sb->own)->init;
+}
+
 static int ns_console(const struct sandbox *sb)
 {
 	return sb->own ? ((const struct ns *)sb->own)->console : -1;
@@ -189,6 +194,7 @@ const struct backend backend_ns = {
 	.fingerprint = ns_fingerprint,
 	.start = ns_start,
 	.freeze = ns_freeze,
+	.process = ns_process,
 	.ran_out_of_memory = ns_ran_out_of_memory,
 	.console = ns_console,
 	.stop = ns_stop,

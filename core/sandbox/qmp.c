@@ -35,32 +35,35 @@ static struct json_object *next_message(struct qmp *q, struct err *e)
 	return message;
 }
 
-static int execute(struct qmp *q, const char *command, const char *arguments, int pass, struct err *e)
+int qmp_post(struct qmp *q, const char *command, const char *arguments, int pass, struct err *e)
 {
-	AUTO_FREE char *line =
-		xformat("{\"execute\":\"%s\",\"arguments\":%s}\n", command, arguments ? arguments : "{}");
+	AUTO_FREE char *line = xformat("%s{\"execute\":\"%s\",\"arguments\":%s,\"id\":\"%s\"}\n",
+				       q->greeted ? "" : "{\"execute\":\"qmp_capabilities\"}\n", command,
+				       arguments ? arguments : "{}", command);
 
-	if (sock_send(q->fd, line, strlen(line), &pass, pass >= 0) < 0)
-		return err_msg(e, -EPIPE, "QEMU has ended");
-	for (;;) {
-		AUTO_JSON struct json_object *message = next_message(q, e);
-		const char *refusal = json_get_text(json_get(message, "error"), "desc");
-
-		if (!message)
-			return e->code;
-		if (refusal)
-			return err_msg(e, -EIO, "QEMU refused %s: %s", command, refusal);
-		if (json_get(message, "return"))
-			return 0;
-	}
+	q->unanswered += q->greeted ? 1 : 2;
+	q->greeted = true;
+	return sock_send(q->fd, line, strlen(line), &pass, pass >= 0) < 0
+		       ? err_msg(e, -EPIPE, "QEMU has ended")
+		       : 0;
 }
 
 int qmp_run(struct qmp *q, const char *command, const char *arguments, int pass, struct err *e)
 {
-	if (!q->greeted && execute(q, "qmp_capabilities", NULL, -1, e) < 0)
-		return e->code;
-	q->greeted = true;
-	return execute(q, command, arguments, pass, e);
+	int r = qmp_post(q, command, arguments, pass, e);
+
+	while (r != -EPIPE && q->unanswered) {
+		AUTO_JSON struct json_object *message = next_message(q, e);
+		const char *refusal = json_get_text(json_get(message, "error"), "desc");
+		const char *refused = json_get_text(message, "id");
+
+		if (!message)
+			return e->code;
+		if (refusal && r == 0)
+			r = err_msg(e, -EIO, "QEMU refused %s: %s", refused ? refused : command, refusal);
+		q->unanswered -= refusal || json_get(message, "return");
+	}
+	return r;
 }
 
 int qmp_await_migration(struct qmp *q, struct err *e)

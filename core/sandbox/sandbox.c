@@ -129,6 +129,21 @@ int sandbox_freeze(struct sandbox *sb, struct err *e)
 	return sb->spec.tier->backend->freeze(sb, e);
 }
 
+int sandbox_idle(struct sandbox *sb, bool idle, struct err *e)
+{
+	const struct backend *backend = sb->spec.tier->backend;
+	AUTO_STRV struct strv request = { 0 };
+
+	if (backend->idle && backend->idle(sb, idle, e) < 0)
+		return e->code;
+	if (backend->idle && !idle) {
+		strv_add(&request, "op=clock");
+		strv_addf(&request, "time=%lld", (long long)clock_now());
+		link_tell(sb->link, &request);
+	}
+	return link_check(sb->link, e);
+}
+
 char *sandbox_store(const struct sandbox *sb)
 {
 	return scratch_path(&sb->dir, "store");

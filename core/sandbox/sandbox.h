@@ -22,6 +22,8 @@ struct backend {
 	int (*start)(struct sandbox *sb, const char *template, struct err *e);
 	/* Ends the guest, whose stream is at rest, and leaves a template in the sandbox's folder "store". */
 	int (*freeze)(struct sandbox *sb, struct err *e);
+	int (*idle)(struct sandbox *sb, bool idle, struct err *e); /* NULL: waiting costs nothing */
+	pid_t (*process)(const struct sandbox *sb); /* the ancestor of all its processes on the host */
 	bool (*ran_out_of_memory)(const struct sandbox *sb); /* NULL: the guest tells */
 	int (*console)(
 		const struct sandbox *sb); /* a non-blocking descriptor with the guest's last words, or -1 */

@@ -21,25 +21,3 @@ struct sandbox *sandbox_restore(const struct sandbox_spec *spec, const char *dir
 	err_msg(e, -ENOSYS, "this version of wks cannot do that");
 	return NULL;
 }
-
-int sandbox_idle(struct sandbox *sb, bool idle, struct err *e)
-{
-	(void)sb;
-	(void)idle;
-	(void)e;
-	return 0;
-}
-
-struct sandbox_cost sandbox_cost(const struct sandbox *sb)
-{
-	(void)sb;
-	return (struct sandbox_cost){ 0 };
-}
-
-int link_attach(struct link *l, struct job *job, struct err *e)
-{
-	(void)l;
-	(void)job;
-	(void)e;
-	return err_msg(e, -ENOSYS, "this version of wks cannot do that");
-}

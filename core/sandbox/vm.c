@@ -97,11 +97,11 @@ static int migrate(struct vm *vm, const char *command, struct err *e)
 
 	if (r < 0)
 		return err_set(e, r, "connect to QEMU");
-	if (qmp_run(&vm->qmp, "migrate-set-capabilities",
-		    "{\"capabilities\":[{\"capability\":\"x-ignore-shared\",\"state\":true},"
-		    "{\"capability\":\"events\",\"state\":true}]}",
-		    -1, e) < 0 ||
-	    qmp_run(&vm->qmp, "getfd", "{\"fdname\":\"state\"}", theirs, e) < 0 ||
+	if (qmp_post(&vm->qmp, "migrate-set-capabilities",
+		     "{\"capabilities\":[{\"capability\":\"x-ignore-shared\",\"state\":true},"
+		     "{\"capability\":\"events\",\"state\":true}]}",
+		     -1, e) < 0 ||
+	    qmp_post(&vm->qmp, "getfd", "{\"fdname\":\"state\"}", theirs, e) < 0 ||
 	    qmp_run(&vm->qmp, command, "{\"uri\":\"fd:state\"}", -1, e) < 0)
 		return e->code;
 	return fd_take(&ours);
@@ -176,6 +176,19 @@ static int vm_freeze(struct sandbox *sb, struct err *e)
 	return write_part(store, "state", &state, e);
 }
 
+/* A run waits for the waking, so that waits for nothing: the stream holds what comes early. */
+static int vm_idle(struct sandbox *sb, bool idle, struct err *e)
+{
+	struct vm *vm = sb->own;
+
+	return idle ? qmp_run(&vm->qmp, "stop", NULL, -1, e) : qmp_post(&vm->qmp, "cont", NULL, -1, e);
+}
+
+static pid_t vm_process(const struct sandbox *sb)
+{
+	return ((const struct vm *)sb->own)->pid;
+}
+
 static int vm_console(const struct sandbox *sb)
 {
 	return sb->own ? ((const struct vm *)sb->own)->console : -1;
@@ -205,6 +218,8 @@ const struct backend backend_vm = {
 	.fingerprint = vm_fingerprint,
 	.start = vm_start,
 	.freeze = vm_freeze,
+	.idle = vm_idle,
+	.process = vm_process,
 	.console = vm_console,
 	.stop = vm_stop,
 };

@@ -26,6 +26,7 @@ struct channel {
 	int source, sink;
 	bool socket, readable, writable, working;
 	bool sent_end, got_end, finishing;
+	bool detachable, detached;
 	size_t credit; /* what we may still send */
 	size_t last_bytes; /* when finishing, the most that can have been written before */
 	size_t owed; /* passed on, and not yet credited to the peer */
@@ -41,7 +42,7 @@ struct mux {
 	struct mux_events events;
 	uint32_t next_id;
 	size_t count;
-	struct buf in, out;
+	struct buf in, out, deferred;
 	size_t out_sent;
 	LIST_HEAD(, channel) buckets[BUCKETS];
 	TAILQ_HEAD(, channel) work; /* channels that may be able to move, in turn */
@@ -64,13 +65,12 @@ static void wake(struct mux *m, struct channel *c)
 
 static void queue(struct mux *m, enum frame_type type, uint32_t id, const void *body, size_t len)
 {
+	struct buf *to = m->held && type != FRAME_MESSAGE ? &m->deferred : &m->out;
 	char head[FRAME_HEAD];
 
-	if (m->held)
-		return;
 	frame_head(head, type, id, len);
-	buf_add(&m->out, head, sizeof(head));
-	buf_add(&m->out, body, len);
+	buf_add(to, head, sizeof(head));
+	buf_add(to, body, len);
 }
 
 /* Gives up one direction. A socket that serves both is closed with the second. */
@@ -101,6 +101,31 @@ static void lose_sink(struct mux *m, struct channel *c)
 	buf_free(&c->pending);
 }
 
+/* Whether a detachable channel's socket has been closed, rather than shut down in one direction. */
+static bool has_left(const struct channel *c)
+{
+	struct pollfd p = { .fd = c->sink };
+
+	return c->detached || (c->detachable && poll(&p, 1, 0) == 1);
+}
+
+/* The source stays until what it holds has been read. */
+static void detach(struct mux *m, struct channel *c)
+{
+	release(m, c, &c->sink);
+	c->owed += c->pending.len;
+	buf_free(&c->pending);
+	c->detached = true;
+}
+
+static void sink_closed(struct mux *m, struct channel *c)
+{
+	if (has_left(c))
+		detach(m, c);
+	else
+		lose_sink(m, c);
+}
+
 static void drop(struct mux *m, struct channel *c)
 {
 	release(m, c, &c->source);
@@ -124,8 +149,11 @@ static size_t write_sink(struct mux *m, struct channel *c, const char *data, siz
 		return 0;
 	n = write(c->sink, data, len);
 	if (n < 0 && errno != EAGAIN && errno != EINTR) {
-		lose_sink(m, c);
-		return len;
+		const bool fresh = data != c->pending.data;
+
+		sink_closed(m, c);
+		c->owed += c->detached && fresh ? len : 0;
+		return fresh ? len : 0;
 	}
 	if (n < 0) {
 		c->writable = errno == EINTR;
@@ -156,7 +184,12 @@ static void read_source(struct mux *m, struct channel *c)
 			end_source(m, c);
 	} else if (n < 0 && errno == EAGAIN && !c->finishing) {
 		c->readable = false;
-	} else if (n == 0 || errno != EINTR) {
+	} else if (n < 0 && errno == EINTR) {
+		return;
+	} else if (has_left(c)) {
+		detach(m, c);
+		release(m, c, &c->source);
+	} else {
 		end_source(m, c);
 	}
 }
@@ -196,6 +229,8 @@ static int take_data(struct mux *m, struct channel *c, const struct frame *f, st
 		return err_msg(e, -EBADMSG, "data past the end or the window of a channel");
 	if (c->tap.fn && f->len)
 		c->tap.fn(c->tap.ctx, f->body, f->len);
+	if (c->detached)
+		c->owed += f->len;
 	if (c->sink < 0)
 		return 0;
 	if (!c->pending.len)
@@ -332,7 +367,7 @@ static bool gather(struct mux *m)
 		/* A socket's other end is closed: say so now, not with the next bytes, which may never come.
 		 */
 		if (c->socket && (ready[i].events & EPOLLHUP))
-			lose_sink(m, c);
+			sink_closed(m, c);
 		wake(m, c);
 	}
 	return n == COUNT(ready);
@@ -388,6 +423,8 @@ int mux_bind(struct mux *m, uint32_t channel, int source, int sink, const struct
 		.writable = true,
 		.credit = MUX_WINDOW,
 	};
+	if (channel % 2 == m->next_id % 2 && channel > m->next_id)
+		m->next_id = channel;
 	LIST_INSERT_HEAD(&m->buckets[channel / 2 % BUCKETS], c, in_bucket);
 	m->count++;
 	if (r == 0)
@@ -428,6 +465,36 @@ void mux_finish(struct mux *m, uint32_t channel)
 	c->last_bytes = capacity > 0 ? (size_t)capacity : MUX_WINDOW;
 	c->finishing = true;
 	lose_sink(m, c);
+	wake(m, c);
+}
+
+void mux_end(struct mux *m, uint32_t channel)
+{
+	struct channel *c = find(m, channel);
+
+	if (c) {
+		end_source(m, c);
+		wake(m, c);
+	}
+}
+
+void mux_attach(struct mux *m, uint32_t channel, int socket)
+{
+	struct channel *c = find(m, channel);
+
+	if (c)
+		c->detachable = true;
+	if (!c || socket < 0 || watch(m, socket, EPOLLIN | EPOLLOUT, c) < 0) {
+		fd_drop(&socket);
+		return;
+	}
+	release(m, c, &c->source);
+	release(m, c, &c->sink);
+	c->source = c->sink = socket;
+	c->detached = false;
+	c->writable = true;
+	if (c->sent_end)
+		release(m, c, &c->source);
 	wake(m, c);
 }
 
@@ -484,19 +551,52 @@ uint32_t mux_next_channel(struct mux *m)
 	return m->next_id;
 }
 
-void mux_hold(struct mux *m)
+void mux_hold(struct mux *m, bool held)
 {
-	m->held = true;
+	m->held = held;
+	if (held)
+		return;
+	buf_add(&m->out, buf_str(&m->deferred), m->deferred.len);
+	buf_free(&m->deferred);
 }
 
-void mux_restart(struct mux *m)
+/* Tells a new peer where a channel stands. What the old one sent and the sink has not taken is lost. */
+static void reintroduce(struct mux *m, uint32_t id)
+{
+	struct channel *c = find(m, id);
+
+	if (c) {
+		c->credit = MUX_WINDOW;
+		c->owed = 0;
+		buf_free(&c->pending);
+		if (c->got_end)
+			release(m, c, &c->sink);
+		c->got_end = false;
+		wake(m, c);
+	}
+	if (!c || c->sink < 0)
+		queue(m, FRAME_STOP, id, NULL, 0);
+	if (!c || c->sent_end)
+		queue(m, FRAME_END, id, NULL, 0);
+}
+
+void mux_restart(struct mux *m, const uint32_t *kept, size_t count)
 {
 	for (size_t i = 0; i < BUCKETS; i++)
 		for (struct channel *c = LIST_FIRST(&m->buckets[i]), *next; c; c = next) {
+			bool keep = false;
+
 			next = LIST_NEXT(c, in_bucket);
-			drop(m, c);
+			for (size_t k = 0; k < count; k++)
+				keep |= kept[k] == c->id;
+			if (!keep)
+				drop(m, c);
 		}
+	buf_free(&m->deferred);
 	m->held = false;
+	for (size_t k = 0; k < count; k++)
+		if (kept[k])
+			reintroduce(m, kept[k]);
 }
 
 struct mux *mux_new(int stream, enum mux_side side, const struct mux_events *events, struct err *e)
@@ -526,7 +626,7 @@ void mux_free(struct mux *m)
 {
 	if (!m)
 		return;
-	mux_restart(m);
+	mux_restart(m, NULL, 0);
 	fd_drop(&m->stream);
 	fd_drop(&m->epoll);
 	buf_free(&m->in);

@@ -57,7 +57,14 @@ void mux_untap(struct mux *m, uint32_t channel);
 /* Closes every channel whose tap has this ctx, and returns how many were open. */
 size_t mux_cut(struct mux *m, const void *ctx);
 
-/* For snapshots. After mux_hold() nothing is sent but what is queued already. mux_restart() begins a new
- * epoch in a clone, whose peer knows nothing of the old channels: they are all dropped. */
-void mux_hold(struct mux *m);
-void mux_restart(struct mux *m);
+/* Tells the peer that a channel's source is at its end. */
+void mux_end(struct mux *m, uint32_t channel);
+/* From now on a channel outlives its socket: while it has none, what arrives is only tapped. A `socket` other
+ * than -1 is taken over, and replaces the channel's own. */
+void mux_attach(struct mux *m, uint32_t channel, int socket);
+
+/* For snapshots. While it is held, only messages are sent; all else waits for the release. */
+void mux_hold(struct mux *m, bool held);
+/* Begins a new epoch in a clone, whose peer has bound the `kept` channels afresh and knows nothing of the
+ * others, which are dropped. */
+void mux_restart(struct mux *m, const uint32_t *kept, size_t count);

@@ -2,11 +2,15 @@
  * binary, and templates are keyed by the binary, so there is no version to agree on.
  *
  * Messages from the host, by their field `op`. Each is answered by one message, with `error` if it failed.
- *   wake        time (ns), entropy: a new epoch, and a fresh identity. Always the first.
+ *   wake        time (ns), entropy: a new epoch, and a fresh identity. With `kept`, the channels of a command
+ *               that goes on. Only `runs` comes before it.
+ *   runs        channel: fails unless the end of that command is still to be told
+ *   clock       time (ns). This one is not answered.
  *   workspace   path, uid, gid: mounts the workspace
  *   network     starts to answer DNS and to catch connections
  *   seal        ends all processes, and makes the workspace's content the lower layer for clones
- *   freeze      writes out the disk and holds the stream, for a snapshot
+ *   freeze      writes out the disk and holds the stream, for a template. With `live`, for a snapshot: the
+ * disk gets the file service's baseline, and in namespaces all processes stop. thaw        undoes that
  *
  * Channels that the host opens:
  *   files       the file service (files.h)

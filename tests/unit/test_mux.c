@@ -200,7 +200,7 @@ static void a_held_stream_stays_at_rest(void **state)
 
 	strv_add(&fields, "op=x");
 	mux_message(p->host, &fields);
-	mux_hold(p->host);
+	mux_hold(p->host, true);
 	mux_message(p->host, &fields);
 	settle(p);
 	assert_int_equal(p->heard.n, 1);
