@@ -38,6 +38,13 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(applies, items)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow_when_emulated") and item.callspec.params["tier"] == "emulated":
+            item.add_marker("slow")
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item, call):
     fail_skip_in_ci((yield).get_result())

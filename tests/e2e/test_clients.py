@@ -69,6 +69,7 @@ def test_apt_installs_from_a_mirror(net, repo):
     assert [event for event in net.log(status=200) if event["path"].endswith("/made-up_1_all.deb")]
 
 
+@pytest.mark.slow_when_emulated
 def test_npm_installs_from_the_users_registry_and_cannot_publish(tools, repo, env):
     tools.servers.add_npm("made-up", "module.exports = 'installed'")
     registry = f"//localhost:{tools.servers.http}/npm/"
@@ -106,6 +107,7 @@ def test_node_and_python_trust_the_proxy(tools, repo):
     assert shell("python3 websocket.py one two") == "101\nONE\nTWO\n"
 
 
+@pytest.mark.slow_when_emulated
 def test_java_trusts_the_proxy_wherever_it_is_installed(tools, repo):
     tools.add_secret()
     subprocess.run([program("javac"), "--release", "11", "-d", repo, DATA / "Fetch.java"], check=True)

@@ -80,6 +80,7 @@ def test_the_value_goes_only_to_its_own_host(net):
     assert [event.get("secret") for event in net.log(host="other.test")] == [None]
 
 
+@pytest.mark.slow_when_emulated
 def test_a_placeholder_is_worthless_in_another_run(net):
     net.add_secret()
     net.configure(secrets=[])
@@ -91,6 +92,7 @@ def test_a_placeholder_is_worthless_in_another_run(net):
     assert holder.curl(PRIVATE).status == 200
 
 
+@pytest.mark.slow_when_emulated
 def test_the_value_needs_a_verified_server_and_an_allowed_host(net):
     net.wks.env["MY_KEY"] = net.token
     net.wks("secret", "add", "TOKEN", "--host", "host.wks.internal", "--from-env", "MY_KEY")
@@ -105,6 +107,7 @@ def test_the_value_needs_a_verified_server_and_an_allowed_host(net):
     assert net.token not in repr(net.app.seen)
 
 
+@pytest.mark.slow_when_emulated
 def test_a_value_that_comes_back_is_masked(net):
     net.add_secret()
     shell = net.shell()
@@ -114,6 +117,7 @@ def test_a_value_that_comes_back_is_masked(net):
         assert re.search(f"<.{{{len(net.token)}}}>$", reply.body), reply
 
 
+@pytest.mark.slow_when_emulated
 def test_sources_are_read_at_each_run_and_again_when_refused(net, tmp_path):
     net.add_secret()
     for name in ("file", "command"):
@@ -136,6 +140,7 @@ def test_sources_are_read_at_each_run_and_again_when_refused(net, tmp_path):
     assert "wks secret add" in net.wks("run", "--secret", "NO_SUCH", "--", "true", status=125).err
 
 
+@pytest.mark.slow_when_emulated
 def test_revoke_holds_from_the_next_request(net):
     net.add_secret()
     shell = net.shell()
@@ -146,6 +151,7 @@ def test_revoke_holds_from_the_next_request(net):
     assert len(net.app.seen) == 1
 
 
+@pytest.mark.slow_when_emulated
 def test_an_included_dotenv_holds_placeholders(net, repo):
     net.add_secret()
     repo.commit({".gitignore": ".env\n"})
@@ -160,6 +166,7 @@ def test_an_included_dotenv_holds_placeholders(net, repo):
     assert repo.read(".env") == text and net.wks("diff").out == ""
 
 
+@pytest.mark.slow_when_emulated
 def test_keys_on_their_way_out_are_blocked(net, repo):
     net.route("api.test")
     repo.write("server.key", net.servers.tls.key.read_bytes())
