@@ -28,6 +28,7 @@ def pytest_configure(config):
         raise pytest.UsageError("run these tests with `make test-e2e`, which starts them as an ordinary user")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def applies(item) -> bool:
         only = item.get_closest_marker("tiers")
@@ -36,10 +37,6 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("slow_when_emulated") and item.callspec.params["tier"] == "emulated":
             item.add_marker("slow")
