@@ -258,12 +258,15 @@ def test_the_terminal_has_its_size_and_follows_a_resize(wks):
 def test_job_control_works_inside_a_shell(wks):
     terminal = wks.spawn("run", "-e", "PS1=inner> ", "--", "bash", "--norc")
     terminal.expect("inner> ")
-    terminal.send("sh -c 'while :; do echo tick$((1 + 1)); sleep 1; done'\r")
+    # No fork: a shell that is stopped in the middle of a vfork never reports it.
+    terminal.send("sh -c 'echo tick$((1 + 1)); exec sed s/in/on/'\r")
     terminal.expect("tick2")
     terminal.send(CTRL_Z)
     terminal.expect(r"(?s)Stopped.*inner> ", 30)
     terminal.send("fg\r")
-    terminal.expect("tick2", 30)
+    terminal.expect("exec sed")
+    terminal.send("it goes in\r")
+    terminal.expect("it goes on", 30)
     terminal.send(CTRL_C)
     terminal.expect("inner> ", 30)
     terminal.send("exit\r")

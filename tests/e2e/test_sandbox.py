@@ -150,12 +150,13 @@ def test_first_runs_at_once_share_one_template(fresh_wks, count):
 
 
 def test_being_killed_at_any_point_needs_no_reset(fresh_wks):
+    earlier = frozenset(process.pid for process in host.processes())
     wks = fresh_wks
     for delays in ([0.01, 0.1, 0.5, 2], [0.01, 0.03, 0.1, 0.2, 0.4]):  # building, then cloning
         for delay in delays:
             process = wks.start("run", "--", "touch", "x")
             time.sleep(delay)
-            host.end_descendants()
+            host.end_descendants(spare=earlier)
             process.communicate()
         assert wks("run", "--", "cat", "README.md").out == "hello\n"
         assert_nothing_left(wks)
