@@ -81,8 +81,13 @@ static inline void start_mirror(const char *saved)
 
 	assert_int_equal(mkdir(scratch, 0700), 0);
 	mirror_free(t.mirror);
-	t.mirror = mirror_new(&(struct mirror_options){ t.root, t.guest_root, scratch, saved, &t.include,
-							&t.exclude, &progress },
+	t.mirror = mirror_new(&(struct mirror_options){ .root = t.root,
+							.guest_root = t.guest_root,
+							.scratch = scratch,
+							.saved = saved,
+							.include = &t.include,
+							.exclude = &t.exclude,
+							.progress = &progress },
 			      &e);
 	if (!t.mirror)
 		fail_msg("%s", e.msg);
