@@ -22,6 +22,7 @@ struct activity_event {
 	char folder[PATH_MAX]; /* absolute; otherwise any bytes */
 };
 
+bool activity_is_name(const char *name, size_t len);
 /* Parses one record, without its NUL. */
 bool activity_parse(const char *record, size_t len, struct activity_event *out);
 
