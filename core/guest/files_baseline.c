@@ -108,3 +108,33 @@ int baseline_close(struct baseline *b, int result, struct err *e)
 	free(b->new_file);
 	return result;
 }
+
+static void carry_stamp(struct stamp *stamp, int upper, const char *path, enum carry how)
+{
+	struct node node = { 0 };
+	struct stat st;
+
+	if (fstatat(upper, path, &st, AT_SYMLINK_NOFOLLOW) == 0)
+		node = node_from_stat(&st);
+	if (how == CARRY_OUT && (node.inode != stamp->inode || node.ctime != stamp->ctime))
+		stamp->racy = true;
+	stamp->inode = node.inode;
+	stamp->ctime = node.ctime;
+}
+
+int baseline_carry(const char *from, const char *to, const char *upper, enum carry how, struct err *e)
+{
+	AUTO_FD int top = open(upper, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct baseline b;
+	int r;
+
+	if (baseline_open(&b, from, e) < 0)
+		return e->code;
+	b.file = to;
+	for (r = baseline_rewrite(&b, e); r == 0 && b.more; baseline_next(&b)) {
+		if (how != CARRY_AS_IS && b.stamp.inode)
+			carry_stamp(&b.stamp, top, b.path, how);
+		baseline_put(&b, b.path, &b.stamp);
+	}
+	return baseline_close(&b, r, e);
+}

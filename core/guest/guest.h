@@ -38,14 +38,24 @@ int identity_renew(const struct strv *request, struct err *e);
 /* workspace.c */
 int workspace_mount(const struct strv *request, struct err *e);
 int workspace_seal(const struct strv *request, struct err *e);
+/* Puts the file service's baseline on the disk for a snapshot, and takes it off again. */
+int workspace_pack(struct err *e);
+int workspace_unpack(bool restored, struct err *e);
 void workspace_serve(struct mux *m, uint32_t channel);
 /* Stops every process but the file service, so that the workspace holds still. */
 void workspace_still(void);
 void workspace_reaped(pid_t pid);
 
+/* still.c: stops every other process, and lets them go on, without a shell noticing it of its children. */
+void still_begin(void);
+void still_end(void);
+
 /* jobs.c: the commands that the host has started. */
 enum { JOBS_MAX = 256 };
 void job_start(struct mux *m, uint32_t channel, const struct strv *request);
+bool job_runs(uint32_t channel);
+/* In a new epoch, the channels of all commands but this one mean nothing any more. */
+void jobs_keep_only(uint32_t channel);
 void jobs_reaped(pid_t pid, int wait_status);
 /* Reports those that have ended. Returns how soon it must be called again, as poll() wants it. */
 int jobs_finish(struct mux *m);

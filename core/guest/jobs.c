@@ -17,6 +17,7 @@ enum job_channel { JOB_IO, JOB_ERR, JOB_TTY, JOB_CHANNELS };
 struct job {
 	pid_t pid;
 	int control;
+	uint32_t control_channel;
 	int master, slave; /* holding the slave keeps the pty alive while the command has it closed */
 	uint32_t channels[JOB_CHANNELS]; /* 0: not in use */
 	bool last, disk_full, killed;
@@ -99,6 +100,7 @@ void job_start(struct mux *m, uint32_t channel, const struct strv *request)
 {
 	struct job job = {
 		.pid = -1,
+		.control_channel = channel,
 		.master = -1,
 		.slave = -1,
 		.channels = { (uint32_t)fields_number(request, "io"), (uint32_t)fields_number(request, "err"),
@@ -128,6 +130,24 @@ void job_start(struct mux *m, uint32_t channel, const struct strv *request)
 		close_job(&job);
 	else
 		jobs[job_count++] = job;
+}
+
+bool job_runs(uint32_t channel)
+{
+	for (size_t i = 0; i < job_count; i++)
+		if (channel && jobs[i].control_channel == channel)
+			return true;
+	return false;
+}
+
+void jobs_keep_only(uint32_t channel)
+{
+	for (struct job *job = jobs; job < jobs + job_count; job++)
+		if (job->control_channel != channel) {
+			job->control_channel = 0;
+			job->last = false;
+			memset(job->channels, 0, sizeof(job->channels));
+		}
 }
 
 void jobs_reaped(pid_t pid, int wait_status)

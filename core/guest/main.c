@@ -11,19 +11,51 @@
 enum { FIXED_FDS = 2 + NETWORK_FDS };
 
 static struct mux *mux;
+static bool frozen;
 
 static int freeze(const struct strv *request, struct err *e)
 {
-	(void)request;
-	(void)e;
-	sync();
+	const bool live = fields_number(request, "live");
+
+	frozen = true;
+	mux_hold(mux, true);
+	if (live && !guest_has_kernel)
+		still_begin();
+	if (live && workspace_pack(e) < 0)
+		return e->code;
+	if (!live || guest_has_kernel)
+		sync();
 	return 0;
+}
+
+static int thaw(const struct strv *request, struct err *e)
+{
+	(void)request;
+	frozen = false;
+	mux_hold(mux, false);
+	workspace_unpack(false, e);
+	still_end();
+	return 0;
+}
+
+static int runs(const struct strv *request, struct err *e)
+{
+	return job_runs((uint32_t)fields_number(request, "channel"))
+		       ? 0
+		       : err_msg(e, -ESRCH, "the command has ended");
 }
 
 static int wake(const struct strv *request, struct err *e)
 {
-	mux_restart(mux, NULL, 0);
-	return identity_renew(request, e);
+	uint32_t kept[JOB_CHANNEL_COUNT] = { 0 };
+
+	fields_bytes(request, "kept", kept, sizeof(kept));
+	frozen = false;
+	mux_restart(mux, kept, COUNT(kept));
+	jobs_keep_only(kept[0]);
+	if (identity_renew(request, e) < 0)
+		return e->code;
+	return fields_number(request, "restored") ? workspace_unpack(true, e) : 0;
 }
 
 static void on_message(void *ctx, const struct strv *request)
@@ -37,6 +69,8 @@ static void on_message(void *ctx, const struct strv *request)
 		{ "network", network_start },
 		{ "seal", workspace_seal },
 		{ "freeze", freeze },
+		{ "thaw", thaw },
+		{ "runs", runs },
 	};
 	AUTO_STRV struct strv answer = { 0 };
 	const char *op = strv_getenv(request, "op");
@@ -54,8 +88,6 @@ static void on_message(void *ctx, const struct strv *request)
 	if (r < 0)
 		strv_addf(&answer, "error=%s", e.msg);
 	mux_message(mux, &answer);
-	if (text_is(op, "freeze"))
-		mux_hold(mux, true);
 }
 
 static void on_open(void *ctx, uint32_t channel, const struct strv *request)
@@ -98,7 +130,8 @@ static int serve(int stream, const sigset_t *children, struct err *e)
 		return e->code;
 	for (;;) {
 		struct pollfd p[FIXED_FDS + JOBS_MAX];
-		int wait_ms = jobs_finish(mux), busy = mux_pump(mux, e);
+		const bool was_frozen = frozen;
+		int wait_ms = frozen ? -1 : jobs_finish(mux), busy = mux_pump(mux, e);
 		size_t jobs = jobs_waiting(p + FIXED_FDS);
 
 		if (busy < 0)
@@ -106,7 +139,7 @@ static int serve(int stream, const sigset_t *children, struct err *e)
 		p[0] = (struct pollfd){ .fd = mux_fd(mux), .events = POLLIN };
 		p[1] = (struct pollfd){ .fd = signals, .events = POLLIN };
 		network_waiting(p + 2);
-		if (poll(p, FIXED_FDS + jobs, busy ? 0 : wait_ms) < 0)
+		if (poll(p, FIXED_FDS + jobs, busy || was_frozen > frozen ? 0 : wait_ms) < 0)
 			continue;
 		jobs_serve(p + FIXED_FDS, jobs);
 		network_serve(mux, p + 2);

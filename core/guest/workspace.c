@@ -13,6 +13,7 @@
 #define LOWER GUEST_DISK "/ws/lower"
 #define WORK GUEST_DISK "/ws/work"
 #define BASELINE GUEST_PRIVATE "/baseline"
+#define SAVED_BASELINE "/.wks-baseline" /* on the disk, and only in a snapshot */
 
 enum { SERVERS_MAX = 64 };
 
@@ -57,6 +58,23 @@ int workspace_seal(const struct strv *request, struct err *e)
 		return err_set(e, -errno, "seal the workspace");
 	tree_remove(AT_FDCWD, WORK);
 	return mount_layers(e);
+}
+
+int workspace_pack(struct err *e)
+{
+	return baseline_carry(BASELINE, SAVED_BASELINE, GUEST_UPPER,
+			      guest_has_kernel ? CARRY_AS_IS : CARRY_OUT, e);
+}
+
+int workspace_unpack(bool restored, struct err *e)
+{
+	int r = 0;
+
+	if (restored && file_exists(AT_FDCWD, SAVED_BASELINE))
+		r = baseline_carry(SAVED_BASELINE, BASELINE, GUEST_UPPER,
+				   guest_has_kernel ? CARRY_AS_IS : CARRY_IN, e);
+	unlink(SAVED_BASELINE);
+	return r;
 }
 
 void workspace_serve(struct mux *m, uint32_t channel)

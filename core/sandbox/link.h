@@ -55,7 +55,7 @@ struct job_spec {
 struct job {
 	int control;
 	int streams[JOB_STREAMS]; /* sockets: stdin and stdout; stderr; the pty, or -1 */
-	uint32_t channels[1 + JOB_STREAMS]; /* of control, then of each stream; 0 if not in use */
+	uint32_t channels[JOB_CHANNEL_COUNT]; /* of control, then of each stream; 0 if not in use */
 };
 
 int link_exec(struct link *l, const struct job_spec *spec, struct job *out, struct err *e);

@@ -21,6 +21,10 @@ int ns_import(const char *tar, const char *dest, struct err *e);
 /* ns_root.c: in the new namespaces, builds the sandbox's root and enters it, leaving no way back. */
 int ns_enter_root(const struct sandbox_spec *spec, const char *store, const char *template, struct err *e);
 
+/* ns_snapshot.c. A snapshot has a copy of the store's layers, and links to the files of its template's. */
+int ns_save(struct sandbox *sb, const char *dir, bool memory, struct err *e);
+int ns_load(struct sandbox *sb, const char *dir, bool memory, struct err *e);
+
 /* ns_probe.c */
 int ns_probe(struct err *e);
 /* Why user namespaces may be forbidden, and the fix, by the kernel's settings under the folder `sysctl`. */

@@ -71,8 +71,10 @@ int qmp_await_migration(struct qmp *q, struct err *e)
 	while (!text_is(q->migration, "completed")) {
 		AUTO_JSON struct json_object *message = NULL;
 
-		if (text_is(q->migration, "failed") || text_is(q->migration, "cancelled"))
+		if (text_is(q->migration, "failed") || text_is(q->migration, "cancelled")) {
+			q->migration[0] = '\0';
 			return err_msg(e, -EIO, "QEMU could not move the machine's state");
+		}
 		message = next_message(q, e);
 		if (!message)
 			return e->code;

@@ -6,9 +6,10 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "sandbox/ns.h"
+#include "sandbox/start.h"
 #include "sandbox/vm.h"
 
-enum { FREEZE_MS = 10 * 60 * 1000, LAST_WORDS = 1200 };
+enum { LAST_WORDS = 1200 };
 
 const struct tier *const tiers[] = { &tier_kvm, &tier_ns, &tier_emulated, NULL };
 
@@ -34,7 +35,7 @@ const char *tier_lacks_root(const struct tier *tier)
 	return tier->backend->lacks_root ? tier->backend->lacks_root() : NULL;
 }
 
-static int wake(struct sandbox *sb, struct err *e)
+int sandbox_wake(struct sandbox *sb, bool restored, const struct job *kept, struct err *e)
 {
 	AUTO_STRV struct strv request = { 0 };
 	uint8_t entropy[32];
@@ -42,6 +43,9 @@ static int wake(struct sandbox *sb, struct err *e)
 	random_bytes(entropy, sizeof(entropy));
 	strv_add(&request, "op=wake");
 	strv_addf(&request, "time=%lld", (long long)clock_now());
+	strv_addf(&request, "restored=%d", restored);
+	if (kept)
+		fields_add_bytes(&request, "kept", kept->channels, sizeof(kept->channels));
 	fields_add_bytes(&request, "entropy", entropy, sizeof(entropy));
 	return link_call(sb->link, &request, sb->spec.tier->boot_ms, e);
 }
@@ -64,20 +68,15 @@ static int finish_boot(struct sandbox *sb, struct err *e)
 	return link_check(sb->link, e);
 }
 
-/* A machine's clone goes on where its template stopped. Any other guest starts anew. */
-static int bring_up(struct sandbox *sb, bool clone, struct err *e)
+int sandbox_boot(struct sandbox *sb, bool restored, struct err *e)
 {
-	const bool machine = sb->spec.tier->backend->needs_kernel;
-
-	if (wake(sb, e) < 0)
+	/* A machine's first wake waits out the boot, so the time in it is stale. */
+	if (sb->spec.tier->backend->needs_kernel && sandbox_wake(sb, false, NULL, e) < 0)
 		return e->code;
-	if (machine && clone)
-		return 0;
-	/* The first wake waited out the boot, so the time in it was stale. */
-	return machine && wake(sb, e) < 0 ? e->code : finish_boot(sb, e);
+	return sandbox_wake(sb, restored, NULL, e) < 0 ? e->code : finish_boot(sb, e);
 }
 
-static void explain(struct sandbox *sb, struct err *e)
+void sandbox_explain(struct sandbox *sb, struct err *e)
 {
 	AUTO_BUF struct buf why = { 0 };
 	char said[1 << 16];
@@ -91,11 +90,10 @@ static void explain(struct sandbox *sb, struct err *e)
 		err_msg(e, e->code, "%s; its last words were:\n%s", e->msg, why.data);
 }
 
-struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *template, struct err *e)
+struct sandbox *sandbox_new(const struct sandbox_spec *spec, const char *template, struct err *e)
 {
 	AUTO_SANDBOX struct sandbox *sb = xalloc(sizeof(*sb));
 	AUTO_FREE char *store = NULL;
-	int stream;
 
 	sb->spec = *spec;
 	sb->template = template ? dir_open(AT_FDCWD, template, e) : -1;
@@ -106,14 +104,24 @@ struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *templ
 	if (scratch_new(&sb->dir, e) < 0)
 		return NULL;
 	store = sandbox_store(sb);
-	if (dir_make(AT_FDCWD, store, 0700, e) < 0)
+	return dir_make(AT_FDCWD, store, 0700, e) < 0 ? NULL : TAKE(sb);
+}
+
+struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *template, struct err *e)
+{
+	AUTO_SANDBOX struct sandbox *sb = sandbox_new(spec, template, e);
+	/* A machine's clone goes on where its template stopped. Any other guest starts anew. */
+	const bool booted = template && spec->tier->backend->needs_kernel;
+	int stream;
+
+	if (!sb)
 		return NULL;
 	stream = spec->tier->backend->start(sb, template, e);
 	if (stream >= 0)
 		sb->link = link_new(stream, e);
-	if (sb->link && bring_up(sb, template != NULL, e) == 0)
+	if (sb->link && (booted ? sandbox_wake(sb, false, NULL, e) : sandbox_boot(sb, false, e)) == 0)
 		return TAKE(sb);
-	explain(sb, e);
+	sandbox_explain(sb, e);
 	err_wrap(e, "cannot start the %s sandbox", spec->tier->name);
 	return NULL;
 }
@@ -159,7 +167,7 @@ unsigned sandbox_strain(const struct sandbox *sb, unsigned strain)
 int sandbox_blame(struct sandbox *sb, struct err *e)
 {
 	if (link_check(sb->link, e) < 0)
-		explain(sb, e);
+		sandbox_explain(sb, e);
 	return e->code;
 }
 
@@ -172,5 +180,6 @@ void sandbox_free(struct sandbox *sb)
 	scratch_free(&sb->dir);
 	fd_drop(&sb->template);
 	strv_free(&sb->warnings);
+	strv_free(&sb->paths);
 	free(sb);
 }

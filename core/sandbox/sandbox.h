@@ -22,6 +22,10 @@ struct backend {
 	int (*start)(struct sandbox *sb, const char *template, struct err *e);
 	/* Ends the guest, whose stream is at rest, and leaves a template in the sandbox's folder "store". */
 	int (*freeze)(struct sandbox *sb, struct err *e);
+	/* Fills a snapshot's folder, with the stream at rest. The sandbox is idle afterwards. */
+	int (*save)(struct sandbox *sb, const char *dir, bool memory, struct err *e);
+	/* Like start(), from such a folder, and with its memory or without. */
+	int (*load)(struct sandbox *sb, const char *dir, bool memory, struct err *e);
 	int (*idle)(struct sandbox *sb, bool idle, struct err *e); /* NULL: waiting costs nothing */
 	pid_t (*process)(const struct sandbox *sb); /* the ancestor of all its processes on the host */
 	bool (*ran_out_of_memory)(const struct sandbox *sb); /* NULL: the guest tells */
@@ -64,6 +68,7 @@ struct sandbox {
 	int template; /* a shared lock on its folder, or -1 */
 	struct link *link;
 	struct strv warnings; /* what it cannot do of what was asked */
+	struct strv paths; /* those of spec's strings that a snapshot has replaced */
 	void *own; /* the backend's */
 };
 

@@ -5,6 +5,7 @@
 #include "base/fs.h"
 #include "base/proc.h"
 #include "base/sock.h"
+#include "sandbox/copy.h"
 #include "sandbox/qmp.h"
 
 enum { STATE_MAX = 64 << 20 };
@@ -59,7 +60,7 @@ static int pass_console(struct launch *l, int *ours)
 }
 
 /* Returns the stream. */
-static int launch(struct sandbox *sb, const char *template, const char *store, struct err *e)
+static int launch(struct sandbox *sb, const char *template, const char *store, bool boot, struct err *e)
 {
 	struct launch l = { .jail = { .rdwr_is_stdin = true, .kvm = sb->spec.tier->accelerated }, .e = e };
 	const char *origin = template ? template : store;
@@ -78,7 +79,7 @@ static int launch(struct sandbox *sb, const char *template, const char *store, s
 	devices.disk = pass_file(&l, origin, "disk", access, false);
 	if (template)
 		devices.overlay = pass_file(&l, store, "overlay", O_RDWR, false);
-	else
+	if (boot)
 		devices.initrd = pass_file(&l, sb->dir.path, "initrd", O_RDONLY, true);
 	vm_command(&sb->spec, &devices, &argv);
 	l.jail.argv = strv_items(&argv);
@@ -89,18 +90,23 @@ static int launch(struct sandbox *sb, const char *template, const char *store, s
 	return vm->pid < 0 ? vm->pid : fd_take(&stream);
 }
 
-/* Starts to move the devices' state, but not the RAM, in or out. Returns the socket that it moves through. */
-static int migrate(struct vm *vm, const char *command, struct err *e)
+/* Starts to move the devices' state, and perhaps the RAM, in or out. Returns the socket that it moves
+ * through. */
+static int migrate(struct vm *vm, const char *command, bool ram, struct err *e)
 {
+	AUTO_FREE char *capabilities =
+		xformat("{\"capabilities\":[{\"capability\":\"x-ignore-shared\",\"state\":%s},"
+			"{\"capability\":\"events\",\"state\":true}]}",
+			ram ? "false" : "true");
 	AUTO_FD int ours = -1, theirs = -1;
 	int r = sock_pair(&ours, &theirs);
 
 	if (r < 0)
 		return err_set(e, r, "connect to QEMU");
-	if (qmp_post(&vm->qmp, "migrate-set-capabilities",
-		     "{\"capabilities\":[{\"capability\":\"x-ignore-shared\",\"state\":true},"
-		     "{\"capability\":\"events\",\"state\":true}]}",
-		     -1, e) < 0 ||
+	if (ram &&
+	    qmp_post(&vm->qmp, "migrate-set-parameters", "{\"max-bandwidth\":1099511627776}", -1, e) < 0)
+		return e->code;
+	if (qmp_post(&vm->qmp, "migrate-set-capabilities", capabilities, -1, e) < 0 ||
 	    qmp_post(&vm->qmp, "getfd", "{\"fdname\":\"state\"}", theirs, e) < 0 ||
 	    qmp_run(&vm->qmp, command, "{\"uri\":\"fd:state\"}", -1, e) < 0)
 		return e->code;
@@ -130,8 +136,8 @@ static int start_clone(struct sandbox *sb, const char *template, const char *sto
 	if (read_part(template, "overlay", &overlay, e) < 0 ||
 	    write_part(store, "overlay", &overlay, e) < 0 || read_part(template, "state", &state, e) < 0)
 		return e->code;
-	stream = launch(sb, template, store, e);
-	incoming = stream < 0 ? stream : migrate(vm, "migrate-incoming", e);
+	stream = launch(sb, template, store, false, e);
+	incoming = stream < 0 ? stream : migrate(vm, "migrate-incoming", false, e);
 	if (incoming < 0)
 		return incoming;
 	/* If QEMU stops reading, it says why below. */
@@ -142,18 +148,24 @@ static int start_clone(struct sandbox *sb, const char *template, const char *sto
 	return fd_take(&stream);
 }
 
-static int vm_start(struct sandbox *sb, const char *template, struct err *e)
+static void vm_new(struct sandbox *sb)
 {
-	AUTO_FREE char *store = sandbox_store(sb), *initrd = scratch_path(&sb->dir, "initrd");
 	struct vm *vm = xalloc(sizeof(*vm));
 
 	*vm = (struct vm){ .qmp.fd = -1, .console = -1 };
 	sb->own = vm;
+}
+
+static int vm_start(struct sandbox *sb, const char *template, struct err *e)
+{
+	AUTO_FREE char *store = sandbox_store(sb), *initrd = scratch_path(&sb->dir, "initrd");
+
+	vm_new(sb);
 	if (template)
 		return start_clone(sb, template, store, e);
 	if (vm_make_files(&sb->spec, store, e) < 0 || vm_make_initrd(sb->spec.modules, initrd, e) < 0)
 		return e->code;
-	return launch(sb, NULL, store, e);
+	return launch(sb, NULL, store, true, e);
 }
 
 static int vm_freeze(struct sandbox *sb, struct err *e)
@@ -162,7 +174,7 @@ static int vm_freeze(struct sandbox *sb, struct err *e)
 	AUTO_BUF struct buf state = { 0 };
 	struct vm *vm = sb->own;
 	AUTO_FD int outgoing =
-		qmp_run(&vm->qmp, "stop", NULL, -1, e) < 0 ? e->code : migrate(vm, "migrate", e);
+		qmp_run(&vm->qmp, "stop", NULL, -1, e) < 0 ? e->code : migrate(vm, "migrate", false, e);
 	int r;
 
 	if (outgoing < 0)
@@ -174,6 +186,82 @@ static int vm_freeze(struct sandbox *sb, struct err *e)
 		return e->code;
 	proc_end(&vm->pid);
 	return write_part(store, "state", &state, e);
+}
+
+static int save_memory(struct vm *vm, int dir, struct err *e)
+{
+	AUTO_FD int file = openat(dir, "memory", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	AUTO_FD int outgoing =
+		file < 0 ? err_set(e, -errno, "save the memory") : migrate(vm, "migrate", true, e);
+	int r, moved;
+
+	if (outgoing < 0)
+		return outgoing;
+	r = fd_copy(outgoing, file);
+	fd_drop(&outgoing);
+	moved = qmp_await_migration(&vm->qmp, e);
+	return r < 0 ? err_set(e, r, "save the memory") : moved;
+}
+
+/* Stopping makes QEMU write out what it holds of the overlay. */
+static int vm_save(struct sandbox *sb, const char *dir, bool memory, struct err *e)
+{
+	AUTO_FREE char *overlay = scratch_path(&sb->dir, "store/overlay");
+	AUTO_FD int to = dir_open(AT_FDCWD, dir, e);
+	struct vm *vm = sb->own;
+
+	if (to < 0 || qmp_run(&vm->qmp, "stop", NULL, -1, e) < 0 ||
+	    copy_file(AT_FDCWD, overlay, to, "overlay", e) < 0 ||
+	    share_file(sb->template, "disk", to, "disk", e) < 0 ||
+	    share_file(AT_FDCWD, sb->spec.image, to, "image", e) < 0 ||
+	    share_file(AT_FDCWD, sb->spec.kernel, to, "kernel", e) < 0 ||
+	    share_file(AT_FDCWD, sb->spec.modules, to, "modules", e) < 0 ||
+	    file_replace(to, "needs", "", 0, 0600, e) < 0)
+		return e->code;
+	return memory ? save_memory(vm, to, e) : 0;
+}
+
+static int load_memory(struct vm *vm, int dir, struct err *e)
+{
+	AUTO_FD int file = openat(dir, "memory", O_RDONLY | O_CLOEXEC);
+	AUTO_FD int incoming =
+		file < 0 ? err_set(e, -errno, "load the memory") : migrate(vm, "migrate-incoming", true, e);
+
+	if (incoming < 0)
+		return incoming;
+	/* If QEMU stops reading, it says why below. */
+	fd_copy(file, incoming);
+	shutdown(incoming, SHUT_WR);
+	return qmp_await_migration(&vm->qmp, e) < 0 ? e->code : qmp_run(&vm->qmp, "cont", NULL, -1, e);
+}
+
+/* The sandbox's own folder stands in for a template. */
+static int vm_load(struct sandbox *sb, const char *dir, bool memory, struct err *e)
+{
+	static const char *const parts[] = { "image", "kernel", "modules", "disk" };
+	AUTO_FREE char *store = sandbox_store(sb), *initrd = scratch_path(&sb->dir, "initrd");
+	AUTO_FD int from = dir_open(AT_FDCWD, dir, e), stream = -1;
+
+	vm_new(sb);
+	sb->template = from < 0 ? from : dir_open(AT_FDCWD, sb->dir.path, e);
+	if (sb->template <0)
+		return e->code;
+	for (size_t i = 0; i < COUNT(parts); i++) {
+		if (share_file(from, parts[i], sb->template, parts[i], e) < 0)
+			return e->code;
+		strv_own(&sb->paths, scratch_path(&sb->dir, parts[i]));
+	}
+	sb->spec.image = sb->paths.v[0];
+	sb->spec.kernel = sb->paths.v[1];
+	sb->spec.modules = sb->paths.v[2];
+	if (copy_file(from, "overlay", sb->template, "store/overlay", e) < 0 ||
+	    vm_make_ram(&sb->spec, sb->dir.path, e) < 0 ||
+	    (!memory && vm_make_initrd(sb->spec.modules, initrd, e) < 0))
+		return e->code;
+	stream = launch(sb, sb->dir.path, store, !memory, e);
+	if (stream >= 0 && memory && load_memory(sb->own, from, e) < 0)
+		return e->code;
+	return fd_take(&stream);
 }
 
 /* A run waits for the waking, so that waits for nothing: the stream holds what comes early. */
@@ -218,6 +306,8 @@ const struct backend backend_vm = {
 	.fingerprint = vm_fingerprint,
 	.start = vm_start,
 	.freeze = vm_freeze,
+	.save = vm_save,
+	.load = vm_load,
 	.idle = vm_idle,
 	.process = vm_process,
 	.console = vm_console,

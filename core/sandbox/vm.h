@@ -5,7 +5,9 @@
  *   disk      ext4, raw and sparse
  *   overlay   an empty qcow2 of the same size
  *   state     the devices' state, once frozen
- * A clone maps `ram` privately and writes to a copy of `overlay`, so it costs only the pages it changes. */
+ * A clone maps `ram` privately and writes to a copy of `overlay`, so it costs only the pages it changes.
+ * A snapshot has its `overlay`, perhaps all its `memory`, and links to its disk, image, kernel and modules.
+ */
 #pragma once
 
 #include "sandbox/jail.h"
@@ -18,6 +20,7 @@ extern const struct tier tier_kvm, tier_emulated;
 
 /* vm_files.c. `dir` is the sandbox's store. */
 int vm_import(const char *tar, const char *dest, struct err *e);
+int vm_make_ram(const struct sandbox_spec *spec, const char *dir, struct err *e);
 int vm_make_files(const struct sandbox_spec *spec, const char *dir, struct err *e);
 int vm_make_initrd(const char *modules, const char *dest, struct err *e);
 
@@ -25,7 +28,7 @@ int vm_make_initrd(const char *modules, const char *dest, struct err *e);
 struct vm_devices {
 	int monitor, stream, console;
 	int kernel, initrd; /* a clone has no initrd: 0 */
-	int image, disk, overlay; /* a machine that boots has no overlay: 0 */
+	int image, disk, overlay; /* a future template has no overlay: 0 */
 };
 void vm_command(const struct sandbox_spec *spec, const struct vm_devices *devices, struct strv *argv);
 

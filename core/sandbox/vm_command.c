@@ -31,7 +31,7 @@ static uint64_t tsc_khz(void)
 	return (uint64_t)((double)(ticks[1] - ticks[0]) * 1e6 / (double)(times[1] - times[0]));
 }
 
-static void add_machine(const struct sandbox_spec *spec, bool clone, struct strv *argv)
+static void add_machine(const struct sandbox_spec *spec, const struct vm_devices *devices, struct strv *argv)
 {
 	const uint64_t megabytes = spec->memory >> 20;
 
@@ -51,8 +51,8 @@ static void add_machine(const struct sandbox_spec *spec, bool clone, struct strv
 	/* The jail answers this open with descriptor 0. */
 	strv_addf(argv,
 		  "memory-backend-file,id=ram,size=%" PRIu64 "M,mem-path=/proc/self/fd/0,share=%s,dump=off",
-		  megabytes, clone ? "off" : "on");
-	if (clone)
+		  megabytes, devices->overlay ? "off" : "on");
+	if (!devices->initrd)
 		STRV_ADD(argv, "-S", "-incoming", "defer");
 }
 
@@ -122,7 +122,7 @@ static void add_streams(const struct vm_devices *devices, struct strv *argv)
 
 void vm_command(const struct sandbox_spec *spec, const struct vm_devices *devices, struct strv *argv)
 {
-	add_machine(spec, devices->overlay != 0, argv);
+	add_machine(spec, devices, argv);
 	add_kernel(spec, devices, argv);
 	add_disks(devices, argv);
 	add_streams(devices, argv);

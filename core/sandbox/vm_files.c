@@ -49,9 +49,17 @@ int vm_import(const char *tar, const char *dest, struct err *e)
 	return proc_wait(pid) ? err_msg(e, -EIO, "mksquashfs failed: %s", buf_str(&words)) : 0;
 }
 
+int vm_make_ram(const struct sandbox_spec *spec, const char *dir, struct err *e)
+{
+	AUTO_FREE char *ram = xformat("%s/ram", dir);
+	AUTO_FD int fd = create(ram, spec->memory >> 20 << 20, e);
+
+	return fd < 0 ? fd : 0;
+}
+
 int vm_make_files(const struct sandbox_spec *spec, const char *dir, struct err *e)
 {
-	AUTO_FREE char *ram = xformat("%s/ram", dir), *disk = xformat("%s/disk", dir);
+	AUTO_FREE char *disk = xformat("%s/disk", dir);
 	AUTO_FREE char *size = xformat("%" PRIu64, spec->disk >> 20 << 20);
 	/* A sparse file reads as zeros, so nothing needs clearing. */
 	const struct proc format = {
@@ -64,8 +72,8 @@ int vm_make_files(const struct sandbox_spec *spec, const char *dir, struct err *
 		.argv = ARGV("qemu-img", "create", "-q", "-f", "qcow2", "overlay", size),
 		.cwd = dir,
 	};
-	AUTO_FD int ram_fd = create(ram, spec->memory >> 20 << 20, e);
-	AUTO_FD int disk_fd = ram_fd < 0 ? ram_fd : create(disk, spec->disk >> 20 << 20, e);
+	AUTO_FD int disk_fd =
+		vm_make_ram(spec, dir, e) < 0 ? e->code : create(disk, spec->disk >> 20 << 20, e);
 
 	if (disk_fd < 0 || proc_check(&format, NULL, NULL, 0, e) < 0)
 		return e->code;

@@ -3,7 +3,7 @@
  *
  * Messages from the host, by their field `op`. Each is answered by one message, with `error` if it failed.
  *   wake        time (ns), entropy: a new epoch, and a fresh identity. With `kept`, the channels of a command
- *               that goes on. Only `runs` comes before it.
+ *               that goes on; with `restored`, the disk holds a baseline. Only `runs` comes before it.
  *   runs        channel: fails unless the end of that command is still to be told
  *   clock       time (ns). This one is not answered.
  *   workspace   path, uid, gid: mounts the workspace
@@ -29,6 +29,8 @@
 #define GUEST_USER "dev"
 #define GUEST_HOME "/home/" GUEST_USER
 enum { GUEST_UID = 1000, GUEST_GID = 1000 };
+
+enum { JOB_CHANNEL_COUNT = 4 }; /* the command's own, then io, err and tty */
 
 enum job_op {
 	JOB_SIGNAL, /* to the guest: a, for the command's process group */

@@ -199,8 +199,8 @@ static void a_held_stream_stays_at_rest(void **state)
 	AUTO_STRV struct strv fields = { 0 };
 
 	strv_add(&fields, "op=x");
-	mux_message(p->host, &fields);
 	mux_hold(p->host, true);
+	mux_open(p->host, mux_next_channel(p->host), &fields);
 	mux_message(p->host, &fields);
 	settle(p);
 	assert_int_equal(p->heard.n, 1);

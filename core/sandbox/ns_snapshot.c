@@ -1,0 +1,97 @@
+#include <sys/resource.h>
+
+#include "base/fs.h"
+#include "sandbox/copy.h"
+#include "sandbox/ns.h"
+#include "sandbox/userns.h"
+
+/* Folders with the layers root/upper and ws/upper. The sandbox's root could not reach them by path. */
+struct transfer {
+	int from_store, to_store, from_base, to_base;
+};
+
+static int copy_layers(int from, int to, bool share, struct err *e)
+{
+	static const char *const layers[] = { "root", "ws" };
+
+	for (size_t i = 0; i < COUNT(layers); i++) {
+		AUTO_FD int in = dir_open(from, layers[i], e), out = -1;
+
+		if (in == -ENOENT && i > 0)
+			break; /* it has no workspace */
+		if (in < 0 || dir_make(to, layers[i], 0755, e) < 0)
+			return e->code;
+		out = dir_open(to, layers[i], e);
+		if (out < 0 || copy_tree(in, out, "upper", share, e) < 0)
+			return e->code;
+	}
+	return 0;
+}
+
+static int transfer_inside(void *ctx, struct err *e)
+{
+	const struct transfer *t = ctx;
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	umask(0);
+	if (userns_become_root(e) < 0 || copy_layers(t->from_store, t->to_store, false, e) < 0)
+		return e->code;
+	return copy_layers(t->from_base, t->to_base, true, e);
+}
+
+/* With `make`, the sandbox's root may write there; the parent keeps others out. */
+static int open_part(const char *dir, const char *name, bool make, struct err *e)
+{
+	AUTO_FREE char *path = xformat("%s/%s", dir, name);
+
+	if (make && ((mkdir(path, 0700) < 0 && errno != EEXIST) || chmod(path, 0777) < 0))
+		return err_set(e, -errno, "make %s", path);
+	return dir_open(AT_FDCWD, path, e);
+}
+
+static int transfer(const char *from, int from_base, const char *to, struct err *e)
+{
+	AUTO_FD int from_store = open_part(from, "store", false, e),
+		    to_store = open_part(to, "store", true, e);
+	AUTO_FD int to_base = open_part(to, "base", true, e);
+	struct transfer t = { from_store, to_store, from_base, to_base };
+
+	if (from_store < 0 || to_store < 0 || to_base < 0)
+		return e->code;
+	return userns_run(&(struct userns_child){ .run = transfer_inside, .ctx = &t }, e);
+}
+
+int ns_save(struct sandbox *sb, const char *dir, bool memory, struct err *e)
+{
+	AUTO_FREE char *path = xformat("%s/needs", dir);
+	AUTO_BUF struct buf needs = { 0 };
+
+	(void)memory;
+	buf_printf(&needs, "%s\n", sb->spec.image);
+	if (transfer(sb->dir.path, sb->template, dir, e) < 0)
+		return e->code;
+	return file_replace(AT_FDCWD, path, needs.data, needs.len, 0600, e);
+}
+
+int ns_load(struct sandbox *sb, const char *dir, bool memory, struct err *e)
+{
+	AUTO_FREE char *path = xformat("%s/needs", dir), *base = scratch_path(&sb->dir, "base");
+	AUTO_FD int from_base = open_part(dir, "base", false, e);
+	AUTO_BUF struct buf image = { 0 };
+
+	(void)memory;
+	if (from_base < 0 || file_read(AT_FDCWD, path, PATH_MAX, &image, e) < 0 ||
+	    transfer(dir, from_base, sb->dir.path, e) < 0)
+		return e->code;
+	buf_trim(&image);
+	strv_add(&sb->paths, buf_str(&image));
+	if (file_exists(AT_FDCWD, sb->paths.v[0]))
+		sb->spec.image = sb->paths.v[0];
+	else
+		strv_add(&sb->warnings,
+			 "the image that it was saved with is gone, so its files lie on today's image");
+	sb->template = dir_open(AT_FDCWD, base, e);
+	return sb->template <0 ? e->code : backend_ns.start(sb, base, e);
+}
