@@ -15,6 +15,7 @@ enum {
 	HEADER_SIZE = 12,
 	STATUS_SIZE = 40,
 	MODE_AT = 24,
+	SIZE_AT = 36,
 	PATH_BYTES_MAX = 1 << 29, /* version 4 can spell long paths in few bytes */
 };
 
@@ -34,6 +35,21 @@ static int compare_path(const void *path, const void *entry)
 const struct index_entry *index_find(const struct index *x, const char *path)
 {
 	return x->n ? bsearch(path, x->v, x->n, sizeof(*x->v), compare_path) : NULL;
+}
+
+size_t index_first_from(const struct index *x, const char *path)
+{
+	size_t low = 0, high = x->n;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (strcmp(x->v[middle].path, path) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
 }
 
 void index_free(struct index *x)
@@ -148,6 +164,7 @@ bool index_parse(const void *data, size_t len, size_t id_len, struct index *out)
 		if (at > len || len - at < STATUS_SIZE + id_len + 4)
 			return false;
 		entry.mode = number_at(p + at + MODE_AT, 4);
+		entry.size = number_at(p + at + SIZE_AT, 4);
 		memcpy(entry.id.bytes, p + at + STATUS_SIZE, id_len);
 		at += STATUS_SIZE + id_len;
 		flags = number_at(p + at, 2);
@@ -185,7 +202,7 @@ static void put_entry(struct buf *out, const struct index_entry *entry, size_t i
 		[2] = (uint32_t)entry->mtime.tv_sec,
 		[3] = (uint32_t)entry->mtime.tv_nsec,
 		[MODE_AT / 4] = entry->mode,
-		[9] = entry->size,
+		[SIZE_AT / 4] = entry->size,
 	};
 	uint32_t more = (entry->skip_worktree ? MORE_SKIP : 0U) | (entry->intent_to_add ? MORE_INTENT : 0U);
 	size_t start = out->len, len = strlen(entry->path);

@@ -23,6 +23,7 @@ struct index {
 
 void index_add(struct index *x, const struct index_entry *entry); /* copies the path */
 const struct index_entry *index_find(const struct index *x, const char *path); /* at any stage */
+size_t index_first_from(const struct index *x, const char *path); /* where path is or would be */
 void index_free(struct index *x);
 #define AUTO_INDEX __attribute__((cleanup(index_free)))
 

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "repo/gitdir.h"
+#include "repo/watch.h"
 
 void mirror_note(const struct mirror *m, const char *fmt, ...)
 {
@@ -37,6 +38,9 @@ static void clone_free(struct clone *c)
 	free(c->workshop);
 	free(c->head_ref);
 	strv_free(&c->config);
+	strv_free(&c->config_files);
+	strv_free(&c->config_includes);
+	index_free(&c->index);
 	strv_free(&c->new_packs);
 	buf_free(&c->shallow);
 	buf_free(&c->exclude);
@@ -64,6 +68,15 @@ struct clone *workspace_find(const struct workspace *w, const char *prefix)
 	return NULL;
 }
 
+struct clone *workspace_owner(const struct workspace *w, const char *path)
+{
+	size_t i = w->count - 1;
+
+	while (i && !text_after(path, w->clones[i]->prefix))
+		i--;
+	return w->clones[i];
+}
+
 void workspace_free(struct workspace *w)
 {
 	for (size_t i = 0; i < w->count; i++)
@@ -84,6 +97,7 @@ struct mirror *mirror_new(const struct mirror_options *options, struct err *e)
 	m->progress = options->progress;
 	m->clean_dotenv = options->clean_dotenv;
 	m->ctx = options->ctx;
+	m->watch = options->watch ? watch_new() : NULL;
 	if (options->include)
 		strv_add_all(&m->include, strv_items(options->include));
 	if (options->exclude)
@@ -103,6 +117,7 @@ void mirror_free(struct mirror *m)
 {
 	if (!m)
 		return;
+	watch_free(m->watch);
 	workspace_free(&m->held);
 	strv_free(&m->include);
 	strv_free(&m->exclude);
@@ -128,6 +143,9 @@ struct mirror_facts mirror_facts(const struct mirror *m)
 
 void mirror_include(struct mirror *m, const struct strv *include)
 {
+	/* Only a full sync sees what the workspace holds too much. */
+	for (size_t i = 0; m->watch && i < m->include.n; i++)
+		m->watch->lost |= !strv_has(include, m->include.v[i]);
 	strv_free(&m->include);
 	strv_add_all(&m->include, strv_items(include));
 }
@@ -187,6 +205,7 @@ int mirror_doubt(struct mirror *m, struct files *guest, struct err *e)
 	manifest_sort(&strays);
 	manifest_merge(held, &strays);
 	strv_free(&drift.strays);
+	m->held.watch = NULL;
 	return status < 0 ? status : 0;
 }
 
@@ -202,7 +221,11 @@ static int read_clone(const struct mirror *m, struct workspace *next, struct clo
 	if (!c->git_dir)
 		return err_msg(e, -ENOENT, "its .git is gone; run 'git init' to make one");
 	c->common_dir = gitdir_common(c->git_dir);
-	if (config_read(c, e) < 0 || meta_read_refs(next, c, e) < 0 || meta_read_state(m, next, c, e) < 0 ||
+	watch_git_dirs(next->watch, c);
+	if (config_read(c, e) < 0)
+		return e->code;
+	watch_settings(next->watch, m, c);
+	if (meta_read_refs(next, c, e) < 0 || meta_read_state(m, next, c, e) < 0 ||
 	    scan_clone(m, next, c, e) < 0 || workshop_make(c, c->workshop, e) < 0)
 		return e->code;
 	return history_pack(c, was ? &was->history : NULL, e);
@@ -367,13 +390,14 @@ static bool touches_inputs(const struct mirror *m, const struct manifest *was, c
 	return false;
 }
 
-int mirror_sync(struct mirror *m, struct files *guest, struct err *e)
+static int sync_all(struct mirror *m, struct files *guest, struct err *e)
 {
-	struct workspace next = { 0 };
+	struct workspace next = { .watch = m->watch };
 	int status = mirror_doubt(m, guest, e);
 
 	m->synced = false;
 	m->sync_time = clock_now();
+	watch_begin(m->watch, m);
 	if (status >= 0)
 		status = read_host(m, &next, e);
 	if (status >= 0)
@@ -388,7 +412,72 @@ int mirror_sync(struct mirror *m, struct files *guest, struct err *e)
 	drop_snapshots(m, &m->held.files, &next.files);
 	workspace_free(&m->held);
 	m->held = next;
+	watch_end(m->watch, m);
 	m->head = oid_text(&next.clones[0]->head);
 	m->synced = true;
 	return 0;
+}
+
+/* Lists the held items that sync_changed() looks at anew. They share their memory with the held ones. */
+static void list_replaced(const struct mirror *m, struct manifest *out)
+{
+	const struct manifest *held = &m->held.files;
+
+	for (size_t i = 0; i < m->watch->changed.n; i++) {
+		const struct item *item = manifest_find(held, m->watch->changed.v[i]);
+
+		if (item)
+			manifest_add(out, item);
+	}
+	for (size_t i = 0; m->include.n && i < held->n; i++)
+		if (held->v[i].kind == ITEM_EXTRA && !git_path_is_reserved(held->v[i].path))
+			manifest_add(out, &held->v[i]);
+}
+
+/* Leaves an item that is gone as a marker, since closing the gap would take longer in a larger repo. */
+static void replace_items(struct mirror *m, const struct manifest *was, struct workspace *now)
+{
+	m->inputs_changed += touches_inputs(m, was, &now->files);
+	drop_snapshots(m, was, &now->files);
+	for (size_t i = 0; i < was->n; i++) {
+		struct item *item = manifest_find(&m->held.files, was->v[i].path);
+
+		item->kind = ITEM_DROPPED;
+		item->snapshot = 0;
+		item->doubtful = true;
+	}
+	manifest_merge(&m->held.files, &now->files);
+	manifest_merge(&m->held.git_files, &now->git_files);
+}
+
+static int sync_changed(struct mirror *m, struct files *guest, struct err *e)
+{
+	struct workspace was = { 0 }, now = { .watch = m->watch };
+	int status = 0;
+
+	m->sync_time = clock_now();
+	list_replaced(m, &was.files);
+	for (size_t i = 0; status >= 0 && i < m->held.count; i++)
+		status = scan_paths(m, &now, m->held.clones[i], &m->watch->changed, e);
+	manifest_sort(&now.files);
+	manifest_sort(&now.git_files);
+	if (status >= 0 && (was.files.n || now.files.n))
+		status = store(m, &was, &now, guest, e);
+	progress_step(m->progress, NULL, 0, 0);
+	if (status >= 0)
+		replace_items(m, &was.files, &now);
+	m->synced = status >= 0;
+	strv_free(&m->watch->changed);
+	free(was.files.v);
+	workspace_free(&now);
+	return status < 0 ? status : 0;
+}
+
+int mirror_sync(struct mirror *m, struct files *guest, struct err *e)
+{
+	mirror_notice(m);
+	/* `include` overrules `exclude`, whose folders are not watched. */
+	if (!m->watch || m->watch->lost || (m->include.n && m->exclude.n))
+		return sync_all(m, guest, e);
+	return m->watch->changed.n || m->include.n ? sync_changed(m, guest, e) : 0;
 }

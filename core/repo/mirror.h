@@ -29,6 +29,8 @@ struct clone {
 	bool is_submodule;
 	char *top, *git_dir, *common_dir, *workshop; /* on the host */
 	struct strv config; /* "key\nvalue", as git lists them */
+	struct strv config_files, config_includes; /* that git read, and that it may; absolute or from top */
+	struct index index; /* the guest's; kept only under a watch */
 	size_t id_len;
 	bool partial;
 	struct oid head;
@@ -44,6 +46,7 @@ struct workspace {
 	struct clone **clones; /* parents first */
 	size_t count;
 	struct manifest files, git_files;
+	struct watch *watch; /* the one under which it was read, or NULL */
 };
 
 struct mirror {
@@ -54,6 +57,7 @@ struct mirror {
 	void (*clean_dotenv)(void *ctx, const char *path, struct buf *text);
 	void *ctx;
 	struct workspace held;
+	struct watch *watch;
 	bool synced;
 	bool held_too_much, lost_commits; /* for mirror_facts() */
 	int64_t sync_time;
@@ -63,6 +67,7 @@ struct mirror {
 /* mirror.c */
 struct clone *workspace_add(struct workspace *w, const char *prefix);
 struct clone *workspace_find(const struct workspace *w, const char *prefix);
+struct clone *workspace_owner(const struct workspace *w, const char *path);
 void workspace_free(struct workspace *w);
 void history_free(struct history *h);
 void mirror_note(const struct mirror *m, const char *fmt, ...) PRINTF_LIKE(2, 3);
@@ -78,6 +83,9 @@ int link_or_copy(const char *from, int dir, const char *name);
 int config_read(struct clone *c, struct err *e);
 const char *config_get(const struct clone *c, const char *key); /* the last value, or NULL */
 bool config_flag(const struct clone *c, const char *key, bool otherwise);
+char *config_user_dir(void) NEVER_NULL;
+/* The path that `key` names, or else that of `usual` in config_user_dir(). */
+char *config_user_file(const struct clone *c, const char *key, const char *usual) NEVER_NULL;
 bool config_has_filter(const struct clone *c, const char *name); /* NULL: any */
 void config_for_guest(const struct mirror *m, const struct clone *c, struct buf *out);
 void config_for_workshop(const struct clone *c, struct buf *out);
@@ -115,6 +123,11 @@ int history_send(struct clone *c, struct files *guest, struct err *e);
 
 /* mirror_scan.c: adds c's working files and index to next, and the repositories inside it. */
 int scan_clone(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e);
+/* The same for those of the paths that are c's, each tracked or known to be wanted, and for included files.
+ */
+int scan_paths(const struct mirror *m, struct workspace *next, struct clone *c, const struct strv *paths,
+	       struct err *e);
+bool is_recent(const struct mirror *m, const struct signature *seen);
 bool any_covers(const struct strv *globs, const char *path);
 int item_send(const struct mirror *m, struct item *item, int root, struct files *guest, struct err *e);
 

@@ -10,11 +10,7 @@ struct collection {
 
 static struct harvest *owner_of(const struct collection *all, const char *path)
 {
-	size_t i = all->mirror->held.count - 1;
-
-	while (i && !text_after(path, all->harvests[i].clone->prefix))
-		i--;
-	return &all->harvests[i];
+	return &all->harvests[workspace_owner(&all->mirror->held, path)->number];
 }
 
 static int sort_entry(void *ctx, const struct entry *entry, struct err *e)
@@ -112,13 +108,15 @@ static bool is_gone(const struct collection *all, const struct harvest *h)
 
 	if (parent->gone || sorted_has(&parent->removed, path) || sorted_has(&parent->written, path))
 		return true;
+	if (!h->clone->is_submodule || !lost_git || h->written.n)
+		return false;
 	for (manifest_beneath(&all->mirror->held.files, dir, &first, &end); first < end; first++) {
 		const struct item *item = &all->mirror->held.files.v[first];
 
 		files += item->clone == h->clone->number &&
 			 (item->kind == ITEM_CLEAN || item->kind == ITEM_DIRTY || item->kind == ITEM_GITLINK);
 	}
-	return h->clone->is_submodule && lost_git && !h->written.n && h->removed.n == files;
+	return h->removed.n == files;
 }
 
 /* Whether the guest's git keeps path out of the working tree, by itself or as part of a sparse folder. */
@@ -287,6 +285,7 @@ int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, ui
 	if (!m->synced)
 		return err_msg(e, -EINVAL,
 			       "the sandbox never got the working tree, so it has no changes to save");
+	m->held.watch = NULL; /* it knows nothing of what the run did */
 	all.harvests = xalloc(count * sizeof(*all.harvests));
 	for (size_t i = 0; i < count; i++) {
 		struct clone *c = m->held.clones[i];

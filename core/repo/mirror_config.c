@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 #include <strings.h>
 
+#include "base/paths.h"
 #include "repo/mirror.h"
 
 /* None of these names a program, a file of the host or a secret. */
@@ -110,14 +111,57 @@ bool config_has_filter(const struct clone *c, const char *name)
 	return false;
 }
 
+char *config_user_dir(void)
+{
+	const char *xdg = getenv("XDG_CONFIG_HOME");
+
+	return xdg && *xdg ? xformat("%s/git", xdg) : xformat("%s/.config/git", home_dir());
+}
+
+static char *path_from(const char *dir, const char *path)
+{
+	if (text_after(path, "~/"))
+		return xformat("%s/%s", home_dir(), path + 2);
+	return path[0] == '/' ? xstrdup(path) : xformat("%s/%s", dir, path);
+}
+
+char *config_user_file(const struct clone *c, const char *key, const char *usual)
+{
+	const char *path = config_get(c, key);
+	AUTO_FREE char *dir = config_user_dir();
+
+	return path ? path_from(c->top, path) : path_from(dir, usual);
+}
+
+static void add_setting(struct clone *c, const char *origin, const char *setting)
+{
+	const char *file = text_after(origin, "file:");
+
+	strv_add(&c->config, setting);
+	if (!file)
+		return;
+	if (!strv_has(&c->config_files, file))
+		strv_add(&c->config_files, file);
+	if (text_after(setting, "include.path\n") ||
+	    (text_after(setting, "includeif.") && key_matches(setting, "*.path"))) {
+		AUTO_FREE char *dir = path_parent(file);
+
+		strv_own(&c->config_includes, path_from(dir, value_of(setting)));
+	}
+}
+
 int config_read(struct clone *c, struct err *e)
 {
 	AUTO_BUF struct buf out = { 0 };
+	AUTO_STRV struct strv fields = { 0 };
 	const char *format;
 
-	if (git_check(&(struct git){ .dir = c->top }, ARGV("config", "-z", "--list"), NULL, &out, e) < 0)
+	if (git_check(&(struct git){ .dir = c->top }, ARGV("config", "-z", "--list", "--show-origin"), NULL,
+		      &out, e) < 0)
 		return e->code;
-	strv_split(&c->config, buf_str(&out), out.len, '\0');
+	strv_split(&fields, buf_str(&out), out.len, '\0');
+	for (size_t i = 0; i + 1 < fields.n; i += 2)
+		add_setting(c, fields.v[i], fields.v[i + 1]);
 	format = config_get(c, "extensions.objectformat");
 	c->id_len = text_is(format, "sha256") ? OID_SHA256 : OID_SHA1;
 	c->partial = config_get(c, "extensions.partialclone") != NULL;

@@ -1,5 +1,4 @@
 /* The guest's .git, but for its objects: always a plain folder with refs in files and one whole index. */
-#include "base/paths.h"
 #include "repo/mirror.h"
 
 enum { STATE_FILE_MAX = 64 << 20, STATE_DEPTH_MAX = 3 };
@@ -242,15 +241,9 @@ static void read_rules(const char *dir, const char *name, struct buf *out)
 
 static void read_user_rules(const struct clone *c, const char *key, const char *usual, struct buf *out)
 {
-	const char *path = config_get(c, key), *xdg = getenv("XDG_CONFIG_HOME");
-	AUTO_FREE char *dir = xdg && *xdg ? xformat("%s/git", xdg) : xformat("%s/.config/git", home_dir());
+	AUTO_FREE char *path = config_user_file(c, key, usual);
 
-	if (!path)
-		read_rules(dir, usual, out);
-	else if (text_after(path, "~/"))
-		read_rules(home_dir(), path + 2, out);
-	else
-		read_rules(path[0] == '/' ? "" : c->top, path, out);
+	read_rules("", path, out);
 }
 
 int meta_read_state(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e)

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "repo/gitdir.h"
-#include "repo/mirror.h"
+#include "repo/watch.h"
 
 /* How long after a change another one may leave the same times: a timer tick, or FAT's two seconds. */
 static const int64_t tick_ns = 20000000, coarse_tick_ns = 2000000000;
@@ -59,7 +59,7 @@ static int open_regular(int dir, const char *path, struct stat *st)
 	return fstat(fd, st) == 0 && S_ISREG(st->st_mode) ? fd_take(&fd) : -ENOENT;
 }
 
-static bool is_recent(const struct mirror *m, const struct signature *seen)
+bool is_recent(const struct mirror *m, const struct signature *seen)
 {
 	return seen->ctime > m->sync_time - (seen->ctime % 1000000000 ? tick_ns : coarse_tick_ns);
 }
@@ -200,6 +200,8 @@ static int add_file(struct scan *s, const char *path, enum item_kind kind, const
 	struct item item = item_for(s, path, kind, entry);
 	int status;
 
+	if (st->st_nlink > 1 && kind != ITEM_EXTRA && s->next->watch)
+		strv_add(&s->next->watch->linked, item.path);
 	item.seen = signature_of(st);
 	item.mode = git_mode(s, entry, st->st_mode);
 	status = settle(s, path, entry, &item, e);
@@ -343,41 +345,98 @@ static int scan_included(struct scan *s, struct err *e)
 	return 0;
 }
 
+static int scan_open(struct scan *s, const struct mirror *m, struct workspace *next, struct clone *c,
+		     struct err *e)
+{
+	*s = (struct scan){ m,
+			    next,
+			    c,
+			    dir_open(AT_FDCWD, c->top, e),
+			    .dir = -1,
+			    .trust_mode = config_flag(c, "core.filemode", true),
+			    .has_symlinks = config_flag(c, "core.symlinks", true) };
+	return s->top < 0 ? s->top : 0;
+}
+
+static void scan_close(struct scan *s)
+{
+	fd_drop(&s->top);
+	fd_drop(&s->dir);
+	buf_free(&s->dir_path);
+}
+#define AUTO_SCAN __attribute__((cleanup(scan_close)))
+
 int scan_clone(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e)
 {
 	AUTO_FREE char *index_path = xformat("%s/index", c->git_dir);
-	AUTO_FD int top = dir_open(AT_FDCWD, c->top, e);
 	AUTO_BUF struct buf listing = { 0 };
-	AUTO_INDEX struct index index = { 0 };
-	struct scan s = { m,
-			  next,
-			  c,
-			  top,
-			  .dir = -1,
-			  .trust_mode = config_flag(c, "core.filemode", true),
-			  .has_symlinks = config_flag(c, "core.symlinks", true) };
+	AUTO_SCAN struct scan s = { .top = -1, .dir = -1 };
 	struct stat st;
-	int status;
 
-	if (top < 0)
-		return top;
+	if (scan_open(&s, m, next, c, e) < 0)
+		return e->code;
 	if (stat(index_path, &st) == 0)
 		s.index_time = timespec_ns(st.st_mtim);
 	if (git_check(&(struct git){ .dir = c->top }, ARGV("ls-files", "-z", "--stage", "--debug"), NULL,
 		      &listing, e) < 0)
 		return e->code;
-	if (!index_parse_listing(&listing, &index))
+	if (!index_parse_listing(&listing, &c->index))
 		return err_msg(e, -EBADMSG,
 			       "this version of git lists its index in a form that is not known");
-	status = scan_tracked(&s, &index, e);
-	if (status == 0)
-		status = scan_untracked(&s, e);
-	if (status == 0 && m->include.n)
-		status = scan_included(&s, e);
-	meta_add_index(next, c, &index);
-	fd_drop(&s.dir);
-	buf_free(&s.dir_path);
-	return status;
+	watch_tree(next->watch, m, c);
+	if (scan_tracked(&s, &c->index, e) < 0 || scan_untracked(&s, e) < 0 ||
+	    (m->include.n && scan_included(&s, e) < 0))
+		return e->code;
+	meta_add_index(next, c, &c->index);
+	if (!next->watch)
+		index_free(&c->index);
+	return 0;
+}
+
+/* Returns 1 if the guest's index has to change: it may stay as it is unless the new file has the size and
+ * the second that it vouches for. */
+static int scan_path(struct scan *s, const char *path, struct err *e)
+{
+	struct index *x = &s->clone->index;
+	const size_t at = index_first_from(x, path);
+	struct stat st = { 0 };
+	int clean;
+
+	if (at == x->n || !text_is(x->v[at].path, path)) {
+		if (look(s, path, &st) < 0 || !(S_ISREG(st.st_mode) || S_ISLNK(st.st_mode)))
+			return 0;
+		return add_file(s, path, ITEM_DIRTY, NULL, &st, e);
+	}
+	clean = add_tracked(s, &x->v[at], &st, e);
+	if (clean < 0)
+		return clean;
+	if (clean || !st.st_mtim.tv_sec || x->v[at].size != (uint32_t)st.st_size ||
+	    x->v[at].mtime.tv_sec != st.st_mtim.tv_sec)
+		return 0;
+	x->v[at].mtime = (struct timespec){ 0 };
+	return 1;
+}
+
+int scan_paths(const struct mirror *m, struct workspace *next, struct clone *c, const struct strv *paths,
+	       struct err *e)
+{
+	AUTO_SCAN struct scan s = { .top = -1, .dir = -1 };
+	bool new_index = false;
+
+	if (scan_open(&s, m, next, c, e) < 0)
+		return e->code;
+	for (size_t i = 0; i < paths->n; i++) {
+		int status = workspace_owner(&m->held, paths->v[i]) == c
+				     ? scan_path(&s, paths->v[i] + strlen(c->prefix), e)
+				     : 0;
+
+		if (status < 0)
+			return status;
+		new_index |= status > 0;
+	}
+	if (new_index)
+		meta_add_index(next, c, &c->index);
+	return m->include.n ? scan_included(&s, e) : 0;
 }
 
 static int send_snapshot(const struct mirror *m, const struct item *item, const struct entry *entry,
