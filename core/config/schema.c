@@ -266,6 +266,34 @@ static const struct key_type list_type = { true, list_set, list_merge, list_text
 /* A list of KEY=VALUE, which files write as an object. */
 static const struct key_type pairs_type = { true, list_set, list_merge, list_texts, list_release };
 
+/* Stores one spelling: no "./", and no slash at either end. */
+static int folders_set(const struct key *key, void *field, const char *text, struct err *e)
+{
+	AUTO_STRV struct strv parts = { 0 }, plain = { 0 };
+	AUTO_FREE char *path = NULL;
+
+	(void)key;
+	strv_split(&parts, text, strlen(text), '/');
+	for (size_t i = 0; i < parts.n; i++)
+		if (!text_is(parts.v[i], "."))
+			strv_add(&plain, parts.v[i]);
+	path = strv_join(&plain, "/");
+	if (!*path || text_is(path, "~") || strv_has(&plain, "..") || strv_has(&plain, ".git") ||
+	    (*text == '/' && plain.n > 1) || (*path == '~' && !text_after(text, "~/")) || *path == '$')
+		return err_msg(
+			e, -EINVAL,
+			"'%s' cannot be cached; name a folder from the top of the repo, as in \"build\", "
+			"or in the sandbox's home, as in \"~/.cache/go-build\"",
+			text);
+	if (strpbrk(path, "*?[\\"))
+		return err_msg(e, -EINVAL, "'%s' is a pattern; name each folder in full", text);
+	if (!strv_has(field, path))
+		strv_add(field, path);
+	return 0;
+}
+
+static const struct key_type folders_type = { true, folders_set, list_merge, list_texts, list_release };
+
 static int check_package(const char *text, struct err *e)
 {
 	size_t len = strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789+-.");
@@ -365,12 +393,13 @@ const struct key keys[] = {
 	{ FIELD(health, steps), .reach = KEY_HARMLESS, .check = check_step },
 	{ .name = "services" },
 	{ .name = "mcp" },
-	{ .name = "cache" },
+	{ FIELD(cache, folders), .reach = KEY_HARMLESS },
 	{ .name = "repos" },
 	{ FIELD(pool.size, bound), .reach = KEY_USER_ONLY, .max = 16 },
 	{ FIELD(pool.memory, size), .reach = KEY_USER_ONLY, .min = MB, .max = TB },
 	{ FIELD(pool.idle, duration), .reach = KEY_USER_ONLY, .min = 1000, .max = 30 * DAY_MS },
-	{ .name = "retention", .reach = KEY_USER_ONLY },
+	{ FIELD(retention.runs, duration), .reach = KEY_USER_ONLY, .min = 1000, .max = 36500 * DAY_MS },
+	{ FIELD(retention.size, size), .reach = KEY_USER_ONLY, .min = MB, .max = 1024 * TB },
 	{ 0 },
 };
 

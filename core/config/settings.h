@@ -19,7 +19,7 @@ struct settings {
 	uint64_t memory, disk;
 	struct strv packages, artifacts, include, exclude;
 	struct strv setup, health; /* shell lines, for the sandbox */
-	struct strv cache; /* folders, from the top of the repo */
+	struct strv cache; /* folders, from the top of the repo or from "~/" */
 	struct strv allow, deny, secrets;
 	struct strv routes; /* each is "NAME:PORT=HOST:PORT": inside, then outside */
 	char *ca_file; /* an absolute path, or NULL */
@@ -29,6 +29,9 @@ struct settings {
 		struct bound size;
 		uint64_t memory, idle; /* bytes and milliseconds; 0 means that nobody set it */
 	} pool;
+	struct {
+		uint64_t runs, size; /* milliseconds and bytes; 0 means that nobody set it */
+	} retention;
 };
 
 /* What a repo's settings ask for beyond the sandbox. */

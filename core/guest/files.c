@@ -124,7 +124,7 @@ static int read_words(struct request *q)
 
 static int serve(struct request *q, enum record_type type)
 {
-	bool only_reads = type == RECORD_LIST || type == RECORD_FETCH;
+	bool only_reads = type == RECORD_LIST || type == RECORD_FETCH || type == RECORD_TREE;
 
 	if (type == RECORD_STORE)
 		return serve_store(q);
@@ -145,6 +145,8 @@ static int serve(struct request *q, enum record_type type)
 		return serve_changes(q);
 	case RECORD_LIST:
 		return list_folder(q, "");
+	case RECORD_TREE:
+		return q->root < 0 ? 0 : serve_tree(q);
 	case RECORD_FETCH:
 		return serve_fetch(q);
 	default:

@@ -159,6 +159,19 @@ static int report_merged(struct request *q, const char *dir)
 	return r;
 }
 
+int serve_tree(struct request *q)
+{
+	for (size_t i = 0; i < q->words.n; i++) {
+		const char *path = q->words.v[i];
+		struct node node;
+
+		if (request_stat(q, q->root, path, &node) < 0 || answer_node(q, path, &node) < 0 ||
+		    (S_ISDIR(node.mode) && report_merged(q, path) < 0))
+			return q->e.code;
+	}
+	return 0;
+}
+
 static int report_fresh(struct request *q, const char *path, const struct node *node)
 {
 	return answer_entry(q, ENTRY_FRESH_DIR, path, node) < 0 ? q->e.code : report_merged(q, path);

@@ -76,3 +76,4 @@ int serve_store(struct request *q);
 int serve_mark_all(struct request *q);
 int serve_mark(struct request *q);
 int serve_changes(struct request *q);
+int serve_tree(struct request *q);

@@ -180,6 +180,22 @@ static int store_entry(struct store *s, const struct entry *entry)
 	return entry->kind == ENTRY_LINK ? store_link(s, name, times) : store_folder(s, name, entry);
 }
 
+static int store_time(struct store *s, const struct entry *entry)
+{
+	const struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, timespec_from_ns(entry->mtime) };
+	const char *name = path_base(entry->path);
+	int r = path_is_plain(entry->path) ? enter_parent(s, entry->path, false) : -EINVAL;
+	struct stat st;
+
+	if (r == 0 && fstatat(s->parent, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+		r = -errno;
+	/* A needless change would copy the file into the upper layer. */
+	if (r == 0 && timespec_ns(st.st_mtim) != entry->mtime &&
+	    utimensat(s->parent, name, times, AT_SYMLINK_NOFOLLOW) < 0)
+		r = -errno;
+	return errno_is_absence(r) ? 0 : r;
+}
+
 static int explain(struct request *q, int code, const char *path)
 {
 	if (code == -ENOSPC || code == -EDQUOT)
@@ -212,12 +228,14 @@ int serve_store(struct request *q)
 	bool hopeless = result < 0;
 	struct record record;
 
-	while (records_get(q->stream, &record) == 0 && record.type == RECORD_ENTRY) {
+	while (records_get(q->stream, &record) == 0 &&
+	       (record.type == RECORD_ENTRY || record.type == RECORD_TIME)) {
+		const bool is_time = record.type == RECORD_TIME;
 		const char *rest;
 		int r;
 
-		q->stream->in_body = entry_has_body(&record.entry);
-		r = hopeless ? 0 : store_entry(&s, &record.entry);
+		q->stream->in_body = !is_time && entry_has_body(&record.entry);
+		r = hopeless ? 0 : (is_time ? store_time : store_entry)(&s, &record.entry);
 		/* The host knows of a body that it gave up. */
 		if (r < 0 && r != -ECANCELED && result == 0)
 			result = explain(q, r, record.entry.path);

@@ -8,6 +8,8 @@ struct cache;
  * other tools. plan must outlive it. */
 struct cache *cache_new(const struct plan *plan, const char *template);
 void cache_free(struct cache *c);
+/* Whether a command is an agent, whose work is not to reach later runs unseen. */
+bool cache_is_read_only(const struct strv *argv);
 
 /* After each sync, before the command: brings in the cached folders, and gives the files that have changed
  * since they were saved, and no others, newer times than theirs. Waits for a save that is under way. When

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "repo/sources.h"
 #include "run/setup.h"
 
 int site_open_files(struct site *s, struct err *e)
@@ -15,6 +16,25 @@ int site_open_files(struct site *s, struct err *e)
 	return fd < 0 ? sandbox_blame(s->sandbox, e) : fd;
 }
 
+bool site_is_cached(const struct strv *folders, const char *path)
+{
+	for (size_t i = 0; i < folders->n; i++) {
+		const char *rest = text_after(path, folders->v[i]);
+
+		if (rest && (!*rest || *rest == '/'))
+			return true;
+	}
+	return false;
+}
+
+/* Of the cached folders, only tracked files count among a run's changes. */
+static bool is_hidden(void *ctx, const char *path)
+{
+	const struct site *s = ctx;
+
+	return site_is_cached(&s->cached, path) && !sources_reach(s->mirror, path);
+}
+
 int site_connect(struct site *s, struct err *e)
 {
 	const int fd = site_open_files(s, e);
@@ -23,6 +43,7 @@ int site_connect(struct site *s, struct err *e)
 		return fd;
 	files_free(s->files);
 	s->files = files_new(fd);
+	files_hide(s->files, is_hidden, s);
 	return 0;
 }
 
@@ -31,7 +52,7 @@ static int open_mirror(struct site *s, const struct plan *plan, struct mirror_op
 		       struct mirror *(*make)(const struct mirror_options *options, struct err *e),
 		       struct err *e)
 {
-	AUTO_STRV struct strv inputs = { 0 };
+	AUTO_STRV struct strv inputs = { 0 }, exclude = { 0 };
 	AUTO_FREE char *scratch = NULL;
 
 	if (!s->sandbox || site_connect(s, e) < 0)
@@ -40,6 +61,14 @@ static int open_mirror(struct site *s, const struct plan *plan, struct mirror_op
 	if (dir_make(AT_FDCWD, scratch, 0700, e) < 0)
 		return e->code;
 	setup_inputs(plan, &inputs);
+	strv_add_all(&exclude, strv_items(options.exclude));
+	/* What the host has built there would pass for the sandbox's own work. */
+	for (const char *const *folder = strv_items(&plan->settings->cache); *folder; folder++)
+		if (!text_after(*folder, "~/")) {
+			strv_add(&s->cached, *folder);
+			strv_addf(&exclude, "/%s", *folder);
+		}
+	options.exclude = &exclude;
 	options.root = plan->root;
 	options.guest_root = plan->workspace;
 	options.scratch = scratch;
@@ -94,7 +123,7 @@ static int store_identity(struct site *s, struct err *e)
 {
 	const struct mirror_facts facts = mirror_facts(s->mirror);
 	const struct entry entry = {
-		.kind = ENTRY_FILE, .mode = 0644, .mtime = clock_now(), .path = ".config/git/config"
+		.kind = ENTRY_FILE, .mode = 0644, .mtime = clock_now(), .path = SITE_GIT_CONFIG
 	};
 	AUTO_BUF struct buf config = { 0 };
 
@@ -123,6 +152,7 @@ void site_close(struct site *s)
 	mirror_free(s->mirror);
 	files_free(s->files);
 	sandbox_free(s->sandbox);
+	strv_free(&s->cached);
 	free(s->template);
 	*s = (struct site){ 0 };
 }

@@ -4,10 +4,13 @@
 #include "repo/repo.h"
 #include "run/plan.h"
 
+#define SITE_GIT_CONFIG ".config/git/config" /* in the sandbox's home */
+
 struct site {
 	struct sandbox *sandbox;
 	struct files *files;
 	struct mirror *mirror;
+	struct strv cached; /* the setting `cache` */
 	char *template; /* the folder that it was cloned from, or NULL */
 	uint64_t inputs_seen; /* mirror_facts() as of the last check of the template's key */
 	struct digest_text identity; /* of the git settings that it was last given */
@@ -24,5 +27,7 @@ int site_open_files(struct site *s, struct err *e); /* a socket to another file 
 int site_connect(struct site *s, struct err *e);
 /* Brings the workspace, and git's idea of the user, up to date with the host. */
 int site_sync(struct site *s, struct err *e);
+/* Whether path is one of the folders, or lies in one. */
+bool site_is_cached(const struct strv *folders, const char *path);
 void site_close(struct site *s);
 #define AUTO_SITE __attribute__((cleanup(site_close)))

@@ -103,7 +103,8 @@ static int prepare(struct supervisor *s, struct err *e)
 	if (r->purpose == PURPOSE_CONTINUE &&
 	    mirror_continue(s->site.mirror, s->site.files, r->earlier, e) < 0)
 		return e->code;
-	if (r->cold)
+	/* The mirror does not know a continued workspace file by file, so times could not be trusted. */
+	if (r->cold || r->purpose == PURPOSE_CONTINUE)
 		cache_free(TAKE(s->cache));
 	return cache_bring(s->cache, &s->site, e);
 }
@@ -312,7 +313,8 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 	network_detach(s->network);
 	if (r == 0 && s->request.keep && s->run.state != RUN_PAUSED)
 		r = keep_disk(s, e);
-	if (r < 0 || s->request.keep || s->run.state == RUN_PAUSED || s->command.end != END_EXITED)
+	if (r < 0 || s->request.keep || s->run.state == RUN_PAUSED || s->command.end != END_EXITED ||
+	    cache_is_read_only(&s->request.argv))
 		cache_free(TAKE(s->cache));
 	cache_reserve(s->cache);
 	return record_end(s, r, e);

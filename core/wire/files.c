@@ -14,6 +14,8 @@ enum {
 struct files {
 	struct records stream;
 	bool body_unread;
+	bool (*hides)(void *ctx, const char *path);
+	void *hides_ctx;
 };
 
 struct files *files_new(int fd)
@@ -168,6 +170,14 @@ int files_store_fd(struct files *f, const struct entry *entry, int fd, struct er
 	return n < 0 ? err_set(e, (int)n, "read %s", entry->path) : 0;
 }
 
+int files_store_time(struct files *f, const char *path, int64_t mtime, struct err *e)
+{
+	if (check_path(path, e) < 0)
+		return e->code;
+	records_put(&f->stream, RECORD_TIME, &(struct entry){ .mtime = mtime, .path = path });
+	return health(f, e);
+}
+
 int files_store_end(struct files *f, struct err *e)
 {
 	records_put_text(&f->stream, RECORD_END, "");
@@ -201,9 +211,43 @@ static int read_listing(struct files *f, entry_fn *fn, void *ctx, struct err *e)
 	return r;
 }
 
-int files_changes(struct files *f, entry_fn *fn, void *ctx, struct err *e)
+int files_all_changes(struct files *f, entry_fn *fn, void *ctx, struct err *e)
 {
 	records_put_text(&f->stream, RECORD_CHANGES, "");
+	return read_listing(f, fn, ctx, e);
+}
+
+void files_hide(struct files *f, bool (*hides)(void *ctx, const char *path), void *ctx)
+{
+	f->hides = hides;
+	f->hides_ctx = ctx;
+}
+
+struct sieve {
+	const struct files *files;
+	entry_fn *fn;
+	void *ctx;
+};
+
+static int sift(void *ctx, const struct entry *entry, struct err *e)
+{
+	const struct sieve *s = ctx;
+
+	return s->files->hides && s->files->hides(s->files->hides_ctx, entry->path) ? 0
+										    : s->fn(s->ctx, entry, e);
+}
+
+int files_changes(struct files *f, entry_fn *fn, void *ctx, struct err *e)
+{
+	return files_all_changes(f, sift, &(struct sieve){ f, fn, ctx }, e);
+}
+
+int files_tree(struct files *f, const char *root, const struct strv *paths, entry_fn *fn, void *ctx,
+	       struct err *e)
+{
+	if (check_paths(paths, e) < 0)
+		return e->code;
+	send_words(f, RECORD_TREE, root, paths->v, paths->n);
 	return read_listing(f, fn, ctx, e);
 }
 

@@ -39,6 +39,8 @@ void files_free(struct files *f);
 int files_store_begin(struct files *f, const char *root, struct err *e);
 int files_store_data(struct files *f, const struct entry *entry, const void *body, size_t len, struct err *e);
 int files_store_fd(struct files *f, const struct entry *entry, int fd, struct err *e); /* to the end of fd */
+/* Sets the time of what is at path, if anything is. */
+int files_store_time(struct files *f, const char *path, int64_t mtime, struct err *e);
 int files_store_end(struct files *f,
 		    struct err *e); /* reports the first entry that the guest could not store */
 
@@ -52,6 +54,14 @@ typedef int entry_fn(void *ctx, const struct entry *entry, struct err *e);
  * PATH_MAX bytes or more is left out. */
 int files_mark(struct files *f, const struct strv *paths, struct err *e);
 int files_changes(struct files *f, entry_fn *fn, void *ctx, struct err *e);
+/* From now on files_changes() leaves out the paths for which `hides` is true; files_all_changes() does not.
+ */
+void files_hide(struct files *f, bool (*hides)(void *ctx, const char *path), void *ctx);
+int files_all_changes(struct files *f, entry_fn *fn, void *ctx, struct err *e);
+
+/* What is at each of the paths and beneath it, folders included, parents first, without bodies. */
+int files_tree(struct files *f, const char *root, const struct strv *paths, entry_fn *fn, void *ctx,
+	       struct err *e);
 
 /* The files and symlinks beneath root that one of the globs covers (glob_covers), without bodies.
  * Folders named .git are searched only if root is inside one. */

@@ -4,11 +4,12 @@
  * little-endian. A body is a row of chunks, each a length (4) and its bytes, and ends with the length 0, or
  * with all ones if its source failed.
  *
- *   STORE root, ENTRY (with body)..., END    ->  verdict
+ *   STORE root, ENTRY (with body) or TIME..., END  ->  verdict
  *   MARK_ALL                                 ->  verdict
  *   MARK, WORD..., END                       ->  verdict
  *   CHANGES                                  ->  ENTRY..., verdict
  *   LIST root, WORD..., END                  ->  ENTRY..., verdict
+ *   TREE root, WORD..., END                  ->  ENTRY..., verdict
  *   FETCH root, WORD..., END                 ->  ENTRY (with body)..., verdict
  *
  * The guest reads a request to its end before it answers, so neither side can wait for the other to read.
@@ -30,6 +31,8 @@ enum record_type {
 	RECORD_END,
 	RECORD_BUSY, /* a sign of life during a long walk */
 	RECORD_VERDICT, /* size is 0 or an errno, which the text explains */
+	RECORD_TREE,
+	RECORD_TIME,
 };
 
 enum { RECORD_HEAD = 24, RECORD_BUFFER = 256 * 1024 };
