@@ -6,6 +6,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "proxy/decoder.h"
+#include "proxy/encoding.h"
 #include "proxy/exchange.h"
 #include "proxy/scan.h"
 
@@ -57,12 +58,26 @@ static const char *scan_text(struct scan *scan, const char *text)
 	return found ? found : at_end;
 }
 
+static const char *scan_login(struct scan *scan, const char *value)
+{
+	AUTO_BUF struct buf login = { 0 };
+
+	if (strncasecmp(value, "Basic ", strlen("Basic ")) != 0)
+		return NULL;
+	value += strlen("Basic ");
+	value += strspn(value, " ");
+	return decode_base64(&login, value, strlen(value)) ? scan_text(scan, buf_str(&login)) : NULL;
+}
+
 static void scan_fields(struct conn *c, const struct http_head *head)
 {
-	for (size_t i = 0; i < head->count; i++) {
-		const char *found = scan_text(c->exchange->scan, head->fields[i].name);
+	struct scan *scan = c->exchange->scan;
 
-		if (found || (found = scan_text(c->exchange->scan, head->fields[i].value)))
+	for (size_t i = 0; i < head->count; i++) {
+		const struct http_field *f = &head->fields[i];
+		const char *found = scan_text(scan, f->name);
+
+		if (found || (found = scan_text(scan, f->value)) || (found = scan_login(scan, f->value)))
 			fault_from_finding(c, "a header", found);
 	}
 }
@@ -250,6 +265,17 @@ static bool is_forwarded(const struct conn *c, const struct http_field *f)
 				(http_is(f->name, "Range") && strncasecmp(f->value, "bytes", 5) == 0));
 }
 
+/* A server that expects no body may leave it unread, and then take it for a request that no rule has seen. */
+static bool may_hide_request(const struct conn *c)
+{
+	const struct http_head *h = &c->exchange->request;
+	const struct target whole = { .host = c->host, .port = c->port };
+
+	return (h->length || h->framing == FRAMING_CHUNKED) && !text_is(h->method, "POST") &&
+	       !text_is(h->method, "PUT") && !text_is(h->method, "PATCH") &&
+	       conn_decide(c, &whole).verdict != VERDICT_ALLOW;
+}
+
 static int write_fields(struct conn *c, struct strv *out, struct err *e)
 {
 	struct exchange *x = c->exchange;
@@ -274,6 +300,8 @@ static int write_fields(struct conn *c, struct strv *out, struct err *e)
 	}
 	if (c->guarded)
 		strv_add(out, "Accept-Encoding: identity");
+	if (may_hide_request(c))
+		strv_add(out, "Connection: close");
 	strv_sort(&x->secrets);
 	return 0;
 }

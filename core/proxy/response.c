@@ -8,8 +8,11 @@
 
 static struct mask *mask_of(struct conn *c)
 {
-	if (!c->exchange->mask)
-		c->exchange->mask = mask_new(c->engine->options.vault);
+	if (c->exchange->mask)
+		return c->exchange->mask;
+	c->exchange->mask = mask_new(c->engine->options.vault);
+	if (!c->guarded)
+		mask_hold_nothing(c->exchange->mask);
 	return c->exchange->mask;
 }
 
@@ -88,6 +91,8 @@ static void switch_protocols(struct conn *c)
 	x->status = 101;
 	if (http_is(x->upgrade, "websocket"))
 		c->websocket = websocket_new(c->engine->options.vault);
+	if (c->websocket && !c->guarded)
+		websocket_hold_nothing(c->websocket);
 	conn_enter(c, PHASE_TUNNEL);
 }
 

@@ -48,6 +48,7 @@ struct mask {
 	struct needles *needles;
 	unsigned version;
 	struct held_back held;
+	bool holds_nothing;
 };
 
 static const char *present_value(const struct entry *entry)
@@ -412,6 +413,11 @@ struct mask *mask_new(struct vault *v)
 	return m;
 }
 
+void mask_hold_nothing(struct mask *m)
+{
+	m->holds_nothing = true;
+}
+
 static void mask_pass(struct mask *m, const char *data, size_t len, bool last, struct buf *out)
 {
 	struct vault *v = m->vault;
@@ -431,7 +437,7 @@ static void mask_pass(struct mask *m, const char *data, size_t len, bool last, s
 
 void mask_feed(struct mask *m, const char *data, size_t len, struct buf *out)
 {
-	mask_pass(m, data, len, false, out);
+	mask_pass(m, data, len, m->holds_nothing, out);
 }
 
 void mask_end(struct mask *m, struct buf *out)

@@ -40,6 +40,9 @@ bool vault_refresh(struct vault *v);
  * forms. Only bytes that could begin a value are held back. */
 struct mask;
 struct mask *mask_new(struct vault *v);
+/* From now on each piece is masked alone. For a server that was given no value: one that the sandbox steers
+ * could spell a value out, byte by byte, from what is held back. */
+void mask_hold_nothing(struct mask *m);
 void mask_feed(struct mask *m, const char *data, size_t len, struct buf *out);
 void mask_end(struct mask *m, struct buf *out); /* gives what was held back; m may then be fed again */
 void mask_free(struct mask *m);

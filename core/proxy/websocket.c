@@ -59,6 +59,11 @@ void websocket_free(struct websocket *w)
 	free(w);
 }
 
+void websocket_hold_nothing(struct websocket *w)
+{
+	mask_hold_nothing(w->message_mask);
+}
+
 /* Returns 1, 0 if it needs more (for a control frame, all of it), or -1. */
 static int parse_head(const char *text, size_t len, struct frame *f)
 {

@@ -7,6 +7,7 @@
 struct websocket;
 struct websocket *websocket_new(struct vault *vault);
 void websocket_free(struct websocket *w);
+void websocket_hold_nothing(struct websocket *w); /* see mask_hold_nothing() */
 /* Masks secrets, also across the fragments of a message. */
 const char *websocket_from_server(struct websocket *w, struct buf *in, struct buf *out);
 /* Scans messages; *finding is set if that is why it must end. */

@@ -1,5 +1,6 @@
 """The proxy's protocols, byte by byte, with no sandbox: the test is both the client and the server."""
 
+import base64
 import contextlib
 import functools
 import gzip
@@ -167,6 +168,21 @@ def test_what_is_ambiguous_or_aimed_elsewhere_reaches_no_server(rig):
         assert proxy.plain().send(text).message().status == status, text[:80]
         assert not proxy.event()["allowed"]
     assert server.connections == 0
+
+
+def test_a_body_that_the_server_ignores_cannot_become_a_request(rig):
+    seen, ended = [], threading.Event()
+
+    def serve(peer):
+        while not ended.is_set():
+            seen.append((head := peer.head()).line)
+            peer.respond()
+            if head.headers.get("connection") == "close" or len(seen) == 2:
+                ended.set()
+
+    proxy, _ = rig.routed("--deny=DELETE api.test", serve=serve)
+    assert proxy.plain().send(request(body=request(method="DELETE"))).message().status == 200
+    assert ended.wait(20) and seen == ["GET / HTTP/1.1"]
 
 
 def test_a_slow_first_line_cannot_pass_for_another_protocol(rig):
@@ -350,6 +366,23 @@ def test_a_secret_goes_out_and_never_comes_back(rig):
         assert reply.status == 502 and b"searched for secrets" in reply.body
 
 
+def test_a_host_without_the_secret_cannot_tell_how_it_begins(rig):
+    rig.add_secret("other.test")
+    proxy, server = rig.routed("--secret=KEY")
+    start = VALUE[:9].encode()
+    client = proxy.plain().send(request())
+    upstream = server.accept()
+    upstream.head()
+    upstream.send(f"{STREAM}\r\n").send_chunk(VALUE.encode() + start)
+    assert client.head().status == 200 and client.chunk() == STARS.encode() + start
+
+    client = proxy.plain().send(request(extra=UPGRADE))
+    upstream = server.accept()
+    upstream.head()
+    upstream.send(f"HTTP/1.1 101 Go\r\n{UPGRADE}\r\n".encode() + (sent := frame(1, start)))
+    assert client.head().status == 101 and client.read(len(sent)) == sent
+
+
 def test_a_secret_is_not_sent_in_the_clear_without_a_route(rig):
     rig.add_secret("localhost")
     server = rig.server()
@@ -381,7 +414,13 @@ def test_a_401_rereads_the_source_and_tries_once_more(rig):
 
 def test_tokens_are_stopped_before_they_leave(rig):
     proxy, server = rig.routed()
-    for text in (request(f"/?t={TOKEN}"), request(extra=f"X: {TOKEN}\r\n"), request(body=TOKEN.encode())):
+    login = base64.b64encode(f"me:{TOKEN}".encode()).decode()
+    for text in (
+        request(f"/?t={TOKEN}"),
+        request(extra=f"X: {TOKEN}\r\n"),
+        request(extra=f"Authorization: Basic {login}\r\n"),
+        request(body=TOKEN.encode()),
+    ):
         reply = proxy.plain().send(text).message()
         assert reply.status == 403 and b"a GitHub token" in reply.body
         assert TOKEN not in str(proxy.event())
