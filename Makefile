@@ -51,6 +51,7 @@ $(B)/wks-init: $(GUEST_SRC:%.c=$(B)/guest/%.o) $(B)/guest/shared.a
 
 $(addsuffix /core/sandbox/init_blob.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(B)/wks-init
 $(addsuffix /core/image/kit.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/image/kit_install.sh
+$(addsuffix /cli/cmd_hook.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard cli/hook*sh)
 
 $(B)/obj/core.a: $(CORE_SRC:%.c=$(B)/obj/%.o)
 	@rm -f $@ && $(AR) qcs $@ $^
@@ -91,11 +92,11 @@ fuzz: $(if $(T),$(T:%=$(B)/fuzz/fuzz_%),$(FUZZERS))
 	@tests/run-fuzz $(FUZZ_SECONDS) $^
 
 # The end-to-end tests and the benchmarks use wks as it is installed.
-stage: $(B)/wks $(B)/proxy_driver
+stage: $(B)/wks $(B)/proxy_driver $(B)/predict_driver
 	@$(MAKE) -s install DESTDIR= PREFIX=$(B)/stage
-	@install -m 755 $(B)/proxy_driver $(B)/stage/bin/
+	@install -m 755 $(B)/proxy_driver $(B)/predict_driver $(B)/stage/bin/
 
-$(B)/proxy_driver: $(B)/obj/tests/support/proxy_driver.o $(B)/obj/core.a
+$(B)/%_driver: $(B)/obj/tests/support/%_driver.o $(B)/obj/core.a
 	$(CC) $(CFLAGS) -pie $(LDFLAGS) -o $@ $^ $(LIBS)
 
 test-e2e: stage
@@ -114,7 +115,7 @@ test:
 	@$(MAKE) test-e2e
 
 C_FILES := $(wildcard cli/*.[ch] tui/*.[ch] core/*/*.[ch] tests/*/*.[ch])
-SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz core/*/*.sh tests/*/*.sh)
+SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz cli/*.sh core/*/*.sh tests/*/*.sh)
 PYTHON_FILES := tests/run tests/lint-tree $(wildcard tests/*/*.py tests/*/*/*.py)
 
 # A stamp stands for a source that compiles without a warning and passes clang-tidy.
@@ -133,13 +134,14 @@ lint-format:
 
 lint-scripts:
 	@shellcheck $(SHELL_FILES)
+	@zsh -n cli/hook.zsh && fish --no-config -n cli/hook.fish
 	@/usr/bin/python3 -m pyflakes $(PYTHON_FILES)
 
 lint-man:
 	@! for page in $(MAN_PAGES); do groff -t -man -ww -z $$page 2>&1; done | grep .
 
 lint-tree:
-	@tests/lint-tree $(C_FILES) $(SHELL_FILES) $(PYTHON_FILES) $(MAN_PAGES)
+	@tests/lint-tree $(C_FILES) $(SHELL_FILES) $(PYTHON_FILES) $(MAN_PAGES) cli/hook.zsh cli/hook.fish
 
 lint:
 	@$(MAKE) -k $(if $(filter -j%,$(MAKEFLAGS)),,-j2) -Otarget \

@@ -40,6 +40,7 @@
 	X(secret_revoke) \
 	\
 	/* Set-up and upkeep */ \
+	X(hook) \
 	X(trust) \
 	X(doctor) \
 	\
