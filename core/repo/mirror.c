@@ -30,6 +30,7 @@ void history_free(struct history *h)
 
 static void clone_free(struct clone *c)
 {
+	listings_drop(c);
 	history_free(&c->history);
 	free(c->prefix);
 	free(c->top);
@@ -222,6 +223,11 @@ static int read_clone(const struct mirror *m, struct workspace *next, struct clo
 		return err_msg(e, -ENOENT, "its .git is gone; run 'git init' to make one");
 	c->common_dir = gitdir_common(c->git_dir);
 	watch_git_dirs(next->watch, c);
+	listing_start(c, LISTING_INDEX);
+	listing_start(c, LISTING_REFS);
+	/* Under a watch, a folder may be read only once it is watched. */
+	if (!next->watch)
+		listing_start(c, LISTING_UNTRACKED);
 	if (config_read(c, e) < 0)
 		return e->code;
 	watch_settings(next->watch, m, c);
@@ -480,4 +486,22 @@ int mirror_sync(struct mirror *m, struct files *guest, struct err *e)
 	if (!m->watch || m->watch->lost || (m->include.n && m->exclude.n))
 		return sync_all(m, guest, e);
 	return m->watch->changed.n || m->include.n ? sync_changed(m, guest, e) : 0;
+}
+
+int mirror_settle(struct mirror *m, struct files *guest, struct err *e)
+{
+	int64_t until = -1;
+	struct timespec wake;
+
+	for (size_t i = 0; i < m->held.files.n; i++) {
+		const struct signature *seen = &m->held.files.v[i].seen;
+
+		if (is_recent(m, seen) && seen->ctime <= clock_now() && recent_until(seen) > until)
+			until = recent_until(seen);
+	}
+	if (until < 0)
+		return 0;
+	wake = timespec_from_ns(until);
+	clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &wake, NULL);
+	return mirror_sync(m, guest, e);
 }

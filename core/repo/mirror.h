@@ -20,6 +20,8 @@ struct history {
 	struct oid shallow; /* a digest of the boundary under which `tips` holds */
 };
 
+enum listing_kind { LISTING_REFS, LISTING_INDEX, LISTING_UNTRACKED, LISTING_COUNT };
+
 /* One repository of the workspace: the top one, a submodule, or an untracked one inside another. */
 struct clone {
 	char *prefix; /* from the top of the workspace: "", or a path and a slash */
@@ -31,6 +33,8 @@ struct clone {
 	struct strv config; /* "key\nvalue", as git lists them */
 	struct strv config_files, config_includes; /* that git read, and that it may; absolute or from top */
 	struct index index; /* the guest's; kept only under a watch */
+	struct listing *listings[LISTING_COUNT]; /* those under way */
+	int64_t index_time; /* of the host's, from before it was listed */
 	size_t id_len;
 	bool partial;
 	struct oid head;
@@ -78,6 +82,12 @@ bool workspace_parse(const void *data, size_t len, struct workspace *out);
 char *snapshot_path(const char *dir, uint64_t snapshot) NEVER_NULL;
 /* A hard link where the file system allows one, and a copy elsewhere. */
 int link_or_copy(const char *from, int dir, const char *name);
+
+/* mirror_listing.c */
+void listing_start(struct clone *c, enum listing_kind kind);
+/* Starts it if need be, and waits. Fills the empty `out`, which the caller frees even after a failure. */
+int listing_take(struct clone *c, enum listing_kind kind, struct buf *out, struct err *e);
+void listings_drop(struct clone *c);
 
 /* mirror_config.c */
 int config_read(struct clone *c, struct err *e);
@@ -127,6 +137,8 @@ int scan_clone(const struct mirror *m, struct workspace *next, struct clone *c, 
  */
 int scan_paths(const struct mirror *m, struct workspace *next, struct clone *c, const struct strv *paths,
 	       struct err *e);
+/* Until when another change may leave the same times; and whether that was so when the sync began. */
+int64_t recent_until(const struct signature *seen);
 bool is_recent(const struct mirror *m, const struct signature *seen);
 bool any_covers(const struct strv *globs, const char *path);
 int item_send(const struct mirror *m, struct item *item, int root, struct files *guest, struct err *e);

@@ -140,8 +140,7 @@ int meta_read_refs(struct workspace *next, struct clone *c, struct err *e)
 	AUTO_BUF struct buf packed = { 0 };
 	AUTO_STRV struct strv lines = { 0 };
 
-	if (git_check(&(struct git){ .dir = c->top },
-		      ARGV("for-each-ref", "--format=%(objectname) %(refname) %(symref)"), NULL, &out, e) < 0)
+	if (listing_take(c, LISTING_REFS, &out, e) < 0)
 		return explain_refusal(c, e);
 	if (read_head(c, e) < 0)
 		return e->code;

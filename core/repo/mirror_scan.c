@@ -59,9 +59,14 @@ static int open_regular(int dir, const char *path, struct stat *st)
 	return fstat(fd, st) == 0 && S_ISREG(st->st_mode) ? fd_take(&fd) : -ENOENT;
 }
 
+int64_t recent_until(const struct signature *seen)
+{
+	return seen->ctime + (seen->ctime % 1000000000 ? tick_ns : coarse_tick_ns);
+}
+
 bool is_recent(const struct mirror *m, const struct signature *seen)
 {
-	return seen->ctime > m->sync_time - (seen->ctime % 1000000000 ? tick_ns : coarse_tick_ns);
+	return recent_until(seen) > m->sync_time;
 }
 
 static int take_snapshot(const struct mirror *m, struct item *item, int fd, struct err *e)
@@ -279,22 +284,14 @@ static int scan_tracked(struct scan *s, struct index *x, struct err *e)
 	return 0;
 }
 
-static int list_others(const struct scan *s, const char *const *args, struct strv *out, struct err *e)
-{
-	AUTO_BUF struct buf text = { 0 };
-
-	if (git_check(&(struct git){ .dir = s->clone->top }, args, NULL, &text, e) < 0)
-		return e->code;
-	strv_split(out, buf_str(&text), text.len, '\0');
-	return 0;
-}
-
 static int scan_untracked(struct scan *s, struct err *e)
 {
 	AUTO_STRV struct strv paths = { 0 };
+	AUTO_BUF struct buf text = { 0 };
 
-	if (list_others(s, ARGV("ls-files", "-z", "--others", "--exclude-standard"), &paths, e) < 0)
+	if (listing_take(s->clone, LISTING_UNTRACKED, &text, e) < 0)
 		return e->code;
+	strv_split(&paths, buf_str(&text), text.len, '\0');
 	for (size_t i = 0; i < paths.n; i++) {
 		char *path = paths.v[i];
 		AUTO_FREE char *full = xformat("%s%s", s->clone->prefix, path);
@@ -317,10 +314,13 @@ static int scan_untracked(struct scan *s, struct err *e)
 static int scan_included(struct scan *s, struct err *e)
 {
 	AUTO_STRV struct strv paths = { 0 };
+	AUTO_BUF struct buf text = { 0 };
 
-	if (list_others(s, ARGV("ls-files", "-z", "--others", "--ignored", "--exclude-standard"), &paths, e) <
-	    0)
+	if (git_check(&(struct git){ .dir = s->clone->top },
+		      ARGV("ls-files", "-z", "--others", "--ignored", "--exclude-standard"), NULL, &text,
+		      e) < 0)
 		return e->code;
+	strv_split(&paths, buf_str(&text), text.len, '\0');
 	/* git does not look inside an ignored repository, so the list grows by what is in those. */
 	for (size_t i = 0; i < paths.n; i++) {
 		char *path = paths.v[i];
@@ -368,22 +368,19 @@ static void scan_close(struct scan *s)
 
 int scan_clone(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e)
 {
-	AUTO_FREE char *index_path = xformat("%s/index", c->git_dir);
 	AUTO_BUF struct buf listing = { 0 };
 	AUTO_SCAN struct scan s = { .top = -1, .dir = -1 };
-	struct stat st;
 
 	if (scan_open(&s, m, next, c, e) < 0)
 		return e->code;
-	if (stat(index_path, &st) == 0)
-		s.index_time = timespec_ns(st.st_mtim);
-	if (git_check(&(struct git){ .dir = c->top }, ARGV("ls-files", "-z", "--stage", "--debug"), NULL,
-		      &listing, e) < 0)
+	if (listing_take(c, LISTING_INDEX, &listing, e) < 0)
 		return e->code;
 	if (!index_parse_listing(&listing, &c->index))
 		return err_msg(e, -EBADMSG,
 			       "this version of git lists its index in a form that is not known");
+	s.index_time = c->index_time;
 	watch_tree(next->watch, m, c);
+	listing_start(c, LISTING_UNTRACKED);
 	if (scan_tracked(&s, &c->index, e) < 0 || scan_untracked(&s, e) < 0 ||
 	    (m->include.n && scan_included(&s, e) < 0))
 		return e->code;

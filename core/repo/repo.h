@@ -59,6 +59,9 @@ int mirror_sync(struct mirror *m, struct files *guest, struct err *e);
 int mirror_watch_fd(const struct mirror *m);
 bool mirror_notice(struct mirror *m);
 void mirror_include(struct mirror *m, const struct strv *include); /* replaces that option */
+/* A file that was written just before a sync may change again and keep its times, so the next sync sends it
+ * anew. This syncs once more if there is such a file, so that a template's clones need not. */
+int mirror_settle(struct mirror *m, struct files *guest, struct err *e);
 /* Notes what the guest has changed, as a set-up may, so that the next sync, or a clone's first, sends it
  * anew. */
 int mirror_doubt(struct mirror *m, struct files *guest, struct err *e);

@@ -59,7 +59,7 @@ static int build(const struct plan *plan, const char *dest, struct err *e)
 	if (site_open(&site, plan, NULL, &none, has_setup ? &plan->settings->exclude : &untracked, e) < 0)
 		return e->code;
 	progress_step(plan->progress, "Copying the repo", 0, 0);
-	if (site_sync(&site, e) < 0)
+	if (site_sync(&site, e) < 0 || mirror_settle(site.mirror, site.files, e) < 0)
 		return e->code;
 	now = template_path(plan, e);
 	if (!now)

@@ -233,6 +233,23 @@ static void a_file_behind_a_symlink_is_not_held_too_much(void **state)
 	assert_false(mirror_facts(t.mirror).held_too_much);
 }
 
+static void a_clone_does_not_send_a_recent_file_again(void **state)
+{
+	AUTO_FREE char *path = xformat("%s/new.lock", t.root);
+	struct err e;
+
+	(void)state;
+	t.mirror = new_mirror(false);
+	assert_int_equal(file_put(AT_FDCWD, path, "x"), 0);
+	send_repo();
+	assert_int_equal(mirror_settle(t.mirror, t.files, &e), 0);
+	guest("ln new.lock ~/first");
+	assert_int_equal(files_mark(t.files, NULL, &e), 0);
+	restart_from_template();
+	send_repo();
+	assert_guest("stat -c %h new.lock", "2\n");
+}
+
 /* A second workspace, which gets a first sync each time. */
 static struct {
 	char *root, *baseline;
@@ -393,6 +410,7 @@ int main(void)
 		MIRROR_TEST(changed_inputs_are_counted),
 		MIRROR_TEST(a_clone_undoes_what_the_set_up_did_to_the_repo),
 		MIRROR_TEST(a_file_behind_a_symlink_is_not_held_too_much),
+		MIRROR_TEST(a_clone_does_not_send_a_recent_file_again),
 		MIRROR_TEST(a_watched_sync_equals_a_fresh_one),
 	};
 
