@@ -41,11 +41,17 @@
 	\
 	/* Set-up and upkeep */ \
 	X(hook) \
+	X(pool) \
+	X(pool_status) \
+	X(pool_warm) \
+	X(pool_drain) \
+	X(daemon_stop) \
 	X(trust) \
 	X(doctor) \
 	\
 	/* For wks's own use */ \
 	X(supervise) \
+	X(serve) \
 	\
 	X(help)
 /* clang-format on */

@@ -301,14 +301,16 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 	sigemptyset(&shutdown);
 	sigaddset(&shutdown, SIGTERM);
 	sigprocmask(SIG_BLOCK, &shutdown, NULL);
+	if (!s->request.origin && !s->request.cold && pool_is_on())
+		*report_at = clock_ms() + REPORT_MS;
+	if (s->request.keep || s->request.detach)
+		report_to_pool(s, report_at);
 	r = start(s, e);
 	if (r < 0 && s->request.purpose == PURPOSE_RESUME)
 		return give_up_resuming(s, e);
 	/* Should this process die, going back to that snapshot would undo what has been saved since. */
 	if (s->request.purpose == PURPOSE_RESUME)
 		scratch_discard(s->request.origin, &later);
-	if (r == 0 && !s->request.origin && !s->request.cold && pool_is_on())
-		*report_at = clock_ms() + REPORT_MS;
 	r = r < 0 ? r : live(s, report_at, e);
 	network_detach(s->network);
 	if (r == 0 && s->request.keep && s->run.state != RUN_PAUSED)
@@ -335,11 +337,12 @@ static void serve_run(struct supervisor *s, struct message *request)
 	if (s->control >= 0)
 		control_unlisten(s->run.id);
 	fd_drop(&s->control);
+	/* Before the client hears, or the report would undo a `wks daemon stop` that follows the run. */
+	report_to_pool(s, &report_at);
 	record_report(s, r < 0 ? e.msg : NULL);
 	if (s->site.sandbox)
 		cache_save(s->cache, &s->site, &later);
 	cache_free(TAKE(s->cache));
-	report_to_pool(s, &report_at);
 	supervisor_close_site(s);
 	store_close(TAKE(s->store)); /* from here on the run can be resumed or removed */
 	if (s->stopper >= 0)

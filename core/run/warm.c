@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/text.h"
 #include "client/slots.h"
 #include "run/state.h"
 #include "sandbox/task.h"
@@ -14,14 +15,65 @@ enum {
 	QUIET_MS = 250, /* after the last edit, until it is synced */
 	RESTLESS_MS = 3000, /* the longest that edits without a pause put that off */
 	CLAIM_MS = 5000,
+	NOTES_MAX = 50,
 	IOPRIO_OF_PROCESS = 1,
 	IOPRIO_IDLE = 3 << 13,
 };
 
-/* The daemon knows the flags of a past run. The files may have changed since. */
-static int load_settings(struct supervisor *s, struct err *e)
+/* Stands in for the peer's progress while that peer is the daemon, which may have stopped reading. */
+struct hush {
+	struct peer *peer;
+	struct progress aloud;
+	struct strv notes; /* for the client that will come */
+};
+
+/* A socket that polls as writable has room for this message, and for the few that must not be dropped. */
+static bool daemon_listens(const struct peer *peer)
 {
-	struct run_request *r = &s->request;
+	return fd_wait(peer->sock, POLLOUT, 0) > 0;
+}
+
+static void hushed_step(void *ctx, const char *step, uint64_t done, uint64_t total)
+{
+	const struct hush *h = ctx;
+
+	if (daemon_listens(h->peer))
+		progress_step(&h->aloud, step, done, total);
+}
+
+static void passed_note(void *ctx, const char *text)
+{
+	const struct hush *h = ctx;
+
+	if (daemon_listens(h->peer))
+		progress_note(&h->aloud, text);
+}
+
+static void kept_note(void *ctx, const char *text)
+{
+	struct hush *h = ctx;
+
+	if (h->notes.n < NOTES_MAX && !strv_has(&h->notes, text))
+		strv_add(&h->notes, text);
+}
+
+static void hush_begin(struct hush *h, struct peer *peer, void (*note)(void *ctx, const char *text))
+{
+	*h = (struct hush){ .peer = peer, .aloud = peer->progress };
+	peer->progress = (struct progress){ .step = hushed_step, .note = note, .ctx = h };
+}
+
+static void hush_end(struct hush *h, bool claimed)
+{
+	h->peer->progress = h->aloud;
+	for (size_t i = 0; claimed && i < h->notes.n; i++)
+		progress_note(&h->aloud, h->notes.v[i]);
+	strv_free(&h->notes);
+}
+
+/* The daemon knows the flags of a past run. The files may have changed since. */
+static int load_settings(struct run_request *r, struct err *e)
+{
 	struct trust_request trust = { 0 };
 	int result;
 
@@ -37,17 +89,20 @@ static int load_settings(struct supervisor *s, struct err *e)
 
 int warm_build(struct supervisor *s, struct err *e)
 {
+	struct hush hush;
 	int r;
 
 	/* For good: an ordinary user cannot take it back, which is why no run is served by this process. */
 	setpriority(PRIO_PROCESS, 0, 19);
 	syscall(SYS_ioprio_set, IOPRIO_OF_PROCESS, 0, IOPRIO_IDLE);
 	file_put(AT_FDCWD, "/proc/self/autogroup", "19");
+	hush_begin(&hush, &s->peer, passed_note);
 	peer_guard(&s->peer);
-	r = load_settings(s, e) < 0 || supervisor_plan(s, e) < 0
+	r = load_settings(&s->request, e) < 0 || supervisor_plan(s, e) < 0
 		    ? e->code
 		    : template_clone(&s->plan, &s->site, &s->run.start, e);
 	peer_unguard(&s->peer);
+	hush_end(&hush, false);
 	return r;
 }
 
@@ -70,6 +125,19 @@ static int catch_up(struct supervisor *s, struct err *e)
 	if (r != 0)
 		return r;
 	return cache_bring(s->cache, &s->site, e) < 0 ? e->code : sandbox_idle(s->site.sandbox, true, e);
+}
+
+/* Whether clients would look in another slot by now, as after a pull that changed devcontainer.json. */
+static bool settings_changed(const struct supervisor *s, const struct digest_text *slot)
+{
+	struct run_request now = { .root = s->request.root,
+				   .flags = s->request.flags,
+				   .user_env = s->request.user_env };
+	struct err ignored;
+	const bool changed = load_settings(&now, &ignored) < 0 || !text_is(slot_of(&now).hex, slot->hex);
+
+	settings_free(&now.settings);
+	return changed;
 }
 
 static void announce(struct supervisor *s, const struct digest_text *slot)
@@ -133,12 +201,13 @@ static int wait_for_claim(struct supervisor *s, int listener, const char *path,
 		if (!p[3].revents && !message_is(&order, "sync") && clock_left(sync_at))
 			continue;
 		sync_at = INT64_MAX;
-		r = catch_up(s, e);
+		r = settings_changed(s, slot) ? 1 : catch_up(s, e);
 		if (r > 0)
 			peer_send(&s->peer, message_new("stale"), NULL, 0);
 		if (r != 0)
 			return r < 0 ? r : 0;
-		announce(s, slot);
+		if (daemon_listens(&s->peer))
+			announce(s, slot);
 	}
 }
 
@@ -159,12 +228,12 @@ static int prepare(struct supervisor *s, struct err *e)
 	return catch_up(s, e);
 }
 
-int warm_wait(struct supervisor *s, struct message *claim, struct err *e)
+static int prepare_and_wait(struct supervisor *s, struct message *claim, struct err *e)
 {
 	AUTO_FREE char *path = NULL;
 	AUTO_FD int listener = -1;
 	struct digest_text slot;
-	int r = load_settings(s, e);
+	int r = load_settings(&s->request, e);
 
 	if (r < 0)
 		return r;
@@ -184,5 +253,16 @@ int warm_wait(struct supervisor *s, struct message *claim, struct err *e)
 	unlink(path);
 	*strrchr(path, '/') = '\0';
 	rmdir(path);
+	return r;
+}
+
+int warm_wait(struct supervisor *s, struct message *claim, struct err *e)
+{
+	struct hush hush;
+	int r;
+
+	hush_begin(&hush, &s->peer, kept_note);
+	r = prepare_and_wait(s, claim, e);
+	hush_end(&hush, r > 0);
 	return r;
 }
