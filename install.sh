@@ -10,7 +10,8 @@ RUN_PACKAGES="qemu-system-x86 qemu-utils squashfs-tools e2fsprogs git uidmap deb
 UBUNTU_PACKAGES="debootstrap"
 TEST_PACKAGES="libcmocka-dev clang libclang-rt-dev python3-pytest git-lfs tmux man-db less procps zsh fish
 	clang-format clang-tidy shellcheck python3-pyflakes groff-base
-	nginx fcgiwrap openssl libnss-wrapper golang-go default-jdk-headless wrk mitmproxy"
+	nginx fcgiwrap openssl libnss-wrapper golang-go default-jdk-headless wrk mitmproxy
+	bubblewrap socat ripgrep"
 TEST_USER="wks-test"
 
 usage() {

@@ -74,9 +74,8 @@ struct daemon {
 	struct activity *activity; /* or NULL */
 };
 
-#define EACH(item, array) \
-	for (__typeof__(&(array)[0]) item = (array); (item) < (array) + COUNT(array); \
-	     (item)++) /* NOLINT(bugprone-macro-parentheses) */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares item */
+#define EACH(item, array) for (__auto_type item = (array); (item) < (array) + COUNT(array); (item)++)
 
 /* Unlike clock_ms(), it goes on while the machine sleeps. */
 static inline int64_t wall_ms(void)
