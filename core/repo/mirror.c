@@ -127,6 +127,8 @@ void mirror_free(struct mirror *m)
 	free(m->guest_root);
 	free(m->scratch);
 	free(m->saved);
+	free(m->earlier);
+	strv_free(&m->rebased);
 	free(m);
 }
 
@@ -139,7 +141,7 @@ struct mirror_facts mirror_facts(const struct mirror *m)
 
 	return (struct mirror_facts){ m->head.s,          branch ? branch : "", name ? name : "",
 				      email ? email : "", m->held_too_much,     m->inputs_changed,
-				      m->lost_commits };
+				      m->lost_commits,    m->results_saved };
 }
 
 void mirror_include(struct mirror *m, const struct strv *include)

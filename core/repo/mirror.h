@@ -43,7 +43,11 @@ struct clone {
 	bool history_is_new; /* the guest's objects are replaced, not added to */
 	struct strv new_packs; /* in the workshop, waiting to be sent */
 	struct oid base_tree; /* made by the first collect that needs it */
-	bool has_result;
+	bool has_result, has_branches; /* in the user's repository, from an earlier collect */
+	bool removed; /* by the run, as of the last collect */
+	/* The workshop has objects that the user's repository may have dropped since; and has all that the
+	 * base needs. */
+	bool has_copies, copies_suffice;
 };
 
 struct workspace {
@@ -65,6 +69,10 @@ struct mirror {
 	bool synced;
 	bool held_too_much, lost_commits; /* for mirror_facts() */
 	int64_t sync_time;
+	struct strv rebased; /* paths at which the base is not what the guest marked */
+	char *earlier; /* the run that this one continues, while they have the same base */
+	bool resumed; /* and has not yet looked for the run's result */
+	uint64_t results_saved;
 	struct oid_text head;
 };
 
@@ -184,3 +192,14 @@ bool sorted_has(const struct strv *sorted, const char *item);
 /* mirror_publish.c: commits the workshop's index, and stores that in the user's repository. */
 int harvest_publish(struct harvest *h, const char *run_id, const struct buf *trailers,
 		    struct change_count *count, struct err *e);
+int publish_commit(struct workshop *w, const struct oid *tree, const struct oid *first,
+		   const struct oid *second, const struct buf *message, int64_t time, struct oid *out,
+		   struct err *e);
+int publish_objects(const struct clone *c, const struct workshop *w, struct buf *revs, struct err *e);
+int publish_ref(const struct clone *c, const char *ref, const char *id, struct err *e);
+
+/* mirror_applied.c */
+/* What was applied of an earlier run counts as applied of the run that continues it. */
+int applied_inherit(const struct clone *c, const char *earlier, const char *run_id, struct err *e);
+/* After a resume: finds the run's result, which is from a later state if this is a rollback. */
+int applied_recall(struct clone *c, const char *run_id, struct err *e);

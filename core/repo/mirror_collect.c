@@ -242,6 +242,8 @@ static int collect_clone(const struct collection *all, struct harvest *h, const 
 	AUTO_BUF struct buf trailers = { 0 };
 	bool moved;
 
+	if (h->mirror->resumed && applied_recall(h->clone, run_id, e) < 0)
+		return e->code;
 	if (commits_fetch(h, e) < 0)
 		return e->code;
 	moved = !oid_same(&h->head, &h->clone->head);
@@ -251,7 +253,8 @@ static int collect_clone(const struct collection *all, struct harvest *h, const 
 		return e->code;
 	list_unseen(h, &lines);
 	list_inner(all, h, &lines, &trailers);
-	if (!moved && !wanted.n && !lines.len && !trailers.len && !h->branches.n && !h->clone->has_result)
+	if (!moved && !wanted.n && !lines.len && !trailers.len && !h->branches.n && !h->clone->has_result &&
+	    !h->clone->has_branches)
 		return 0;
 	progress_step(h->mirror->progress, "Saving the run's changes", 0, 0);
 	if (stage_fetch(h, h->guest_top, &wanted, dir, true, e) < 0 || stage_base(h, e) < 0 ||
@@ -296,15 +299,20 @@ int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, ui
 			m, c, guest, top, xformat("%s/harvest", c->workshop), limit, .left = &left
 		};
 	}
+	m->lost_commits = false;
 	status = files_changes(guest, sort_entry, &all, e);
+	if (status >= 0 && m->rebased.n)
+		status = files_fetch(guest, m->guest_root, &m->rebased, sort_entry, &all, e);
 	find_removals(&all);
 	for (size_t i = 1; i < count; i++)
-		all.harvests[i].gone = is_gone(&all, &all.harvests[i]);
+		m->held.clones[i]->removed = all.harvests[i].gone =
+			!m->held.clones[i]->git_dir || is_gone(&all, &all.harvests[i]);
 	for (size_t i = count; status >= 0 && i-- > 0;)
 		if (!all.harvests[i].gone)
 			status = collect_clone(&all, &all.harvests[i], run_id, out, e);
 	for (size_t i = 0; i < count; i++)
 		harvest_free(&all.harvests[i]);
+	m->resumed &= status < 0;
 	free(all.harvests);
 	strv_free(&all.cleared);
 	strv_free(&all.folders);

@@ -21,19 +21,3 @@ int mirror_continue(struct mirror *m, struct files *guest, const char *run_id, s
 	(void)e;
 	return err_msg(e, -ENOSYS, "this version of wks cannot do that");
 }
-
-int mirror_suspend(struct mirror *m, const char *dir, struct err *e)
-{
-	(void)m;
-	(void)dir;
-	(void)e;
-	return err_msg(e, -ENOSYS, "this version of wks cannot do that");
-}
-
-struct mirror *mirror_resume(const struct mirror_options *options, struct err *e)
-{
-	(void)options;
-	(void)e;
-	err_msg(e, -ENOSYS, "this version of wks cannot do that");
-	return NULL;
-}

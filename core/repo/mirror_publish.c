@@ -7,9 +7,9 @@
 
 enum { PACK_COUNT_AT = 8, LOOSE_MAX = 100 };
 
-static int commit(struct workshop *w, const struct oid *tree, const struct oid *first,
-		  const struct oid *second, const struct buf *message, int64_t time, struct oid *out,
-		  struct err *e)
+int publish_commit(struct workshop *w, const struct oid *tree, const struct oid *first,
+		   const struct oid *second, const struct buf *message, int64_t time, struct oid *out,
+		   struct err *e)
 {
 	AUTO_FREE char *date = xformat("@%" PRId64 " +0000", time / 1000000000);
 	AUTO_STRV struct strv args = { 0 };
@@ -62,30 +62,32 @@ static int count_changes(const struct harvest *h, const struct workshop *w, cons
 	return 0;
 }
 
-static int store_objects(const struct harvest *h, const struct workshop *w, struct buf *revs, struct err *e)
+int publish_objects(const struct clone *c, const struct workshop *w, struct buf *revs, struct err *e)
 {
 	AUTO_BUF struct buf out = { 0 };
 	AUTO_FD int pack = -1;
 	uint32_t objects = 0;
 	bool few;
 
-	for (size_t i = 0; i < h->branches.n; i++)
-		buf_printf(revs, "%.*s\n", (int)(2 * h->clone->id_len), h->branches.v[i]);
-	oids_print(&h->clone->history.tips, "^", revs);
-	pack = workshop_pack_new(w, h->clone, revs, e);
+	if (!c->has_copies)
+		oids_print(&c->history.tips, "^", revs);
+	else if (git_check(&(struct git){ .dir = c->top }, ARGV("for-each-ref", "--format=^%(objectname)"),
+			   NULL, revs, e) < 0)
+		return e->code;
+	pack = workshop_pack_new(w, c, revs, e);
 	if (pack < 0)
 		return pack;
 	few = pread(pack, &objects, sizeof(objects), PACK_COUNT_AT) > 0 && be32toh(objects) < LOOSE_MAX &&
 	      lseek(pack, 0, SEEK_END) < (1 << 20);
 	lseek(pack, 0, SEEK_SET);
-	return git_check(&(struct git){ .dir = h->clone->top, .in = pack },
+	return git_check(&(struct git){ .dir = c->top, .in = pack },
 			 ARGV(few ? "unpack-objects" : "index-pack", few ? "-q" : "--stdin"), NULL, &out, e);
 }
 
-static int set_ref(const struct harvest *h, const char *ref, const char *id, struct err *e)
+int publish_ref(const struct clone *c, const char *ref, const char *id, struct err *e)
 {
-	return git_check(&(struct git){ .dir = h->clone->top }, ARGV("update-ref", "--no-deref", ref, id),
-			 NULL, NULL, e);
+	return git_check(&(struct git){ .dir = c->top }, ARGV("update-ref", "--no-deref", ref, id), NULL,
+			 NULL, e);
 }
 
 static void store_branches(const struct harvest *h, const char *run_id)
@@ -96,12 +98,59 @@ static void store_branches(const struct harvest *h, const char *run_id)
 		AUTO_FREE char *ref = xformat("refs/wks-branches/%s/%s", run_id, name);
 		struct err why;
 
-		if (set_ref(h, ref, id, &why) < 0)
+		if (publish_ref(h->clone, ref, id, &why) < 0)
 			mirror_note(h->mirror, "the run's branch %s is not saved: %s", name, why.msg);
 		else
 			mirror_note(h->mirror, "the run also left commits on %s; they are at %s%s%s", name,
 				    ref, h->clone->number ? " in " : "", h->clone->prefix);
 	}
+}
+
+/* Those that the run has since merged, deleted or rolled back. */
+static int drop_old_branches(const struct harvest *h, const char *run_id, struct err *e)
+{
+	AUTO_FREE char *folder = xformat("refs/wks-branches/%s/", run_id);
+	const struct git git = { .dir = h->clone->top };
+	AUTO_BUF struct buf out = { 0 }, orders = { 0 };
+	AUTO_STRV struct strv refs = { 0 };
+
+	if (git_check(&git, ARGV("for-each-ref", "--format=%(refname)", folder), NULL, &out, e) < 0)
+		return e->code;
+	strv_split(&refs, buf_str(&out), out.len, '\n');
+	for (size_t i = 0; i < refs.n; i++) {
+		bool kept = false;
+
+		for (size_t j = 0; j < h->branches.n; j++)
+			kept |= text_is(text_after(refs.v[i], folder),
+					h->branches.v[j] + 2 * h->clone->id_len + 1);
+		if (!kept)
+			buf_printf(&orders, "delete %s\n", refs.v[i]);
+	}
+	return orders.len ? git_check(&git, ARGV("update-ref", "--no-deref", "--stdin"), &orders, NULL, e)
+			  : 0;
+}
+
+/* Returns 1 if the result is new, and 0 if it is the commit that ref has already. */
+static int commit_result(const struct harvest *h, struct workshop *w, const char *ref, const struct oid *tree,
+			 const struct oid *base, const struct buf *message, struct oid *out, struct err *e)
+{
+	const struct oid *tip = oid_same(&h->head, &h->clone->head) ? NULL : &h->head;
+	AUTO_BUF struct buf old = { 0 };
+
+	if (h->clone->has_result &&
+	    git_check(&(struct git){ .dir = h->clone->top },
+		      ARGV("for-each-ref", "--format=%(committerdate:unix) %(objectname)", ref), NULL, &old,
+		      e) < 0)
+		return e->code;
+	if (old.len) {
+		const int64_t then = (int64_t)(strtoull(old.data, NULL, 10) * 1000000000);
+
+		if (publish_commit(w, tree, base, tip, message, then, out, e) < 0)
+			return e->code;
+		if (strstr(old.data, oid_text(out).s))
+			return 0;
+	}
+	return publish_commit(w, tree, base, tip, message, clock_now(), out, e) < 0 ? e->code : 1;
 }
 
 int harvest_publish(struct harvest *h, const char *run_id, const struct buf *trailers,
@@ -111,9 +160,11 @@ int harvest_publish(struct harvest *h, const char *run_id, const struct buf *tra
 	AUTO_FREE char *ref = xformat("refs/wks/%s", run_id);
 	AUTO_BUF struct buf message = { 0 };
 	AUTO_BUF struct buf revs = { 0 };
+	struct mirror *m = h->mirror;
 	struct clone *c = h->clone;
 	bool moved = !oid_same(&h->head, &c->head);
 	struct oid tree, base, result;
+	int fresh = 0;
 
 	workshop_enter(&w, c->workshop, NULL);
 	if (stage_write_tree(h, &tree, e) < 0)
@@ -122,22 +173,31 @@ int harvest_publish(struct harvest *h, const char *run_id, const struct buf *tra
 	h->saved = moved || trailers->len || c->has_result || !oid_same(&tree, &c->base_tree);
 	if (h->saved) {
 		buf_printf(&message, "Working tree before run %s\n", run_id);
-		if (commit(&w, &c->base_tree, &c->head, NULL, &message, h->mirror->sync_time, &base, e) < 0)
+		if (publish_commit(&w, &c->base_tree, &c->head, NULL, &message, m->sync_time, &base, e) < 0)
 			return e->code;
 		buf_cut(&message, 0);
 		buf_printf(&message, "Working tree after run %s\n%s%s", run_id, trailers->len ? "\n" : "",
 			   buf_str(trailers));
-		if (commit(&w, &tree, &base, moved ? &h->head : NULL, &message, clock_now(), &result, e) <
-			    0 ||
-		    count_changes(h, &w, &tree, count, e) < 0)
+		fresh = commit_result(h, &w, ref, &tree, &base, &message, &result, e);
+		if (fresh < 0 || count_changes(h, &w, &tree, count, e) < 0 ||
+		    (m->earlier && applied_inherit(c, m->earlier, run_id, e) < 0))
 			return e->code;
-		buf_printf(&revs, "%s\n", oid_text(&result).s);
 	}
-	if ((h->saved || h->branches.n) && store_objects(h, &w, &revs, e) < 0)
+	if (fresh)
+		buf_printf(&revs, "%s\n", oid_text(&result).s);
+	for (size_t i = 0; i < h->branches.n; i++)
+		buf_printf(&revs, "%.*s\n", (int)(2 * c->id_len), h->branches.v[i]);
+	if ((revs.len && publish_objects(c, &w, &revs, e) < 0) ||
+	    (fresh && publish_ref(c, ref, oid_text(&result).s, e) < 0))
 		return e->code;
-	if (h->saved && set_ref(h, ref, oid_text(&result).s, e) < 0)
-		return e->code;
+	m->results_saved += fresh > 0;
 	c->has_result = h->saved;
+	if (c->has_branches && !m->lost_commits) {
+		if (drop_old_branches(h, run_id, e) < 0)
+			return e->code;
+		c->has_branches = false;
+	}
+	c->has_branches |= h->branches.n > 0;
 	store_branches(h, run_id);
 	return 0;
 }

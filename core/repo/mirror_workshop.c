@@ -27,6 +27,9 @@ int workshop_make(const struct clone *c, const char *dir, struct err *e)
 	for (const char *p = c->common_dir; *p; p++)
 		buf_printf(&borrowed, strchr("\"\\\n", *p) ? "\\%03o" : "%c", *p);
 	buf_puts(&borrowed, "/objects\"\n");
+	/* A quarantine lies two folders down in the workshop. */
+	if (c->has_copies && !text_is(dir, c->workshop))
+		buf_puts(&borrowed, "../../../objects\n");
 	if (dir_make(fd, "objects/info", 0700, e) < 0 || dir_make(fd, "objects/pack", 0700, e) < 0 ||
 	    dir_make(fd, "refs", 0700, e) < 0 || dir_make(fd, "info", 0700, e) < 0 ||
 	    put_file(fd, "HEAD", &head, e) < 0 || put_file(fd, "config", &config, e) < 0 ||

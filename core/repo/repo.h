@@ -92,6 +92,7 @@ struct mirror_facts {
 	bool held_too_much;
 	uint64_t inputs_changed; /* grows with each sync that sent or removed one of the inputs */
 	bool lost_commits; /* a collect had to leave the run's commits out */
+	uint64_t results_saved; /* grows with each collect that found something new */
 };
 struct mirror_facts mirror_facts(const struct mirror *m);
 

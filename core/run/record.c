@@ -93,8 +93,18 @@ void record_name_end(struct supervisor *s)
 	s->remark = command_remark(&s->command, spec);
 }
 
+/* The counts may be the same for a result that is not. */
+static int forget_applied(const struct supervisor *s, struct err *e)
+{
+	AUTO_STORE struct store *second = store_open(e);
+
+	return second ? store_clear_applied(second, s->run.id, e) : e->code;
+}
+
 int record_collect(struct supervisor *s, struct err *e)
 {
+	const uint64_t saved = mirror_facts(s->site.mirror).results_saved;
+	const bool had_changes = s->run.files || s->run.commits;
 	struct change_count count = { 0 };
 	int r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
 	struct err later;
@@ -111,7 +121,7 @@ int record_collect(struct supervisor *s, struct err *e)
 	s->run.insertions = count.insertions;
 	s->run.deletions = count.deletions;
 	s->run.commits = count.commits;
-	return 0;
+	return had_changes && mirror_facts(s->site.mirror).results_saved != saved ? forget_applied(s, e) : 0;
 }
 
 int record_results(struct supervisor *s, struct err *e)

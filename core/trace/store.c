@@ -327,6 +327,13 @@ int store_set_applied(struct store *s, const char *id, struct err *e)
 	return stmt ? update_run(s, stmt, id, e) : e->code;
 }
 
+int store_clear_applied(struct store *s, const char *id, struct err *e)
+{
+	AUTO_STMT sqlite3_stmt *stmt = db_prepare(s, "UPDATE run SET applied = 0 WHERE id = ?", e);
+
+	return stmt ? update_run(s, stmt, id, e) : e->code;
+}
+
 static int find_last(struct store *s, const char *repo, struct run *out, struct err *e)
 {
 	int r = query_run(s,

@@ -65,6 +65,7 @@ int store_update(struct store *s, const struct run *run, struct err *e);
 /* As store_begin(), for a run that has no process now. Reads it into *run. Only one caller can win. */
 int store_resume(struct store *s, const char *id, struct run *run, struct err *e);
 int store_set_applied(struct store *s, const char *id, struct err *e);
+int store_clear_applied(struct store *s, const char *id, struct err *e);
 /* word is an id, a unique prefix, a name, or "last" or NULL for the latest run of repo (which may be NULL).
  */
 int store_find(struct store *s, const char *word, const char *repo, struct run *out, struct err *e);

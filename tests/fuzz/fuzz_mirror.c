@@ -1,5 +1,5 @@
-/* A guest's index file, git's listing of an index, a saved manifest, a remote's URL and a path. */
-#include "repo/mirror.h"
+/* A guest's index file, git's listing of an index, a saved or suspended mirror, a remote's URL and a path. */
+#include "repo/mirror_live.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -11,6 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	AUTO_BUF struct buf text = { 0 };
 	AUTO_BUF struct buf written = { 0 };
 	struct workspace saved = { 0 };
+	struct mirror *suspended = xalloc(sizeof(*suspended));
 
 	if (index_parse(data, size, OID_SHA1, &from_file)) {
 		index_write(&from_file, OID_SHA1, &written);
@@ -21,6 +22,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	index_parse_listing(&text, &from_listing);
 	workspace_parse(buf_str(&text), size, &saved);
 	workspace_free(&saved);
+	suspended_parse(buf_str(&text), size, suspended);
+	mirror_free(suspended);
 	free(url_without_credentials(buf_str(&text)));
 	git_path_is_reserved(buf_str(&text));
 	return 0;
