@@ -14,6 +14,7 @@
 	X(resume) \
 	X(continue) \
 	X(stop) \
+	X(rm) \
 	X(checkpoint) \
 	X(rollback) \
 	X(fork) \
@@ -48,6 +49,7 @@
 	X(daemon_stop) \
 	X(trust) \
 	X(doctor) \
+	X(gc) \
 	\
 	/* For wks's own use */ \
 	X(supervise) \

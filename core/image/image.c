@@ -52,6 +52,8 @@ static bool find_ready(const struct request *r, const char *recipe, struct image
 
 	if (form && file_exists(AT_FDCWD, form))
 		out->path = TAKE(form);
+	if (out->path)
+		utimensat(AT_FDCWD, recipe, NULL, AT_SYMLINK_NOFOLLOW); /* `wks gc` goes by the last use */
 	return out->path != NULL;
 }
 

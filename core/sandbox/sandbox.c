@@ -90,12 +90,22 @@ void sandbox_explain(struct sandbox *sb, struct err *e)
 		err_msg(e, e->code, "%s; its last words were:\n%s", e->msg, why.data);
 }
 
+void sandbox_hold_image(struct sandbox *sb)
+{
+	fd_drop(&sb->image);
+	sb->image = sb->spec.image ? open(sb->spec.image, O_RDONLY | O_CLOEXEC) : -1;
+	if (sb->image >= 0)
+		flock(sb->image, LOCK_SH);
+}
+
 struct sandbox *sandbox_new(const struct sandbox_spec *spec, const char *template, struct err *e)
 {
 	AUTO_SANDBOX struct sandbox *sb = xalloc(sizeof(*sb));
 	AUTO_FREE char *store = NULL;
 
 	sb->spec = *spec;
+	sb->image = -1;
+	sandbox_hold_image(sb);
 	sb->template = template ? dir_open(AT_FDCWD, template, e) : -1;
 	if (template && (sb->template <0 || flock(sb->template, LOCK_SH) < 0)) {
 		err_set(e, -errno, "open %s", template);
@@ -179,6 +189,7 @@ void sandbox_free(struct sandbox *sb)
 	link_free(sb->link);
 	scratch_free(&sb->dir);
 	fd_drop(&sb->template);
+	fd_drop(&sb->image);
 	strv_free(&sb->warnings);
 	strv_free(&sb->paths);
 	free(sb);

@@ -66,6 +66,7 @@ struct sandbox {
 	struct sandbox_spec spec; /* its strings are the caller's */
 	struct scratch dir;
 	int template; /* a shared lock on its folder, or -1 */
+	int image; /* the same on its image, which `wks gc` then leaves */
 	struct link *link;
 	struct strv warnings; /* what it cannot do of what was asked */
 	struct strv paths; /* those of spec's strings that a snapshot has replaced */

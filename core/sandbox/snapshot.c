@@ -95,6 +95,7 @@ static struct sandbox *load(const struct sandbox_spec *spec, const char *dir, bo
 	if (!sb)
 		return NULL;
 	stream = spec->tier->backend->load(sb, dir, memory, e);
+	sandbox_hold_image(sb);
 	if (stream >= 0)
 		sb->link = link_new(stream, e);
 	if (sb->link && (memory ? go_on(sb, rejoin, e) : sandbox_boot(sb, true, e)) == 0)

@@ -13,3 +13,4 @@ int sandbox_wake(struct sandbox *sb, bool restored, const struct job *kept, stru
 int sandbox_boot(struct sandbox *sb, bool restored, struct err *e);
 /* Adds the guest's last words to e. */
 void sandbox_explain(struct sandbox *sb, struct err *e);
+void sandbox_hold_image(struct sandbox *sb); /* after a change of spec.image */

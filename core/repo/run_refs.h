@@ -1,0 +1,10 @@
+/* run_refs.h: the refs that a run has in the user's repo and its submodules (repo.h has their shape). */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/err.h"
+
+/* Returns 1 if they hold work that was neither applied nor put on a branch, or 0. */
+int run_refs_unapplied(const char *root, const char *run_id, struct err *e);
+int run_refs_remove(const char *root, const char *run_id, struct err *e);
