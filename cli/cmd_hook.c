@@ -1,6 +1,8 @@
 /* cmd_hook.c: prints the script that makes a shell report to the daemon. */
 #include "base/text.h"
 #include "cli/cli.h"
+#include "client/daemon.h"
+#include "client/slots.h"
 #include "pool/activity.h"
 
 #define EMBED(name, path) \
@@ -57,6 +59,11 @@ static int print_hook(const struct shell *shell, struct err *e)
 
 static int run_hook(const struct args *args, struct err *e)
 {
+	if (text_is(args->words.v[0], "wake")) {
+		if (pool_is_on())
+			daemon_wake();
+		return 0;
+	}
 	for (size_t i = 0; i < COUNT(shells); i++)
 		if (text_is(args->words.v[0], shells[i].name))
 			return print_hook(&shells[i], e);

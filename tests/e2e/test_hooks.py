@@ -147,5 +147,38 @@ def test_bash_edits_as_before(cli, tmp_path):
     assert "date" not in {program for _, program, _ in shell.records()}
 
 
+@every_shell
+@pytest.mark.tiers("ns")
+def test_typing_alone_makes_a_sandbox_warm(wks, repo, name):
+    def ready() -> int:
+        return wks("pool", "--json").json()["ready"]
+
+    wks.env["WKS_POOL"] = "1"
+    ending = "un -- cat saved </dev/null"  # or the run would take the keys that follow
+    alias = f"alias again='wks r{ending}'"
+    shell = Shell(wks, name, alias)
+    repo.write("saved", "first\n")
+    for _ in range(4):  # the first makes the repo known, and the others teach the alias
+        shell.enter("again </dev/null")
+        host.wait_until(ready, "the refill")
+
+    for command, keys, rest in [
+        ("pool drain", "wks r", ending),
+        ("daemon stop", "wks r", ending),
+        ("daemon stop", "again ", ""),
+    ]:
+        wks(*command.split())
+        assert not ready()
+        if name == "fish" and not rest:  # it reads the programs that start runs when it begins
+            shell = Shell(wks, name, alias)
+        shell.terminal.send(keys)
+        host.wait_until(ready, f"a sandbox after {command} and {keys!r}")
+        warm = wks("pool", "--json").json()["runs"]["warm"]
+        repo.write("saved", f"just before Enter {shell.marks}\n")
+        assert f"just before Enter {shell.marks}" in shell.enter(rest)
+        host.wait_until(lambda: wks("pool", "--json").json()["runs"]["warm"] > warm, "the hit to be counted")
+    wks("daemon", "stop")
+
+
 def test_names_the_shells_it_knows(cli):
     assert "bash, zsh or fish" in cli("hook", "tcsh", status=2).err
