@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "cli/live.h"
+#include "client/daemon.h"
 #include "pool/upkeep.h"
 #include "trace/forget.h"
 
@@ -152,7 +153,11 @@ static int run_gc(const struct args *args, struct err *e)
 	AUTO_UPKEEP struct upkeep u = { .all = args_has(args, "all"),
 					.force = args_has(args, "force"),
 					.dry_run = args_has(args, "dry-run") };
+	AUTO_MESSAGE struct message answer = { 0 };
 
+	/* Warm sandboxes hold their templates and images. */
+	if (u.all && !u.dry_run && daemon_call("drain", &answer, e) < 0 && e->code != -ESRCH)
+		say("cannot drain the pool: %s", e->msg);
 	if (upkeep_sweep(&u, e) < 0)
 		return e->code;
 	(args_has(args, "json") ? print_as_json : print_as_text)(&u);

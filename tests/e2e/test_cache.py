@@ -64,6 +64,21 @@ def test_follows_content_through_history_and_runs(wks, project):
 
 
 @only_ns
+def test_a_warm_sandbox_follows_saves_and_edits(wks, project):
+    wks.env["WKS_POOL"] = "1"
+    wks("pool", "warm")
+    assert make(wks) == ("a b c", "a1 b1 c1")
+    for name, text, expected in [("a", "a2", "a2 b1 c1"), ("a", "a1", "a1 b1 c1"), ("c", "c2", "a1 b1 c2")]:
+        wks("pool", "warm")
+        os.utime(project.write(f"{name}.c", f"{text}\n"), LONG_AGO)
+        os.utime(project / "b.c")
+        assert make(wks) == (name, expected)
+        assert wks("show", "last", "--json").json()["start"] == "warm"
+    assert not project.git("for-each-ref", "refs/wks")
+    wks("daemon", "stop")
+
+
+@only_ns
 def test_carries_every_kind_of_file_and_removals(wks, project):
     listing = "find build ~/.cache/tool -printf '%p %y %m %T@ %l\\n' | sort"
     first = wks.sh(

@@ -124,6 +124,7 @@ def test_all_keeps_what_is_in_use_and_removes_what_a_sandbox_owned(fresh_wks):
     assert any(map(is_locked, (wks.home / "cache/images").glob("*.ids-*")))
     assert gc(wks, "--all", "--json").json()["in_use"] == 1 and len(wks.templates()) == 1
     wks("rm", live)
+    wks("pool", "warm", env={"WKS_POOL": "1"})
     assert gc(wks, "--all", "--json").json()["kinds"]["templates"]["bytes"] > 5 * MB
     assert [path.name for path in wks.home.glob("cache/*/*") if path.parent.name != "images"] == []
     assert len(runs(wks)) == 1
