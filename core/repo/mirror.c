@@ -141,7 +141,7 @@ struct mirror_facts mirror_facts(const struct mirror *m)
 
 	return (struct mirror_facts){ m->head.s,          branch ? branch : "", name ? name : "",
 				      email ? email : "", m->held_too_much,     m->inputs_changed,
-				      m->lost_commits,    m->results_saved };
+				      m->lost_commits };
 }
 
 void mirror_include(struct mirror *m, const struct strv *include)

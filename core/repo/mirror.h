@@ -72,7 +72,7 @@ struct mirror {
 	struct strv rebased; /* paths at which the base is not what the guest marked */
 	char *earlier; /* the run that this one continues, while they have the same base */
 	bool resumed; /* and has not yet looked for the run's result */
-	uint64_t results_saved;
+	bool has_news;
 	struct oid_text head;
 };
 

@@ -90,9 +90,10 @@ static int keep_rules(const struct mirror *m, const struct clone *c, struct item
 	return file_replace(AT_FDCWD, path, buf_str(&text), text.len, 0600, e);
 }
 
-int base_note(struct mirror *m, const struct clone *c, const char *path, const struct version *v,
+int base_note(struct mirror *m, const struct clone *c, const char *path, const struct version *v, bool absent,
 	      struct manifest *added, struct err *e)
 {
+	const enum item_kind present = absent ? ITEM_ABSENT : ITEM_CLEAN;
 	struct item *item = clone_item(m, c, path);
 
 	if (!item) {
@@ -101,11 +102,13 @@ int base_note(struct mirror *m, const struct clone *c, const char *path, const s
 	}
 	free(item->body);
 	*item = (struct item){ .path = item->path,
-			       .kind = v->mode ? ITEM_CLEAN : ITEM_DROPPED,
+			       .kind = v->mode ? present : ITEM_DROPPED,
 			       .mode = v->mode,
 			       .clone = c->number,
 			       .doubtful = true };
 	oid_parse(v->id.s, strlen(v->id.s), &item->id);
+	if (absent)
+		return 0;
 	strv_add(&m->rebased, item->path);
 	return S_ISREG(v->mode) && text_is(path_base(path), ".gitignore") ? keep_rules(m, c, item, e) : 0;
 }
@@ -130,7 +133,7 @@ int tree_edit(const struct clone *c, const char *tree, const struct buf *edits, 
 	return index_load(&w.git, index, tree, edits, e) < 0 ? e->code : index_tree(&w.git, index, out, e);
 }
 
-int tree_remove_files(const struct clone *c, const struct strv *paths, struct files *guest, struct err *e)
+static int remove_files(const struct clone *c, const struct strv *paths, struct files *guest, struct err *e)
 {
 	for (size_t i = 0; i < paths->n; i++) {
 		AUTO_FREE char *path = xformat("%s%s", c->prefix, paths->v[i]);
@@ -166,8 +169,8 @@ static int send_file(const struct clone *c, const char *dir, const char *name, s
 	return files_store_fd(guest, &entry, fd, e);
 }
 
-int tree_send_files(const struct clone *c, const char *tree, const struct strv *paths, struct files *guest,
-		    struct err *e)
+static int write_files(const struct clone *c, const char *tree, const struct strv *paths, struct files *guest,
+		       struct err *e)
 {
 	AUTO_FREE char *dir = xformat("%s/outgoing", c->workshop), *into = xformat("--prefix=%s/", dir);
 	AUTO_FREE char *index = xformat("%s/edited-index", c->workshop);
@@ -189,4 +192,23 @@ int tree_send_files(const struct clone *c, const char *tree, const struct strv *
 		status = send_file(c, dir, paths->v[i], guest, e);
 	tree_remove(AT_FDCWD, dir);
 	return status;
+}
+
+int store_finish(struct files *guest, int status, struct err *e)
+{
+	struct err later;
+	const int end = files_store_end(guest, status < 0 ? &later : e);
+
+	return status < 0 ? status : end;
+}
+
+int tree_send(const struct mirror *m, const struct clone *c, const char *tree, const struct strv *removed,
+	      const struct strv *written, struct files *guest, struct err *e)
+{
+	int status;
+
+	if (files_store_begin(guest, m->guest_root, e) < 0)
+		return e->code;
+	status = remove_files(c, removed, guest, e);
+	return store_finish(guest, status < 0 ? status : write_files(c, tree, written, guest, e), e);
 }

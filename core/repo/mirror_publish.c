@@ -190,7 +190,7 @@ int harvest_publish(struct harvest *h, const char *run_id, const struct buf *tra
 	if ((revs.len && publish_objects(c, &w, &revs, e) < 0) ||
 	    (fresh && publish_ref(c, ref, oid_text(&result).s, e) < 0))
 		return e->code;
-	m->results_saved += fresh > 0;
+	m->has_news |= fresh > 0;
 	c->has_result = h->saved;
 	if (c->has_branches && !m->lost_commits) {
 		if (drop_old_branches(h, run_id, e) < 0)
@@ -200,4 +200,12 @@ int harvest_publish(struct harvest *h, const char *run_id, const struct buf *tra
 	c->has_branches |= h->branches.n > 0;
 	store_branches(h, run_id);
 	return 0;
+}
+
+bool mirror_take_news(struct mirror *m)
+{
+	const bool news = m->has_news;
+
+	m->has_news = false;
+	return news;
 }

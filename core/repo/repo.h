@@ -67,12 +67,15 @@ int mirror_settle(struct mirror *m, struct files *guest, struct err *e);
 int mirror_doubt(struct mirror *m, struct files *guest, struct err *e);
 
 /* For a live run: carries in the user's edits since the base, which then includes them. A file that both
- * sides changed is merged if that is clean, and otherwise stays as the run has it. */
-int mirror_update(struct mirror *m, struct files *guest, struct strv *sent, struct strv *conflicts,
-		  struct err *e);
+ * sides changed is merged if that is clean, and otherwise stays as the run has it.
+ * It starts with mirror_collect(), and another must follow, since the saved result has the old base. */
+int mirror_update(struct mirror *m, struct files *guest, const char *run_id, uint64_t limit,
+		  struct strv *sent, struct strv *conflicts, struct err *e);
 /* After a sync: makes the workspace and its HEAD what an earlier run left, and the base what that run started
- * from, so that this run's result holds the work of both. If that run has no result, nothing changes. */
-int mirror_continue(struct mirror *m, struct files *guest, const char *run_id, struct err *e);
+ * from, so that this run's result holds the work of both. If that run has no result, nothing changes.
+ * branch is the one that it started on, or "". */
+int mirror_continue(struct mirror *m, struct files *guest, const char *run_id, const char *branch,
+		    struct err *e);
 /* Writes all that collect and update need into the folder dir. mirror_resume() reads it from options->saved,
  * which it does not need afterwards, and is ready with no sync, however the user's repo has moved on, and in
  * later releases. */
@@ -92,7 +95,6 @@ struct mirror_facts {
 	bool held_too_much;
 	uint64_t inputs_changed; /* grows with each sync that sent or removed one of the inputs */
 	bool lost_commits; /* a collect had to leave the run's commits out */
-	uint64_t results_saved; /* grows with each collect that found something new */
 };
 struct mirror_facts mirror_facts(const struct mirror *m);
 
@@ -104,3 +106,5 @@ struct change_count {
  * writes nothing and starts no process, and the counts are zero. May be called again for a newer result. */
 int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, uint64_t limit,
 		   struct change_count *out, struct err *e);
+/* Whether a collect has saved a new result since the last call. */
+bool mirror_take_news(struct mirror *m);

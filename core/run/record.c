@@ -103,11 +103,11 @@ static int forget_applied(const struct supervisor *s, struct err *e)
 
 int record_collect(struct supervisor *s, struct err *e)
 {
-	const uint64_t saved = mirror_facts(s->site.mirror).results_saved;
 	const bool had_changes = s->run.files || s->run.commits;
 	struct change_count count = { 0 };
 	int r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
 	struct err later;
+	bool is_new;
 
 	/* The command may have killed the file service. */
 	if (r < 0 && site_connect(&s->site, &later) == 0)
@@ -117,11 +117,12 @@ int record_collect(struct supervisor *s, struct err *e)
 		sandbox_blame(s->site.sandbox, e);
 		return err_wrap(e, "cannot save the run's changes");
 	}
+	is_new = mirror_take_news(s->site.mirror);
 	s->run.files = count.files;
 	s->run.insertions = count.insertions;
 	s->run.deletions = count.deletions;
 	s->run.commits = count.commits;
-	return had_changes && mirror_facts(s->site.mirror).results_saved != saved ? forget_applied(s, e) : 0;
+	return had_changes && is_new ? forget_applied(s, e) : 0;
 }
 
 int record_results(struct supervisor *s, struct err *e)

@@ -152,7 +152,8 @@ static int serve_sync(struct call *c, struct err *e)
 	struct supervisor *s = c->s;
 	AUTO_STRV struct strv sent = { 0 }, conflicts = { 0 };
 
-	if (mirror_update(s->site.mirror, s->site.files, &sent, &conflicts, e) < 0)
+	if (mirror_update(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &sent, &conflicts, e) <
+	    0)
 		return sandbox_blame(s->site.sandbox, e);
 	record_note(s, EVENT_RUN, "note", "wks sync");
 	json_set_list(c->answer, "sent", &sent);

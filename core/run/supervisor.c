@@ -79,6 +79,15 @@ static int use_warm(struct supervisor *s, struct err *e)
 	return template_refresh(&s->plan, &s->site, e) != 0;
 }
 
+static int take_over_work(struct supervisor *s, struct err *e)
+{
+	AUTO_RUN struct run earlier = { 0 };
+
+	if (store_find(s->store, s->request.earlier, NULL, &earlier, e) < 0)
+		return e->code;
+	return mirror_continue(s->site.mirror, s->site.files, earlier.id, earlier.branch, e);
+}
+
 static int prepare(struct supervisor *s, struct err *e)
 {
 	const struct run_request *r = &s->request;
@@ -100,8 +109,7 @@ static int prepare(struct supervisor *s, struct err *e)
 			return e->code;
 		s->cache = cache_new(&s->plan, s->site.template);
 	}
-	if (r->purpose == PURPOSE_CONTINUE &&
-	    mirror_continue(s->site.mirror, s->site.files, r->earlier, e) < 0)
+	if (r->purpose == PURPOSE_CONTINUE && take_over_work(s, e) < 0)
 		return e->code;
 	/* The mirror does not know a continued workspace file by file, so times could not be trusted. */
 	if (r->cold || r->purpose == PURPOSE_CONTINUE)
