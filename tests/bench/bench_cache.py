@@ -11,19 +11,28 @@ from frame import Bench, Comparison, Sample, case
 from support import Repo
 
 ROUNDS = 9
-EDITED = "core/config/schema.c"
+EDITED = "wire/mux.c"
+MAKEFILE = """\
+OBJECTS := $(patsubst %.c,build/%.o,$(wildcard */*.c))
+build/lib.so: $(OBJECTS)
+\t$(CC) -shared -o $@ $^
+build/%.o: %.c
+\t@mkdir -p $(@D)
+\t$(CC) $(CFLAGS) -D_GNU_SOURCE -I. -fPIC -MMD -c -o $@ $<
+-include $(OBJECTS:.o=.d)
+"""
 
 
 @case
 def rebuild(bench: Bench) -> Iterator[Comparison]:
-    """wks's own sources. The host's side is a bare chroot into the same image, so the compiler is the same."""
+    """A small library from wks's sources. The host's side is a chroot into the image: the same compiler."""
     wks = on_ns(bench)
     checkout = Repo(bench.folder / "wks", wks.env).init()
-    shutil.copytree(SOURCE, checkout, symlinks=True, dirs_exist_ok=True)
-    checkout.commit()
+    for folder in ("base", "wire"):
+        shutil.copytree(SOURCE / "core" / folder, checkout / folder)
+    checkout.commit({"Makefile": MAKEFILE, ".gitignore": "build/\n"})
     wks.cwd = checkout
     wks.configure(cache=["build"], pool={"size": 1})
-    wks.build_image()
     make = ["make", "-s", f"-j{os.cpu_count()}", f"CFLAGS={BUILD_FLAGS}"]
 
     packages = wks("run", "--", "cat", "/var/lib/dpkg/status").stdout
@@ -54,6 +63,6 @@ def rebuild(bench: Bench) -> Iterator[Comparison]:
         outside.append(on_host(*make) - on_host("true"))
         inside.append(in_sandbox())
         assert wks("show", "last", "--json").json()["start"] == "warm"
-    wks("run", "--", "grep", "-rqa", f"edit_{ROUNDS - 1}", "build", "--include=schema.o")
+    wks("run", "--", "grep", "-rqa", f"edit_{ROUNDS - 1}", "build", "--include=mux.o")
     wks("daemon", "stop")
     yield Comparison(Sample("wks run -- make, cached", inside), Sample("make on the host", outside), at_most=1.3)
