@@ -43,15 +43,14 @@ def warm(wks: Wks, rounds: int) -> Sample:
 
 
 def install_srt() -> str:
-    """npm has the user's own settings; WKS_TEST_NPM_REGISTRY names another registry."""
+    """npm has the user's own settings, and trusts the authorities that the machine does."""
     folder = image_cache().parent / "srt"
     program = folder / "node_modules/.bin/srt"
     if missing := [name for name in ("npm", "socat", "rg") if not shutil.which(name)]:
         raise Skip(f"srt needs {', '.join(missing)}")
     if not program.exists():
         env = {**os.environ, "HOME": pwd.getpwuid(os.getuid()).pw_dir, "npm_config_cache": str(folder / "cache")}
-        if registry := os.environ.get("WKS_TEST_NPM_REGISTRY"):
-            env["npm_config_registry"] = registry
+        env["NODE_EXTRA_CA_CERTS"] = os.environ.get("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt")
         argv = ["npm", "install", "--prefix", folder, "--ignore-scripts", "--no-audit", "--fetch-retries=0", SRT_PACKAGE]
         done = subprocess.run(argv, env=env, capture_output=True, text=True)
         if done.returncode:
@@ -108,8 +107,8 @@ def idle_vm(bench: Bench) -> Iterator[Comparison]:
         return sum(int(kb) for text in texts for kb in re.findall(r"^Pss:\s*(\d+)", text, re.M)) / 1024
 
     def cpu_seconds(pids: list[int]) -> float:
-        files = [file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat")]
-        return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+        fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
+        return sum(int(user) + int(system) for user, system in (f[11:13] for f in fields)) / os.sysconf("SC_CLK_TCK")
 
     def limited(label: str, value: float, limit: float, unit: str) -> Comparison:
         return Comparison(Sample(label, [value], unit), Sample("the limit", [limit], unit), at_most=1)
