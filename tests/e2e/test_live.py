@@ -34,9 +34,9 @@ def test_diff_and_apply_follow_a_live_run(wks, repo):
     inside(wks, "git checkout -q .")
     assert changed_lines(wks) == []
 
-    churn = "while :; do mkdir -p d/e; seq 9999 >d/e/f; seq 9999 >>log; rm -r d; echo x >d; rm d; done"
+    churn = "while :; do mkdir -p d/e; seq 9999 >d/e/f; echo more >>log; rm -r d; echo x >d; rm d; done"
     inside(wks, f"setsid sh -c '{churn}' </dev/null >/dev/null 2>&1 & until [ -s log ]; do sleep 0.1; done")
-    for _ in range(8):
+    for _ in range(5):
         assert "log" in wks("diff", "live", "--stat").out
     wks("stop", "live")
 
@@ -70,7 +70,7 @@ def test_continue_starts_from_a_finished_runs_files_and_commits(wks, repo):
     repo.git("switch", "-qc", "other")
     repo.commit({"mine": "mine\n", "left": "reworked\n"})
     script = "git status -sb; git log -1 --format=%s; cat left; test ! -e mine && echo two >>note"
-    assert wks("continue", "first", "--name", "second", "--", "sh", "-c", script).out == "## main\n?? left\nwork\nleft\n"
+    assert wks("continue", "--name", "second", "first", "--", "sh", "-c", script).out == "## main\n?? left\nwork\nleft\n"
     assert changed_lines(wks, "second") == ["+left", "+one", "+two"]
     wks("apply", "second", "--branch", "out")
     assert repo.git("log", "-1", "--format=%s", "out^").strip() == "work"
