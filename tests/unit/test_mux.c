@@ -198,12 +198,74 @@ static void a_held_stream_stays_at_rest(void **state)
 	struct pair *p = *state;
 	AUTO_STRV struct strv fields = { 0 };
 
-	strv_add(&fields, "op=x");
+	strv_add(&fields, "accept=1");
 	mux_hold(p->host, true);
 	mux_open(p->host, mux_next_channel(p->host), &fields);
 	mux_message(p->host, &fields);
 	settle(p);
 	assert_int_equal(p->heard.n, 1);
+	assert_int_equal(p->accepted, 0);
+	mux_hold(p->host, false);
+	settle(p);
+	assert_true(p->accepted > 0);
+	close(p->accepted);
+}
+
+static void expect(struct pair *p, int from, int to, const char *text)
+{
+	char got[16] = "";
+
+	assert_int_equal(fd_write_all(from, text, strlen(text)), 0);
+	settle(p);
+	assert_int_equal(read(to, got, sizeof(got) - 1), strlen(text));
+	assert_string_equal(got, text);
+}
+
+static void a_detachable_channel_outlives_its_socket(void **state)
+{
+	static const char piece[MUX_WINDOW / 8];
+	struct pair *p = *state;
+	AUTO_FD int near = open_channel(p, "accept=1"), far = p->accepted;
+	int inner;
+	char byte;
+
+	mux_attach(p->host, 3, -1);
+	fd_drop(&near);
+	for (int i = 0; i < 32; i++) {
+		assert_int_equal(write(far, piece, sizeof(piece)), sizeof(piece));
+		settle(p);
+	}
+	assert_int_equal(read(far, &byte, 1), -1);
+	assert_int_equal(sock_pair(&near, &inner), 0);
+	fd_nonblock(near);
+	mux_attach(p->host, 3, inner);
+	expect(p, far, near, "out");
+	expect(p, near, far, "in");
+	shutdown(near, SHUT_WR);
+	settle(p);
+	assert_int_equal(read(far, &byte, 1), 0);
+}
+
+static void a_new_epoch_keeps_only_the_named_channels(void **state)
+{
+	struct pair *p = *state;
+	AUTO_FD int near = open_channel(p, "accept=1"), far = p->accepted;
+	AUTO_FD int other_near = open_channel(p, "accept=1"), other_far = p->accepted;
+	int inner;
+	char byte;
+
+	(void)other_near;
+	mux_hold(p->host, true);
+	mux_hold(p->guest, true);
+	mux_restart(p->host, NULL, 0);
+	fd_drop(&near);
+	assert_int_equal(sock_pair(&near, &inner), 0);
+	fd_nonblock(near);
+	assert_int_equal(mux_bind(p->host, 3, inner, inner, NULL), 0);
+	mux_restart(p->guest, (const uint32_t[]){ 3 }, 1);
+	expect(p, far, near, "out");
+	expect(p, near, far, "in");
+	assert_int_equal(read(other_far, &byte, 1), 0);
 }
 
 /* What a host with one open channel, number 3, makes of `count` copies of a frame. */
@@ -253,6 +315,8 @@ int main(void)
 		PAIRED(a_refused_channel_ends),
 		PAIRED(finishing_delivers_what_was_written_though_the_writer_lives),
 		PAIRED(a_held_stream_stays_at_rest),
+		PAIRED(a_detachable_channel_outlives_its_socket),
+		PAIRED(a_new_epoch_keeps_only_the_named_channels),
 		cmocka_unit_test(a_guest_that_breaks_the_rules_is_cut_off),
 	};
 
