@@ -65,6 +65,7 @@ static int launch(struct sandbox *sb, const char *template, const char *store, b
 	struct launch l = { .jail = { .rdwr_is_stdin = true, .kvm = sb->spec.tier->accelerated }, .e = e };
 	const char *origin = template ? template : store;
 	const int access = template ? O_RDONLY : O_RDWR;
+	AUTO_FREE char *stub = xformat("%s/stub", origin);
 	AUTO_STRV struct strv argv = { 0 };
 	struct vm_devices devices = { 0 };
 	struct vm *vm = sb->own;
@@ -74,7 +75,8 @@ static int launch(struct sandbox *sb, const char *template, const char *store, b
 	devices.console = pass_console(&l, &vm->console);
 	devices.monitor = pass_socket(&l, &vm->qmp.fd);
 	devices.stream = pass_socket(&l, &stream);
-	devices.kernel = pass_file(&l, NULL, sb->spec.kernel, O_RDONLY, true);
+	devices.kernel =
+		pass_file(&l, NULL, file_exists(AT_FDCWD, stub) ? stub : sb->spec.kernel, O_RDONLY, true);
 	devices.image = pass_file(&l, NULL, sb->spec.image, O_RDONLY, false);
 	devices.disk = pass_file(&l, origin, "disk", access, false);
 	if (template)
@@ -185,7 +187,7 @@ static int vm_freeze(struct sandbox *sb, struct err *e)
 	if (qmp_await_migration(&vm->qmp, e) < 0)
 		return e->code;
 	proc_end(&vm->pid);
-	return write_part(store, "state", &state, e);
+	return vm_make_stub(sb->spec.kernel, store, e) < 0 ? e->code : write_part(store, "state", &state, e);
 }
 
 static int save_memory(struct vm *vm, int dir, struct err *e)

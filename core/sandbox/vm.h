@@ -5,6 +5,7 @@
  *   disk      ext4, raw and sparse
  *   overlay   an empty qcow2 of the same size
  *   state     the devices' state, once frozen
+ *   stub      the kernel's first sectors, which are all that a clone's QEMU needs of it
  * A clone maps `ram` privately and writes to a copy of `overlay`, so it costs only the pages it changes.
  * A snapshot has its `overlay`, perhaps all its `memory`, and links to its disk, image, kernel and modules.
  */
@@ -22,6 +23,7 @@ extern const struct tier tier_kvm, tier_emulated;
 int vm_import(const char *tar, const char *dest, struct err *e);
 int vm_make_ram(const struct sandbox_spec *spec, const char *dir, struct err *e);
 int vm_make_files(const struct sandbox_spec *spec, const char *dir, struct err *e);
+int vm_make_stub(const char *kernel, const char *dir, struct err *e); /* none unless it is a bzImage */
 int vm_make_initrd(const char *modules, const char *dest, struct err *e);
 
 /* vm_command.c: QEMU's command line. Each file is named by its descriptor inside the jail. */

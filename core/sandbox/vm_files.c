@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/fs.h"
 #include "base/proc.h"
@@ -78,6 +79,17 @@ int vm_make_files(const struct sandbox_spec *spec, const char *dir, struct err *
 	if (disk_fd < 0 || proc_check(&format, NULL, NULL, 0, e) < 0)
 		return e->code;
 	return proc_check(&overlay, NULL, NULL, 0, e);
+}
+
+int vm_make_stub(const char *kernel, const char *dir, struct err *e)
+{
+	enum { MAGIC_AT = 0x202, STUB_SIZE = 257 * 512 }; /* the longest set-up code, and one sector more */
+	AUTO_FREE char *path = xformat("%s/stub", dir), *start = xalloc(STUB_SIZE);
+	AUTO_FD int fd = open(kernel, O_RDONLY | O_CLOEXEC);
+
+	if (fd_read_exact(fd, start, STUB_SIZE) < 0 || memcmp(start + MAGIC_AT, "HdrS", 4) != 0)
+		return 0;
+	return file_replace(AT_FDCWD, path, start, STUB_SIZE, 0600, e);
 }
 
 /* One more member, /init, in front of the modules' cpio archive. */
