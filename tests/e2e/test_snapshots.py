@@ -118,12 +118,12 @@ def test_a_paused_run_outlives_its_template_and_an_upgrade(fresh_wks, repo, tmp_
     wks("pause", "k")
     wait_until(lambda: not wks.sandboxes(), "the sandbox to go")
     remove_templates(wks)
-    wks("resume", "k")
+    assert ("not its processes" in wks("resume", "k").err) == (wks.tier == "ns")
     assert sh(wks, "k", "cat ~/scratch; echo two >>note") == "private\n"
     wks("pause", "k")
 
     wks.binary = shutil.copy(wks.binary, tmp_path / "wks")
-    assert "not its processes" in wks("resume", "k").err
+    assert ("not its processes" in wks("resume", "k").err) == (wks.tier != "ns")
     assert state(wks, "k") == "kept"
     assert sh(wks, "k", "cat ~/scratch note; test -s README.md; rm mine.txt") == "private\none\ntwo\n"
     assert changed(wks, "k") == ["mine.txt", "note"]
