@@ -41,6 +41,8 @@ def warm(bench: Bench) -> Iterator[Comparison]:
         def command(*argv: str):
             return lambda: subprocess.run(argv, cwd=repo, env=wks.env, stdout=subprocess.DEVNULL, check=True)
 
+        # A run builds the template at full priority; the pool would give way to any other load.
+        wks("run", "--", "true", timeout=600)
         prepare()
         assert wks("run", "--", "cat", str(files[0].relative_to(repo))).stdout == files[0].read_bytes()
         label = f"{count:,} files, {EDITED} edited"
