@@ -31,6 +31,12 @@ static const char *const *split_words(const struct args *args, const char **run_
 	return words + (*run_word && text_is(*words, "--"));
 }
 
+/* It would otherwise be run as the command. */
+static int refuse_late_option(const struct args *args, const char *word)
+{
+	return args_refuse(args, "options such as %.40s go before RUN", word);
+}
+
 static int run_exec(const struct args *args, struct err *e)
 {
 	AUTO_STORE struct store *store = NULL;
@@ -38,6 +44,8 @@ static int run_exec(const struct args *args, struct err *e)
 	const char *word;
 	const char *const *argv = split_words(args, &word);
 
+	if (*argv && **argv == '-')
+		return refuse_late_option(args, *argv);
 	if (!*argv)
 		return args_refuse(args, "exec needs a command, as in 'wks exec last -- ls'");
 	return open_run(word, &store, &run, e) < 0 ? e->code : visit(args, store, &run, argv, e);
@@ -94,6 +102,8 @@ static int run_continue(const struct args *args, struct err *e)
 	const char *word;
 	const char *const *given = split_words(args, &word);
 
+	if (*given && **given == '-')
+		return refuse_late_option(args, *given);
 	if (open_run(word, &store, &run, e) < 0)
 		return e->code;
 	strv_add_all(&argv, *given ? given : strv_items(&run.command));

@@ -32,6 +32,7 @@ def test_a_run_without_a_sandbox_says_how_to_go_on(wks):
     wks.sh("true")
     assert "wks continue" in wks("exec", "last", "--", "true", status=125).err
     assert "wks trace" in wks("attach", status=125).err
+    assert "before RUN" in wks("continue", "last", "--name", "x", "--", "true", status=125).err
     assert "needs a command" in wks("exec", "last", status=125).err
 
 
