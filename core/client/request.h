@@ -16,7 +16,7 @@
  *   done      a struct run_outcome, last; it comes without "started" if the command never ran or is detached
  *
  * The daemon's first message is a struct run_request too, of which root, flags and user_env count:
- *   build     builds the template at low priority, and ends with "done"
+ *   build     builds the template at low priority unless "awaited", and ends with "done"
  *   warm      prepares a sandbox and waits in its slot (slots.h) until the daemon hangs up. Then the daemon
  * may send "sync", to have it catch up with the working tree at once, and hears "step", "note", and ready
  * "slot", "tier", "memory", "disk"; again after each sync claimed   a client has it; the supervisor hangs up

@@ -76,7 +76,8 @@ static struct variant *note_use(struct daemon *d, struct json_object *request, s
 			worker_dismiss(w);
 	d->active = v->used = wall_ms();
 	v->drained = false;
-	v->start_at = 0;
+	if (v->error)
+		v->start_at = 0;
 	variants_changed(d);
 	return v;
 }
@@ -104,6 +105,7 @@ static void take_warm(struct daemon *d, struct caller *c, struct json_object *re
 		return;
 	}
 	v->asked = true;
+	v->start_at = 0;
 	c->wait = WAITS_FOR_SANDBOX;
 	c->variant = v;
 	workers_sync(d, v);

@@ -30,6 +30,7 @@ struct variant {
 	bool unbuilt;
 	unsigned builds, failures; /* since a sandbox was last ready */
 	int64_t start_at; /* clock_ms() before which nothing is started for it */
+	int64_t start_ms; /* how long its last sandbox took to get ready */
 	char *error;
 };
 

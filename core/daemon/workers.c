@@ -10,7 +10,7 @@
 
 enum {
 	BUILDS_IN_VAIN = 3,
-	CLAIMED_MS = 50, /* the refill waits this long for a short run to end */
+	YIELD_MS_MAX = 500,
 	STARTING_MS = 10 * 60 * 1000,
 	LEAVING_MS = 20000,
 };
@@ -55,7 +55,7 @@ static void release(struct worker *w)
 	*w = (struct worker){ .sock = -1 };
 }
 
-static int spawn(struct worker *w, struct variant *v, struct err *e)
+static int spawn(struct worker *w, struct variant *v, bool awaited, struct err *e)
 {
 	AUTO_FD int ours = -1, theirs = -1;
 	const int r = sock_pair(&ours, &theirs);
@@ -74,6 +74,7 @@ static int spawn(struct worker *w, struct variant *v, struct err *e)
 			      .since = clock_ms() };
 	order = run_request_to_json(&v->request);
 	json_set_text(order, "op", v->unbuilt ? "build" : "warm");
+	json_set_bool(order, "awaited", awaited);
 	message_send(w->sock, order, NULL, 0);
 	return 0;
 }
@@ -85,7 +86,7 @@ void worker_start(struct daemon *d, struct variant *v)
 	EACH (w, d->workers) {
 		if (w->pid)
 			continue;
-		if (spawn(w, v, &e) < 0)
+		if (spawn(w, v, callers_wait_for(d, v), &e) < 0)
 			variant_fail(d, v, e.msg);
 		return;
 	}
@@ -138,6 +139,7 @@ static void take_ready(struct daemon *d, struct worker *w, struct message *m)
 	w->ready = TAKE(m->json);
 	w->syncing = false;
 	if (w->state != WORKER_READY) {
+		v->start_ms = clock_ms() - w->since;
 		w->state = WORKER_READY;
 		w->since = clock_ms();
 		v->builds = v->failures = 0;
@@ -185,6 +187,14 @@ static void take_news(struct daemon *d, struct worker *w, struct message *m)
 	}
 }
 
+/* A short run is over in a fraction of the time that the refill takes, and should have the processors until
+ * then. Further runs do not prolong the wait. */
+static void yield_to_run(struct variant *v)
+{
+	if (!clock_left(v->start_at))
+		v->start_at = clock_ms() + (v->start_ms / 4 < YIELD_MS_MAX ? v->start_ms / 4 : YIELD_MS_MAX);
+}
+
 void worker_hear(struct daemon *d, struct worker *w)
 {
 	while (w->sock >= 0 && fd_wait(w->sock, POLLIN, 0) > 0) {
@@ -195,8 +205,8 @@ void worker_hear(struct daemon *d, struct worker *w)
 				take_end(d, w, "a supervisor died");
 			fd_drop(&w->sock);
 		} else if (message_is(&m, "claimed")) {
-			if (w->variant && w->variant->start_at + CLAIMED_MS < clock_ms())
-				w->variant->start_at = clock_ms() + CLAIMED_MS;
+			if (w->variant)
+				yield_to_run(w->variant);
 			release(w);
 		} else if (w->variant) {
 			take_news(d, w, &m);

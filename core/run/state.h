@@ -51,7 +51,7 @@ void supervisor_close_site(struct supervisor *s);
 /* warm.c: with the daemon as the peer. Returns 1 once a client has claimed the sandbox, and *claim holds its
  * request; otherwise 0 or a negative errno. */
 int warm_wait(struct supervisor *s, struct message *claim, struct err *e);
-int warm_build(struct supervisor *s, struct err *e);
+int warm_build(struct supervisor *s, bool awaited, struct err *e);
 
 /* record.c */
 int record_begin(struct supervisor *s, struct err *e);

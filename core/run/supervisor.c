@@ -374,7 +374,8 @@ static void serve_pool(struct supervisor *s, const struct message *order)
 
 	adopt_environment(&s->request.user_env);
 	if (r == 0)
-		r = message_is(order, "build") ? warm_build(s, &e) : warm_wait(s, &claim, &e);
+		r = message_is(order, "build") ? warm_build(s, json_get_bool(order->json, "awaited"), &e)
+					       : warm_wait(s, &claim, &e);
 	if (r > 0)
 		serve_run(s, &claim);
 	else

@@ -87,15 +87,21 @@ static int load_settings(struct run_request *r, struct err *e)
 	return result;
 }
 
-int warm_build(struct supervisor *s, struct err *e)
+/* For good: an ordinary user cannot take it back, which is why no run is served by this process. */
+static void lower_priority(void)
+{
+	setpriority(PRIO_PROCESS, 0, 19);
+	syscall(SYS_ioprio_set, IOPRIO_OF_PROCESS, 0, IOPRIO_IDLE);
+	file_put(AT_FDCWD, "/proc/self/autogroup", "19");
+}
+
+int warm_build(struct supervisor *s, bool awaited, struct err *e)
 {
 	struct hush hush;
 	int r;
 
-	/* For good: an ordinary user cannot take it back, which is why no run is served by this process. */
-	setpriority(PRIO_PROCESS, 0, 19);
-	syscall(SYS_ioprio_set, IOPRIO_OF_PROCESS, 0, IOPRIO_IDLE);
-	file_put(AT_FDCWD, "/proc/self/autogroup", "19");
+	if (!awaited)
+		lower_priority();
 	hush_begin(&hush, &s->peer, passed_note);
 	peer_guard(&s->peer);
 	r = load_settings(&s->request, e) < 0 || supervisor_plan(s, e) < 0
@@ -106,6 +112,14 @@ int warm_build(struct supervisor *s, struct err *e)
 	return r;
 }
 
+static int ignore_entry(void *ctx, const struct entry *entry, struct err *e)
+{
+	(void)ctx;
+	(void)entry;
+	(void)e;
+	return 0;
+}
+
 /* An emulated guest translates its code the first time that it runs it. */
 static int exercise(struct supervisor *s, struct err *e)
 {
@@ -113,7 +127,8 @@ static int exercise(struct supervisor *s, struct err *e)
 		.argv = ARGV("true"), .user = GUEST_USER, .cwd = s->plan.workspace, .input = -1
 	};
 
-	return task_run(s->site.sandbox, &task, e);
+	return task_run(s->site.sandbox, &task, e) < 0 ? e->code
+						       : files_changes(s->site.files, ignore_entry, NULL, e);
 }
 
 /* Returns 1 if the template is no longer the right one. */
@@ -201,7 +216,10 @@ static int wait_for_claim(struct supervisor *s, int listener, const char *path,
 		if (!p[3].revents && !message_is(&order, "sync") && clock_left(sync_at))
 			continue;
 		sync_at = INT64_MAX;
-		r = settings_changed(s, slot) ? 1 : catch_up(s, e);
+		r = catch_up(s, e);
+		/* After the sync, so that an edit is either seen here or still to be noticed. */
+		if (r == 0 && settings_changed(s, slot))
+			r = 1;
 		if (r > 0)
 			peer_send(&s->peer, message_new("stale"), NULL, 0);
 		if (r != 0)
@@ -245,6 +263,10 @@ static int prepare_and_wait(struct supervisor *s, struct message *claim, struct 
 	if (r != 0)
 		return r < 0 ? r : 0;
 	slot = slot_of(&s->request);
+	if (settings_changed(s, &slot)) {
+		peer_send(&s->peer, message_new("stale"), NULL, 0);
+		return 0;
+	}
 	listener = slot_listen(&slot, &path, e);
 	if (listener < 0)
 		return listener;

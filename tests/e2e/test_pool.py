@@ -188,6 +188,15 @@ def test_drain_and_stop_leave_only_the_runs(wks, command):
     assert pool["pid"] == (process.pid if command == "pool drain" else None)
 
 
+def test_a_run_being_typed_refills_a_drained_pool(wks, repo):
+    wks("run", "--", "true")
+    wks("pool", "drain")
+    with open(wks.home / "state/activity/log", "a") as log:
+        log.write(f"t\twks-run\t{repo.path}\0")
+    host.wait_until(lambda: ready(wks), "a sandbox for the run that is being typed")
+    assert "typed" in status(wks)["repos"][0]["why"]
+
+
 def test_a_stopped_daemon_holds_up_no_run(wks):
     wks("pool", "warm")
     pid = daemon(wks).pid
