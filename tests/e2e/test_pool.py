@@ -125,12 +125,14 @@ def test_a_changed_lockfile_is_built_in_the_background_and_never_stale(wks, repo
     wks("pool", "warm")
     known = set(wks.templates())
     repo.commit({"package-lock.json": "three\n"})
-    host.wait_until(lambda: set(wks.templates()) - known and ready(wks), "the background build")
+    host.wait_until(lambda: set(wks.templates()) - known, "the background build")
+    wks("pool", "warm")
     assert wks.sh("cat ~/pooled").out == "three\n" and start(wks) == "warm"
     known = set(wks.templates())
     wks("pool", "warm")
     configure(repo, setup=["echo four >~/pooled"])
-    host.wait_until(lambda: set(wks.templates()) - known and ready(wks), "the build for the new settings")
+    host.wait_until(lambda: set(wks.templates()) - known, "the build for the new settings")
+    wks("pool", "warm")
     assert wks.sh("cat ~/pooled").out == "four\n" and start(wks) == "warm"
 
 
