@@ -45,6 +45,12 @@ static int confirm(const struct run *run, bool *agreed, struct err *e)
 	return *agreed ? 0 : err_msg(e, -ECANCELED, "you chose to keep its changes");
 }
 
+/* Its disk stays, in case the user declines after all. */
+static int stop_gently(const struct run *run, struct err *e)
+{
+	return run_order(run, "stop", NULL, NULL, e) < 0 && e->code != -ESRCH ? e->code : 0;
+}
+
 static int remove_one(struct upkeep *u, struct store *store, const char *id, struct err *e)
 {
 	AUTO_RUN struct run run = { 0 };
@@ -52,8 +58,9 @@ static int remove_one(struct upkeep *u, struct store *store, const char *id, str
 
 	if (store_find(store, id, NULL, &run, e) < 0)
 		return e->code;
-	if (run_is_live(&run) && ((!agreed && run_collect(store, &run, e) < 0) ||
-				  confirm(&run, &agreed, e) < 0 || upkeep_stop_run(&run, e) < 0))
+	if (run_is_live(&run) &&
+	    ((!agreed && run_collect(store, &run, e) < 0) || confirm(&run, &agreed, e) < 0 ||
+	     (agreed ? upkeep_stop_run(&run, e) : stop_gently(&run, e)) < 0))
 		return e->code;
 	/* A command may write more as it ends. */
 	return confirm(&run, &agreed, e) < 0 ? e->code : upkeep_remove_run(u, store, &run, e);

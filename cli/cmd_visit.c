@@ -59,6 +59,14 @@ static int start_anew(const struct args *args, const struct run *earlier, const 
 
 	strv_add_all(&request.argv, argv);
 	if (earlier) {
+		/* Code that was given a VM does not go on with less, unless the user says so. */
+		if (r == 0 && !args_has(args, "isolation") &&
+		    !text_is(earlier->tier, isolation_name(ISOLATION_NS)) &&
+		    (request.settings.isolation == ISOLATION_AUTO ||
+		     request.settings.isolation == ISOLATION_NS))
+			r = settings_set(&request.flags, "isolation", "vm", e) < 0
+				    ? e->code
+				    : settings_set(&request.settings, "isolation", "vm", e);
 		request.purpose = PURPOSE_CONTINUE;
 		request.earlier = xstrdup(earlier->id);
 		free(request.prefix);

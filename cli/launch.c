@@ -116,7 +116,7 @@ static int submit(const struct run_request *request, struct followed *out, struc
 {
 	AUTO_FD int sock = -1;
 
-	if (!request->origin && !request->cold && pool_is_on()) {
+	if (request->purpose == PURPOSE_NEW && !request->cold && pool_is_on()) {
 		const struct digest_text slot = slot_of(request);
 
 		sock = slot_claim(&slot);

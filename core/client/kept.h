@@ -5,6 +5,8 @@
 
 #include "base/paths.h"
 
+#define KEPT_UNDO "before-rollback"
+
 static inline char *kept_path(const char *run_id, const char *checkpoint)
 {
 	AUTO_FREE char *name = checkpoint ? xformat("kept/%s/checkpoints/%s", run_id, checkpoint)

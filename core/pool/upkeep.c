@@ -6,7 +6,9 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/paths.h"
+#include "base/text.h"
 #include "client/control.h"
+#include "client/kept.h"
 #include "config/settings.h"
 #include "repo/run_refs.h"
 #include "sandbox/scratch.h"
@@ -22,10 +24,23 @@ static bool has_repo(const struct run *run)
 	return *run->repo && file_exists(AT_FDCWD, git);
 }
 
+/* What no ref has: what a rollback took away, and what a run that failed could not save. */
+static bool has_work_in_snapshots(const struct run *run)
+{
+	const bool failed = run->state == RUN_INTERRUPTED || text_is(run->reason, "error");
+	AUTO_FREE char *undone = kept_path(run->id, KEPT_UNDO), *any = kept_path(run->id, ""),
+		       *disk = kept_path(run->id, NULL);
+
+	return file_exists(AT_FDCWD, undone) ||
+	       (failed && (file_exists(AT_FDCWD, any) || file_exists(AT_FDCWD, disk)));
+}
+
 bool upkeep_is_unapplied(const struct run *run)
 {
 	struct err ignored;
 
+	if (has_work_in_snapshots(run))
+		return true;
 	/* The repo may be on a disk that is not there today. */
 	if (!has_repo(run))
 		return (run->files || run->commits) && !run->applied;

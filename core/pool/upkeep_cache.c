@@ -119,9 +119,9 @@ static void add_snapshots(const struct upkeep *u, struct store *store, struct un
 		unit = unit_add(all, JUNK_SNAPSHOTS, paths.v[i]);
 		unit->run = xstrdup(id);
 		unit->used = run.ended > unit->used ? run.ended : unit->used;
-		unit->needed =
-			r < 0 ? r != -ENOENT
-			      : run_is_live(&run) || run.state == RUN_PAUSED || upkeep_is_unapplied(&run);
+		unit->needed = r < 0 ? r != -ENOENT
+				     : !u->all || run_is_live(&run) || run.state == RUN_PAUSED ||
+					       upkeep_is_unapplied(&run);
 	}
 }
 

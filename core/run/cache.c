@@ -50,9 +50,20 @@ void cache_free(struct cache *c)
 
 bool cache_is_read_only(const struct strv *argv)
 {
-	const char *name = argv->n ? path_base(argv->v[0]) : "";
+	/* Any word counts, as in `npx claude` or `sh -c 'claude -p ...'`. A false match only leaves the cache
+	 * as it was. */
+	for (size_t i = 0; i < argv->n; i++) {
+		AUTO_STRV struct strv words = { 0 };
 
-	return text_is(name, "claude") || text_is(name, "codex") || text_is(name, "gemini");
+		strv_split(&words, argv->v[i], strlen(argv->v[i]), ' ');
+		for (size_t w = 0; w < words.n; w++) {
+			const char *name = path_base(words.v[w]);
+
+			if (text_is(name, "claude") || text_is(name, "codex") || text_is(name, "gemini"))
+				return true;
+		}
+	}
+	return false;
 }
 
 int cache_watch_fd(const struct cache *c)

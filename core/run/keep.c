@@ -6,8 +6,6 @@
 #include "client/kept.h"
 #include "run/state.h"
 
-#define UNDO_NAME "before-rollback"
-
 static int write_run_file(const struct supervisor *s, const char *dir, struct err *e)
 {
 	AUTO_JSON struct json_object *json = run_request_to_json(&s->request);
@@ -102,14 +100,15 @@ static void leave_sandbox(struct supervisor *s)
 
 int keep_rollback(struct supervisor *s, const char *name, struct err *e)
 {
-	AUTO_FREE char *target = kept_path(s->run.id, name), *undo = kept_path(s->run.id, UNDO_NAME);
-	AUTO_FREE char *now = kept_path(s->run.id, UNDO_NAME ".new");
+	AUTO_FREE char *target = kept_path(s->run.id, name), *undo = kept_path(s->run.id, KEPT_UNDO);
+	AUTO_FREE char *now = kept_path(s->run.id, KEPT_UNDO ".new");
 	struct err later;
 	int r;
 
 	if (!file_exists(AT_FDCWD, target))
 		return err_msg(e, -ENOENT, "it has no checkpoint '%s'; 'wks checkpoint %s --list' shows them",
 			       name, s->run.id);
+	record_collect(s, &later);
 	if (save(s, now, SNAPSHOT_MEMORY | SNAPSHOT_LAST, e) < 0)
 		return e->code;
 	leave_sandbox(s);
@@ -117,8 +116,14 @@ int keep_rollback(struct supervisor *s, const char *name, struct err *e)
 	r = keep_restore(s, target, e);
 	if (r < 0) {
 		supervisor_close_site(s);
-		if (keep_restore(s, now, &later) < 0)
+		if (keep_restore(s, now, &later) < 0) {
+			AUTO_FREE char *shelf = kept_path(s->run.id, NULL);
+
 			supervisor_close_site(s);
+			if (rename(now, shelf) == 0)
+				return err_msg(e, r, "%s; 'wks resume %s' brings the run back as it was",
+					       e->msg, s->run.id);
+		}
 	} else {
 		record_note(s, EVENT_CHECKPOINT, "rollback", name);
 	}
@@ -131,7 +136,10 @@ int keep_pause(struct supervisor *s, struct err *e)
 {
 	AUTO_FREE char *dest = kept_path(s->run.id, NULL);
 
-	if (record_collect(s, e) < 0 || save(s, dest, SNAPSHOT_MEMORY | SNAPSHOT_LAST, e) < 0)
+	/* If the changes cannot be saved, the snapshot is needed all the more. */
+	if (record_collect(s, e) < 0)
+		progress_note(&s->peer.progress, e->msg);
+	if (save(s, dest, SNAPSHOT_MEMORY | SNAPSHOT_LAST, e) < 0)
 		return e->code;
 	record_note(s, EVENT_CHECKPOINT, "pause", NULL);
 	s->run.state = RUN_PAUSED;
@@ -153,12 +161,30 @@ int keep_disk(struct supervisor *s, struct err *e)
 		(b) = held_; \
 	} while (0)
 
+/* What the user has forbidden since the snapshot holds for it too. */
+static int apply_new_limits(struct run_request *saved, struct err *e)
+{
+	struct trust_request trust = { 0 };
+	struct settings today = { 0 };
+	int r = settings_load(saved->root, &saved->flags, &today, &trust, NULL, e);
+
+	if (r == 0 && !trust.granted)
+		r = err_msg(e, -EPERM, "the repo's settings are not trusted now; run 'wks trust'");
+	for (size_t i = 0; r == 0 && i < today.deny.n; i++)
+		r = settings_set(&saved->settings, "deny", today.deny.v[i], e);
+	trust_request_free(&trust);
+	settings_free(&today);
+	return r;
+}
+
 int keep_read_request(struct supervisor *s, struct err *e)
 {
 	AUTO_JSON struct json_object *json = read_run_file(s->request.origin, e);
 	struct run_request saved = { 0 }, *r = &s->request;
 	int result = json ? run_request_from_json(json, &saved, e) : e->code;
 
+	if (result == 0)
+		result = apply_new_limits(&saved, e);
 	if (result == 0) {
 		SWAP(saved.user_env, r->user_env);
 		SWAP(saved.origin, r->origin);

@@ -113,6 +113,7 @@ int record_collect(struct supervisor *s, struct err *e)
 	if (r < 0 && site_connect(&s->site, &later) == 0)
 		r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
 	s->uncollected = false;
+	s->unsaved = r < 0;
 	if (r < 0) {
 		sandbox_blame(s->site.sandbox, e);
 		return err_wrap(e, "cannot save the run's changes");

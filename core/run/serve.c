@@ -168,6 +168,7 @@ static int serve_stop(struct call *c, struct err *e)
 	if (s->stopper >= 0)
 		return err_msg(e, -EALREADY, "it is being stopped already");
 	s->stopper = fd_take(&c->caller);
+	s->stopping = true;
 	if (json_get_bool(c->request.json, "discard"))
 		s->request.keep = false;
 	if (s->commanding)

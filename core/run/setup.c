@@ -61,18 +61,23 @@ void setup_inputs(const struct plan *plan, struct strv *globs)
 
 int setup_digest(const struct plan *plan, struct digest *d, struct err *e)
 {
-	AUTO_STRV struct strv globs = { 0 }, argv = { 0 }, paths = { 0 };
+	AUTO_STRV struct strv globs = { 0 }, argv = { 0 }, tracked = { 0 }, paths = { 0 };
 	const struct git git = { .dir = plan->root, .env = ARGV("GIT_LITERAL_PATHSPECS=0") };
 	AUTO_BUF struct buf text = { 0 };
 
 	setup_inputs(plan, &globs);
 	if (!globs.n)
 		return 0;
-	STRV_ADD(&argv, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--");
+	STRV_ADD(&argv, "ls-files", "-z", "--others", "--exclude-standard", "--");
 	for (size_t i = 0; i < globs.n; i++)
 		strv_addf(&argv, ":(glob)%s%s", globs.v[i][0] == '/' ? "" : "**/",
 			  globs.v[i] + (globs.v[i][0] == '/'));
 	if (git_check(&git, strv_items(&argv), NULL, &text, e) < 0)
+		return e->code;
+	/* git enters submodules only for tracked files. */
+	STRV_ADD(&tracked, "ls-files", "-z", "--cached", "--recurse-submodules");
+	strv_add_all(&tracked, strv_items(&argv) + tracked.n);
+	if (git_check(&git, strv_items(&tracked), NULL, &text, e) < 0)
 		return e->code;
 	strv_split(&paths, buf_str(&text), text.len, '\0');
 	strv_sort(&paths);

@@ -32,12 +32,14 @@ struct supervisor {
 	bool commanding; /* the run's own command has not ended */
 	int control;
 	int stopper; /* a client that waits for the run's end, or -1 */
+	bool stopping; /* it ends with its command, kept or not */
 	bool over; /* nothing more will run in this process */
 
 	/* Each exec has a thread. */
 	atomic_uint execs;
 	int exec_ended;
 	int64_t idle_since;
+	bool unsaved; /* the last collect failed */
 	bool uncollected; /* an exec has ended since the last collect */
 };
 

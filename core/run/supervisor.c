@@ -155,7 +155,7 @@ static int start(struct supervisor *s, struct err *e)
 static int end_command(struct supervisor *s, struct err *e)
 {
 	const int status = command_status(&s->command, e);
-	const bool stays = s->request.keep && s->stopper < 0;
+	const bool stays = s->request.keep && !s->stopping;
 	int r;
 
 	s->commanding = false;
@@ -167,6 +167,7 @@ static int end_command(struct supervisor *s, struct err *e)
 		network_detach(s->network);
 	peer_send(&s->peer, message_new("exited"), NULL, 0);
 	r = record_results(s, e);
+	s->command.hurried |= s->stopping;
 	command_drain(&s->command);
 	record_name_end(s);
 	if (s->over)
@@ -198,11 +199,9 @@ static void shut_down(struct supervisor *s, int signals)
 
 	if (fd_read_exact(signals, &info, sizeof(info)) < 0 || (s->request.keep && keep_pause(s, &e) == 0))
 		return;
-	s->request.keep = false;
+	s->stopping = true;
 	if (s->commanding)
 		command_end(&s->command, SIGHUP);
-	else
-		s->over = record_results(s, &e) <= 0;
 }
 
 /* When a sandbox with no command next needs attention. */
@@ -256,7 +255,7 @@ static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 		eventfd_t count;
 		int r = 0;
 
-		if (s->stopper >= 0 && !s->commanding) {
+		if (s->stopping && !s->commanding) {
 			network_detach(s->network);
 			return record_results(s, e);
 		}
@@ -295,6 +294,21 @@ static int give_up_resuming(struct supervisor *s, struct err *e)
 	return e->code;
 }
 
+/* The disk of a kept run stays, and so does one that holds the only copy of the run's changes. */
+static int shelve(struct supervisor *s, int result, struct err *e)
+{
+	struct err later;
+
+	if (!(s->request.keep || s->unsaved) || s->run.state == RUN_PAUSED || !s->site.mirror ||
+	    link_check(s->site.sandbox->link, &later) < 0 || s->command.stage == STAGE_SILENT)
+		return result;
+	if (result == 0)
+		return keep_disk(s, e);
+	if (keep_disk(s, &later) == 0)
+		err_msg(e, result, "%s; its disk is kept, and 'wks shell %s' opens it", e->msg, s->run.id);
+	return result;
+}
+
 static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 {
 	sigset_t shutdown;
@@ -321,8 +335,7 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 		scratch_discard(s->request.origin, &later);
 	r = r < 0 ? r : live(s, report_at, e);
 	network_detach(s->network);
-	if (r == 0 && s->request.keep && s->run.state != RUN_PAUSED)
-		r = keep_disk(s, e);
+	r = shelve(s, r, e);
 	if (r < 0 || s->request.keep || s->run.state == RUN_PAUSED || s->command.end != END_EXITED ||
 	    cache_is_read_only(&s->request.argv))
 		cache_free(TAKE(s->cache));

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
@@ -98,6 +99,19 @@ static void *move_bytes(void *ctx)
 	}
 }
 
+/* Signals are the caller's business, whatever it blocks or waits for later. */
+static int start_thread(struct link *l)
+{
+	sigset_t all, before;
+	int r;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	r = pthread_create(&l->thread, NULL, move_bytes, l);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return r;
+}
+
 struct link *link_new(int stream, struct err *e)
 {
 	struct link *l = xalloc(sizeof(*l));
@@ -112,7 +126,7 @@ struct link *link_new(int stream, struct err *e)
 	r = l->nudge < 0 || l->failed < 0 ? errno : 0;
 	l->mux = mux_new(stream, MUX_HOST, &events, e);
 	if (l->mux && r == 0)
-		r = pthread_create(&l->thread, NULL, move_bytes, l);
+		r = start_thread(l);
 	if (l->mux && r == 0)
 		return l;
 	if (r)

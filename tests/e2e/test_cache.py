@@ -109,6 +109,7 @@ def test_agents_and_cold_runs_do_not_write(wks, project):
     os.chmod(os.path.join(project, "claude"), 0o755)
     wks.sh("mkdir build; echo user > build/mark")
     assert wks("run", "--", "./claude").out == "user\n"
+    assert wks.sh("env X=1 ./claude -p go").out == "user\n"
     wks.sh("mkdir build; echo cold > build/mark", "--cold")
     assert wks.sh("cat build/mark").out == "user\n"
     assert not project.git("for-each-ref", "refs/wks")

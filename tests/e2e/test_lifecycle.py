@@ -2,8 +2,11 @@
 
 import os
 import signal
+import subprocess
 
-from support.host import read_line, wait_until
+import pytest
+
+from support.host import processes, read_line, wait_until
 
 
 def state(wks, run="last"):
@@ -90,3 +93,42 @@ def test_files_and_folders_are_copied_both_ways(wks, tmp_path):
     (tmp_path / "trap/out/deep").symlink_to(tmp_path / "elsewhere")
     wks("cp", "last:out", tmp_path / "trap", status=1)
     assert not list((tmp_path / "elsewhere").iterdir())
+
+
+@pytest.mark.tiers("ns")
+@pytest.mark.parametrize("flags, after", [((), "done"), (("--keep",), "paused")])
+def test_a_shutdown_loses_no_work(wks, flags, after):
+    client = wks.start("run", *flags, "--", "sh", "-c", "echo work >note; echo ready; sleep 900")
+    read_line(client.stdout)
+    os.kill(next(p.pid for p in processes(client.pid) if p.is_supervisor), signal.SIGTERM)
+    client.wait(60)
+    assert state(wks) == after and "+work" in wks("diff").out
+
+
+@pytest.mark.tiers("ns")
+def test_changes_that_cannot_be_saved_stay_on_the_disk(wks, repo):
+    client = wks.start("run", "--", "sh", "-c", "echo work >note; echo ready; cat", stdin=subprocess.PIPE)
+    read_line(client.stdout)
+    (repo / ".git/refs/wks").mkdir(mode=0o500)
+    err = client.communicate(timeout=60)[1].decode()
+    (repo / ".git/refs/wks").chmod(0o700)
+    assert client.returncode == 125 and "its disk is kept" in err
+    assert "--force" in wks("rm", "last", status=1).err
+    assert wks("exec", "last", "cat", "note").out == "work\n"
+    assert "+work" in wks("diff").out
+
+
+@pytest.mark.tiers("ns")
+def test_a_resumed_run_obeys_newer_deny_rules(wks):
+    wks.sh("true", "--keep", "--allow", "localhost:9")
+    wks("pause")
+    wks.configure(deny=["localhost"])
+    out = wks("exec", "last", "curl", "-s", "-o/dev/null", "-w%{http_code}", "http://host.wks.internal:9/").out
+    assert out == "403"
+
+
+@pytest.mark.tiers("emulated", "kvm")
+def test_a_run_that_had_a_vm_continues_in_one(wks):
+    wks.sh("true")
+    wks("continue", env={"WKS_ISOLATION": "ns"})
+    assert wks("show", "--json").json()["tier"] != "ns"

@@ -65,3 +65,13 @@ def test_runs_that_need_one_template_share_its_build(wks, repo):
     runs = [wks.start("run", "--", "cat", "/home/dev/stamp") for _ in range(3)]
     stamps = {run.communicate(timeout=120)[0] for run in runs}
     assert len(stamps) == 1 and stamps != {b""}
+
+
+def test_a_lockfile_in_a_submodule_counts(wks, repo, make_repo):
+    library = make_repo("library")
+    library.commit({"Cargo.lock": "one\n"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
+    configure(repo, setup=["cat lib/Cargo.l* >~/installed"])
+    assert wks.sh("cat ~/installed").out == "one\n"
+    repo.write("lib/Cargo.lock", "two\n")
+    assert wks.sh("cat ~/installed").out == "two\n"
