@@ -134,7 +134,7 @@ def test_a_paused_run_outlives_its_template_and_an_upgrade(fresh_wks, repo, tmp_
 def test_damaged_memory_leaves_the_disk(wks):
     wks.sh("echo private >~/scratch", "--keep", "--name", "k")
     wks("pause", "k")
-    (memory,) = wks.home.glob("**/machine/memory")
+    memory = wks.home / "cache/kept" / wks("show", "k", "--json").json()["id"] / "sandbox/machine/memory"
     with open(memory, "r+b") as file:
         file.truncate(1 << 20)
     wks("resume", "k")
