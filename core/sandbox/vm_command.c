@@ -39,10 +39,12 @@ static void add_machine(const struct sandbox_spec *spec, const struct vm_devices
 		 "-no-reboot");
 	/* Without the PIT and the PIC an emulated boot hangs. */
 	STRV_ADD(argv, "-M", "microvm,rtc=on,pit=on,pic=on,memory-backend=ram");
+	/* With a thread for each emulated CPU, one may keep a translation of code that another has just patched,
+	 * which crashes kernels and JIT compilers. Five-level paging would only lengthen each emulated page walk. */
 	if (spec->tier->accelerated)
 		STRV_ADD(argv, "-accel", "kvm", "-cpu", "host");
-	else /* Five-level paging would only lengthen each emulated page walk. */
-		STRV_ADD(argv, "-accel", "tcg,tb-size=256", "-cpu", "max,la57=off");
+	else
+		STRV_ADD(argv, "-accel", "tcg,thread=single,tb-size=256", "-cpu", "max,la57=off");
 	strv_add(argv, "-smp");
 	strv_addf(argv, "%u", spec->cpus);
 	strv_add(argv, "-m");

@@ -165,3 +165,10 @@ def test_wks_builds_itself_and_passes_its_unit_tests(wks, source_dir, tmp_path, 
     )
     assert result.out.count("== build/unit/") == len(list(source_dir.glob("tests/unit/test_*.c")))
     assert "PASSED" in result.out + result.err
+
+
+@pytest.mark.slow
+def test_the_kernel_may_patch_its_code_while_another_processor_runs_it(wks):
+    script = """taskset -c 1 sh -c 'while :; do /bin/true; done' &
+    for i in $(seq 400); do echo $((i % 2)) > /proc/sys/kernel/sched_schedstats; done; echo whole"""
+    assert wks("run", "--cpus", "2", "--", "sudo", "taskset", "-c", "0", "sh", "-ec", script).out == "whole\n"
