@@ -11,7 +11,7 @@ FUZZ_SECONDS ?= 300
 
 # The second list is loaded with dlopen by the processes that need it, which keeps start-up short.
 LINKED := sqlite3 json-c libseccomp libmd
-LOADED := libarchive libcurl openssl  libidn2 zlib
+LOADED := libarchive libcurl openssl libidn2 zlib yaml-0.1
 
 WARN := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 HARDEN := -fPIE -fstack-protector-strong -fstack-clash-protection \

@@ -3,7 +3,7 @@
 set -eu
 
 BUILD_PACKAGES="gcc make pkgconf libc6-dev libsqlite3-dev libjson-c-dev libseccomp-dev libmd-dev
-	libarchive-dev libcurl4-openssl-dev libssl-dev libidn2-dev zlib1g-dev"
+	libarchive-dev libcurl4-openssl-dev libssl-dev libidn2-dev zlib1g-dev libyaml-dev"
 RUN_PACKAGES="qemu-system-x86 qemu-utils squashfs-tools e2fsprogs git uidmap debian-archive-keyring
 	ca-certificates"
 # wks reads the address of Debian's mirror from debootstrap when the machine's own sources are not Debian's.
@@ -11,7 +11,7 @@ UBUNTU_PACKAGES="debootstrap"
 TEST_PACKAGES="libcmocka-dev clang libclang-rt-dev python3-pytest git-lfs tmux man-db less procps zsh fish
 	clang-format clang-tidy shellcheck python3-pyflakes groff-base
 	nginx fcgiwrap openssl libnss-wrapper golang-go default-jdk-headless wrk mitmproxy
-	bubblewrap socat ripgrep"
+	bubblewrap socat ripgrep docker-registry skopeo umoci apache2-utils"
 TEST_USER="wks-test"
 
 usage() {

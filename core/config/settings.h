@@ -22,6 +22,10 @@ struct settings {
 	struct strv cache; /* folders, from the top of the repo or from "~/" */
 	struct strv allow, deny, secrets;
 	struct strv routes; /* each is "NAME:PORT=HOST:PORT": inside, then outside */
+	struct strv tools, repos;
+	struct strv services; /* each is NAME=OBJECT, the object as compact JSON */
+	char *recipe; /* a built-in one's name, a folder's under .devcontainer, or a path; or NULL */
+	char *default_image; /* a reference for hosts without apt, or NULL */
 	char *ca_file; /* an absolute path, or NULL */
 	char *kernel; /* an absolute path, or NULL */
 	char *mirror; /* the URL of a Debian mirror, or NULL for the one in the user's apt settings */

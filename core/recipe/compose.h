@@ -1,0 +1,26 @@
+/* compose.h: reading Compose files, with no Docker at hand. The text is hostile. */
+#pragma once
+
+#include "recipe/recipe.h"
+
+struct compose_query {
+	const char *root; /* the repo's */
+	struct strv files; /* absolute */
+	const char *service;
+	struct strv run_services; /* none: all */
+	const struct strv
+		*env; /* the user's variables; NULL while the repo is not trusted, so all are unset */
+	const struct strv *include; /* the setting: which ignored files may be read */
+};
+
+/* Interpolates and merges the files, and fills in from the workspace's service r's image or build, workspace,
+ * container_user, container_env, volumes and binds. Adds to its host_variables (those that the files name and
+ * do not give a value themselves), aside and warnings. Starts no process unless an env_file is named.
+ *
+ * r->compose gets what a dockerd inside is to run, or stays NULL if no other service is to start:
+ *   project     its name
+ *   service     the workspace's name, by which the others reach it
+ *   model       a whole Compose file as JSON, in the long syntax, with no variable, env_file, extends or
+ *               profile left, and nothing of the workspace's service. Paths in the repo have become paths
+ * inside the sandbox. A service that shares the workspace's network has network_mode "host". */
+int compose_resolve(const struct compose_query *query, struct recipe *r, struct err *e);
