@@ -19,6 +19,7 @@ pytest.register_assert_rewrite("support")
 
 from support import Repo, Wks, host  # noqa: E402
 from support.network import Network  # noqa: E402
+from support.registry import running_registry  # noqa: E402
 from support.servers import Servers  # noqa: E402
 from support.wks import make_user  # noqa: E402
 
@@ -154,6 +155,12 @@ def cli(make_wks, tmp_path) -> Wks:
 @pytest.fixture(scope="session")
 def servers(tmp_path_factory):
     with Servers(tmp_path_factory.mktemp("servers")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with running_registry(tmp_path_factory.mktemp("registry")) as running:
         yield running
 
 
