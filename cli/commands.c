@@ -41,6 +41,7 @@
 	X(secret_revoke) \
 	\
 	/* Set-up and upkeep */ \
+	X(recipe_build) \
 	X(hook) \
 	X(pool) \
 	X(pool_status) \

@@ -8,7 +8,9 @@
 
 const struct flag run_flags[] = {
 	{ "isolation", 0, "TIER", "auto, vm, kvm, emulated or ns" },
-	{ "name", 0, "NAME", "Give the run a name" },
+	{ "recipe", 0, "NAME|PATH", "Use this dev container configuration, or this built-in recipe" },
+{ "tool", 0, "PROGRAM", "Carry a program in from our PATH (may be repeated)" },
+{ "name", 0, "NAME", "Give the run a name" },
 	{ "keep", 0, NULL, "Keep the sandbox when the command ends, or the terminal closes" },
 	{ "detach", 'd', NULL, "Run in the background, and print the run's id" },
 	{ "cold", 0, NULL, "Use neither a warm sandbox nor the cached folders" },
@@ -80,6 +82,7 @@ static int read_settings(const struct args *args, const struct repo *repo, struc
 		{ "memory", "memory", false },       { "disk", "disk", false },
 		{ "include", "include", true },      { "artifact", "artifacts", true },
 		{ "allow", "allow", false },         { "secret", "secrets", false },
+{ "recipe", "recipe", false }, { "tool", "tools", false },
 	};
 	int r = 0;
 

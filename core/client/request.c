@@ -21,7 +21,10 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set_text(json, "prefix", r->prefix);
 	json_set(json, "settings", settings_to_json(&r->settings));
 	json_set(json, "flags", settings_to_json(&r->flags));
-	json_set_int(json, "purpose", r->purpose);
+	json_set(json, "recipe", json_object_get(r->recipe));
+json_set_list(json, "variables", &r->variables);
+json_set_bool(json, "refresh", r->refresh);
+json_set_int(json, "purpose", r->purpose);
 	json_set_text(json, "earlier", r->earlier);
 	json_set_text(json, "origin", r->origin);
 	json_set_bool(json, "keep", r->keep);
@@ -58,6 +61,8 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 		.keep = json_get_bool(json, "keep"),
 		.detach = json_get_bool(json, "detach"),
 		.cold = json_get_bool(json, "cold"),
+.refresh = json_get_bool(json, "refresh"),
+.recipe = json_object_get(json_get(json, "recipe")),
 		.name = copy_text(json, "name"),
 		.ask_ms = json_get_int(json, "ask"),
 		.timeout_ms = json_get_int(json, "timeout"),
@@ -69,7 +74,8 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 			.cols = (unsigned)json_get_int(json, "cols"),
 		},
 	};
-	json_get_list(json, "argv", &out->argv);
+	json_get_list(json, "variables", &out->variables);
+json_get_list(json, "argv", &out->argv);
 	json_get_list(json, "env", &out->env);
 	json_get_list(json, "user_env", &out->user_env);
 	json_get_list(json, "publish", &out->publish);
@@ -90,7 +96,9 @@ void run_request_free(struct run_request *r)
 	free(r->name);
 	free(r->earlier);
 	free(r->origin);
-	settings_free(&r->flags);
+	json_object_put(r->recipe);
+strv_free(&r->variables);
+settings_free(&r->flags);
 	settings_free(&r->settings);
 	strv_free(&r->argv);
 	strv_free(&r->env);

@@ -50,9 +50,12 @@ struct run_request {
 	char *root, *prefix; /* struct repo */
 	struct settings settings;
 	struct settings flags; /* the part of them that came from the command line */
-	enum run_purpose purpose;
+	struct json_object *recipe; /* recipe_to_json(), or NULL */
+struct strv variables; /* the names of those in user_env that shaped it */
+enum run_purpose purpose;
 	char *earlier, *origin; /* a run's id, and its snapshot (kept.h); or NULL */
 	bool keep, detach, cold;
+bool refresh; /* for a build: ask registries anew, and replace the template */
 	char *name; /* or NULL */
 	struct strv argv, env;
 	struct strv user_env; /* all of the caller's variables, for secrets and tool settings; never sent

@@ -56,3 +56,10 @@ struct digest_text digest_of(const void *data, size_t len)
 	digest_add(&d, data, len);
 	return digest_end(&d);
 }
+
+void digest_list(struct digest *d, const struct strv *list)
+{
+	digest_number(d, list->n);
+	for (size_t i = 0; i < list->n; i++)
+		digest_text(d, list->v[i]);
+}

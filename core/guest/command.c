@@ -1,6 +1,5 @@
 #include <grp.h>
 #include <linux/capability.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -11,44 +10,13 @@
 #include "base/text.h"
 #include "guest/guest.h"
 
-enum { STATUS_WKS = 125, STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, GROUPS_MAX = 64 };
-
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+enum { STATUS_WKS = 125, STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127};
 
 static void give_up(int status, const char *what, const char *why) __attribute__((noreturn));
 static void give_up(int status, const char *what, const char *why)
 {
 	dprintf(STDERR_FILENO, "wks: %s: %s\n", text_shown(what), why);
 	_exit(status);
-}
-
-/* A static program has no NSS, so the files are read directly. */
-static const struct passwd *find_user(const char *name)
-{
-	static struct passwd root = { .pw_name = "root", .pw_dir = "/root", .pw_shell = "/bin/sh" };
-	FILE *f = fopen("/etc/passwd", "re");
-	const struct passwd *user = NULL;
-
-	while (f && (user = fgetpwent(f)) && !text_is(user->pw_name, name))
-		;
-	if (f)
-		fclose(f);
-	return user ? user : text_is(name, "root") ? &root : NULL;
-}
-
-static size_t find_groups(const struct passwd *user, gid_t groups[GROUPS_MAX])
-{
-	FILE *f = fopen("/etc/group", "re");
-	size_t count = 0;
-
-	groups[count++] = user->pw_gid;
-	for (const struct group *g; f && (g = fgetgrent(f));)
-		for (char **member = g->gr_mem; *member && count < GROUPS_MAX; member++)
-			if (text_is(*member, user->pw_name) && g->gr_gid != user->pw_gid)
-				groups[count++] = g->gr_gid;
-	if (f)
-		fclose(f);
-	return count;
 }
 
 /* Few images have the user's locale, and programs complain of that. C.UTF-8 stands in under its name. */
@@ -122,15 +90,15 @@ static int take_ids(const struct passwd *user)
 	gid_t groups[GROUPS_MAX];
 
 	if (getuid() != 0)
-		return setuid(user->pw_uid) < 0 ? -1 : (int)syscall(SYS_capset, &head, none);
-	if (setgroups(find_groups(user, groups), groups) < 0 || setgid(user->pw_gid) < 0)
+		return (int)syscall(SYS_capset, &head, none);
+	if (setgroups(user_groups(user, groups), groups) < 0 || setgid(user->pw_gid) < 0)
 		return -1;
 	return setuid(user->pw_uid);
 }
 
 static void become_user(const char *name, struct strv *env)
 {
-	const struct passwd *user = find_user(name);
+	const struct passwd *user = user_find(name);
 
 	if (!user)
 		give_up(STATUS_WKS, name, "the image has no such user");
@@ -138,10 +106,10 @@ static void become_user(const char *name, struct strv *env)
 	set_default(env, "USER", user->pw_name);
 	set_default(env, "LOGNAME", user->pw_name);
 	set_default(env, "SHELL", user->pw_shell);
-	set_default(env, "PATH", DEFAULT_PATH);
+	set_default(env, "PATH", GUEST_PATH);
 	/* So that /dev/stdout and its kin can be opened. */
-	for (int fd = 0; fd < 3; fd++)
-		if (fchown(fd, user->pw_uid, (gid_t)-1) < 0)
+	for (int fd = 0; fd < 3 && getuid() == 0; fd++)
+ if (fchown(fd, user->pw_uid, (gid_t)-1) < 0)
 			give_up(STATUS_WKS, "hand over the standard streams", strerror(errno));
 	if (!guest_has_kernel) {
 		limit_capabilities();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <poll.h>
+#include <pwd.h>
 
 #include "base/fs.h"
 #include "wire/layout.h"
@@ -37,6 +38,7 @@ int identity_renew(const struct strv *request, struct err *e);
 
 /* workspace.c */
 int workspace_mount(const struct strv *request, struct err *e);
+int workspace_folders(const struct strv *request, struct err *e);
 int workspace_seal(const struct strv *request, struct err *e);
 /* Puts the file service's baseline on the disk for a snapshot, and takes it off again. */
 int workspace_pack(struct err *e);
@@ -62,6 +64,11 @@ int jobs_finish(struct mux *m);
 /* Fills p with what to wait for, and returns how many. After the wait, jobs_serve() takes the same array. */
 size_t jobs_waiting(struct pollfd p[JOBS_MAX]);
 void jobs_serve(const struct pollfd *p, size_t count);
+
+/* users.c: `who` is a name or an id, perhaps with ":group". NULL if the image has no such user. */
+const struct passwd *user_find(const char *who);
+enum { GROUPS_MAX = 64 };
+size_t user_groups(const struct passwd *user, gid_t groups[GROUPS_MAX]);
 
 /* command.c: in a forked child, becomes the requested command. `terminal` is a pty's slave, or -1. */
 void command_become(const struct strv *request, const int stdio[3], int terminal) __attribute__((noreturn));

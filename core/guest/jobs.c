@@ -20,7 +20,7 @@ struct job {
 	uint32_t control_channel;
 	int master, slave; /* holding the slave keeps the pty alive while the command has it closed */
 	uint32_t channels[JOB_CHANNELS]; /* 0: not in use */
-	bool last, disk_full, killed;
+	bool last, stays, disk_full, killed;
 	int status;
 	int64_t linger_until; /* not 0 once the command itself has ended */
 	uint64_t linger_bytes;
@@ -106,6 +106,7 @@ void job_start(struct mux *m, uint32_t channel, const struct strv *request)
 		.channels = { (uint32_t)fields_number(request, "io"), (uint32_t)fields_number(request, "err"),
 			      (uint32_t)fields_number(request, "tty") },
 		.last = fields_number(request, "last"),
+.stays = fields_number(request, "stays"),
 	};
 	int theirs[3] = { -1, -1, -1 }, ours[3] = { -1, -1, -1 }, control[2] = { -1, -1 };
 
@@ -234,8 +235,9 @@ static void obey(struct job *job)
 
 	if (n == 0) {
 		/* Nobody is left to hear how it ends. */
-		signal_job(job, SIGKILL);
-		fd_drop(&job->control);
+		if (!job->stays)
+signal_job(job, SIGKILL);
+ fd_drop(&job->control);
 	}
 	if (n != sizeof(order) || fd_read_exact(job->control, &order, sizeof(order)) < 0)
 		return;

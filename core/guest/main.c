@@ -66,7 +66,8 @@ static void on_message(void *ctx, const struct strv *request)
 	} handlers[] = {
 		{ "wake", wake },
 		{ "workspace", workspace_mount },
-		{ "network", network_start },
+		{ "folders", workspace_folders },
+{ "network", network_start },
 		{ "seal", workspace_seal },
 		{ "freeze", freeze },
 		{ "thaw", thaw },

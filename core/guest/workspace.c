@@ -2,6 +2,7 @@
  * just what this sandbox changed. */
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -35,14 +36,36 @@ static int mount_layers(struct err *e)
 
 int workspace_mount(const struct strv *request, struct err *e)
 {
-	const char *wanted = strv_getenv(request, "path");
+	const char *wanted = strv_getenv(request, "path"), *who = strv_getenv(request, "user");
+	const struct passwd *user = who ? user_find(who) : NULL;
 
-	if (!wanted || path)
+	if (!wanted || !who || path)
 		return err_msg(e, -EINVAL, "bad workspace request");
+	if (!user)
+		return err_msg(e, -EINVAL, "the image has no user '%s'; correct remoteUser or containerUser", who);
 	path = xstrdup(wanted);
-	owner = (uid_t)fields_number(request, "uid");
-	group = (gid_t)fields_number(request, "gid");
-	return guest_has_kernel ? mount_layers(e) : 0;
+	owner = user->pw_uid;
+	group = user->pw_gid;
+	if (guest_has_kernel)
+		return mount_layers(e);
+	return getuid() == 0 && chown(path, owner, group) < 0 ? err_set(e, -errno, "hand over the workspace") : 0;
+}
+
+int workspace_folders(const struct strv *request, struct err *e)
+{
+	AUTO_STRV struct strv wanted = { 0 };
+
+	fields_all(request, "path", &wanted);
+	for (size_t i = 0; i < wanted.n; i++)
+		for (const char *at = wanted.v[i]; *at;) {
+			AUTO_FREE char *part = NULL;
+
+			at = strchrnul(at + 1, '/');
+			part = xstrndup(wanted.v[i], (size_t)(at - wanted.v[i]));
+			if (mkdir(part, 0755) < 0 ? errno != EEXIST : getuid() == 0 && chown(part, owner, group) < 0)
+				return err_set(e, -errno, "make %s", part);
+		}
+	return 0;
 }
 
 int workspace_seal(const struct strv *request, struct err *e)

@@ -26,6 +26,7 @@ struct policy {
 	size_t route_count;
 	struct user user;
 	struct strv guest_env;
+bool open;
 };
 
 /* A host and port that rules are tried on. */
@@ -314,6 +315,11 @@ static void follow_mirror(const struct entry *entry, const struct target *target
 	d->route_port = rule->port;
 }
 
+void policy_open(struct policy *p)
+{
+p->open = true;
+}
+
 struct decision policy_decide(const struct policy *p, const struct target *target)
 {
 	const struct place place = place_of(target->host, target->port);
@@ -343,8 +349,11 @@ struct decision policy_decide(const struct policy *p, const struct target *targe
 	}
 	search(p, false, &place, &q, &allow);
 	allowing = allow.covering || target->method ? allow.covering : allow.any;
-	if (!allowing)
-		return (struct decision){ .verdict = VERDICT_DENY,
+	if (!allowing && p->open) {
+snprintf(d.rule, sizeof(d.rule), "any public host");
+return d;
+}
+if (!allowing) return (struct decision){ .verdict = VERDICT_DENY,
 					  .unruled = true,
 					  .partly_denied = deny.any };
 	if (!allow.covering)

@@ -40,6 +40,9 @@ struct policy *policy_new(const struct settings *settings, const struct strv *en
 void policy_free(struct policy *p);
 int policy_add(struct policy *p, enum verdict verdict, const char *rule, struct err *e);
 
+/* For image builds: allows whatever no rule speaks of. Addresses are held to policy_permits_address() still. */
+void policy_open(struct policy *p);
+
 struct decision policy_decide(const struct policy *p, const struct target *target);
 /* Whether an allowed target may be reached at the address that its name (or its route's) resolved to.
  * Loopback, private, link-local and other special addresses must be named by a rule for that address, by a

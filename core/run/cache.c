@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/paths.h"
 #include "run/cache_state.h"
+#include "run/inputs.h"
 
 enum { ENTRIES_MAX = 1000000, LOCK_WAIT_MS = 120000, LOCK_QUIET_MS = 500, LOCK_RETRY_US = 1000 };
 
@@ -19,7 +20,7 @@ struct cache *cache_new(const struct plan *plan, const char *template)
 	digest_start(&d);
 	digest_text(&d, plan->root);
 	/* Without a set-up the tools are the image's, and the cache outlives a template. */
-	digest_text(&d, settings->setup.n ? path_base(template) : plan->image.id.hex);
+	digest_text(&d, has_setup(plan) || settings->tools.n ? path_base(template) : plan->baked.image.id.hex);
 	for (size_t i = 0; i < settings->cache.n; i++)
 		digest_text(&d, settings->cache.v[i]);
 	name = xformat("folders/%.24s", digest_end(&d).hex);
@@ -71,9 +72,9 @@ int cache_watch_fd(const struct cache *c)
 	return c ? c->watch : -1;
 }
 
-const char *area_root(const struct cache *c, enum area area)
+const char *area_root(const struct site *site, enum area area)
 {
-	return area == AREA_HOME ? GUEST_HOME : c->plan->workspace;
+	return area == AREA_HOME ? site->session.home : site->sandbox->spec.workspace;
 }
 
 int cache_open(struct cache *c, struct err *e)
@@ -166,7 +167,7 @@ int cache_survey(const struct cache *c, struct site *site, struct cache_list *ou
 			if (area_of(all->v[i]) == area)
 				strv_add(&folders, area_path(all->v[i]));
 		if (folders.n &&
-		    files_tree(site->files, area_root(c, area), &folders, note_entry, &survey, e) < 0)
+		    files_tree(site->files, area_root(site, area), &folders, note_entry, &survey, e) < 0)
 			return e->code;
 	}
 	cache_list_sort(out);

@@ -159,7 +159,7 @@ static int send_entry(const struct cache *c, struct site *site, const struct cac
 static int send_area(const struct cache *c, struct site *site, const struct cache_list *wanted,
 		     enum area area, struct err *e)
 {
-	int r = files_store_begin(site->files, area_root(c, area), e);
+	int r = files_store_begin(site->files, area_root(site, area), e);
 	struct err later;
 
 	r = r < 0 ? r : send_removals(c, site, wanted, area, e);

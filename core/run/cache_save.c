@@ -209,7 +209,7 @@ static int store_bodies(struct save *s, const struct cache_index *current, struc
 			else
 				strv_add(&lacking, area_path(item->path));
 		}
-		if (files_fetch(s->site->files, area_root(s->cache, s->area), &lacking, store_body, s, e) < 0)
+		if (files_fetch(s->site->files, area_root(s->site, s->area), &lacking, store_body, s, e) < 0)
 			return e->code;
 	}
 	return 0;

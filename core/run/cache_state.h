@@ -30,7 +30,7 @@ static inline const char *area_path(const char *path)
 	return area_of(path) == AREA_HOME ? path + 2 : path;
 }
 
-const char *area_root(const struct cache *c, enum area area);
+const char *area_root(const struct site *site, enum area area);
 /* Opens c->dir anew, since `wks gc` may have removed it. */
 int cache_open(struct cache *c, struct err *e);
 /* Returns a descriptor that holds the lock, or -ETIMEDOUT if somebody else keeps it for minutes. */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "recipe/recipe.h"
 #include "run/anchors.h"
 #include "run/publish.h"
 
@@ -17,7 +18,9 @@ struct denial {
 struct network {
 	struct peer *peer;
 	const struct run_request *request;
-	struct vault *vault;
+struct run_request bare; /* borrowed parts of one, before a run */
+const char *during; /* then, what for */
+struct vault *vault;
 	struct proxy *proxy;
 	struct publisher *publisher;
 	struct link *link;
@@ -67,7 +70,9 @@ static void record(const struct network *n, const struct net_event *event, const
 	json_set_int(json, "received", (int64_t)event->received);
 	json_set(json, "duration",
 		 json_seconds(event->ended > event->started ? event->ended - event->started : 0));
-	peer_record(n->peer, EVENT_NET, json);
+	if (n->during)
+json_set_text(json, "during", n->during);
+peer_record(n->peer, EVENT_NET, json);
 }
 
 static void on_outbound(void *ctx, const struct net_event *event)
@@ -123,21 +128,68 @@ static void warn_of_idle_secrets(const struct network *n)
 	}
 }
 
-struct network *network_new(struct peer *peer, const struct run_request *request, struct err *e)
+static bool is_published(const struct strv *ports, uint16_t inside)
 {
+	struct published port;
+
+	for (size_t i = 0; i < ports->n; i++)
+		if (published_parse(ports->v[i], &port) && port.inside == inside)
+			return true;
+	return false;
+}
+
+/* Nobody chose a recipe's ports for this run, so one that is taken, as by another run, moves to a free one. */
+static struct publisher *bind_ports(const struct run_request *r, struct err *e)
+{
+	AUTO_RECIPE struct recipe recipe = { 0 };
+	AUTO_STRV struct strv ports = { 0 };
+	struct publisher *publisher;
+	struct published port;
+	size_t given;
+
+	if (recipe_from_json(r->recipe, &recipe, e) < 0)
+		return NULL;
+	strv_add_all(&ports, strv_items(&r->publish));
+	given = ports.n;
+	for (size_t i = 0; i < recipe.ports.n && ports.n < PUBLISHED_MAX; i++)
+		if (!strchr(recipe.ports.v[i], ':') && published_parse(recipe.ports.v[i], &port) && !is_published(&ports, port.inside)) {
+			AUTO_STRV struct strv one = { 0 };
+
+			strv_add(&one, recipe.ports.v[i]);
+			publisher = publisher_new(&one, &r->publish_from, e);
+			strv_addf(&ports, "%u:%u", publisher ? port.inside : 0U, port.inside);
+			publisher_free(publisher);
+		}
+	publisher = publisher_new(&ports, &r->publish_from, e);
+	if (publisher || ports.n == given)
+		return publisher;
+	for (size_t i = given; i < ports.n; i++) {
+		AUTO_FREE char *taken = ports.v[i];
+
+		ports.v[i] = xformat("0%s", strchr(taken, ':'));
+	}
+	return publisher_new(&ports, &r->publish_from, e);
+}
+
+static struct network *set_up(struct network *n, bool open, struct err *e)
+{
+	const struct run_request *request = n->request;
 	const struct settings *settings = &request->settings;
-	struct network *n = xalloc(sizeof(*n));
 	struct policy *policy = NULL;
 
-	*n = (struct network){ .peer = peer, .request = request };
 	pthread_mutex_init(&n->lock, NULL);
 	n->vault = vault_new(&settings->secrets, &request->user_env, request->root, e);
-	n->publisher = n->vault ? publisher_new(&request->publish, &request->publish_from, e) : NULL;
+	n->publisher = n->vault ? bind_ports(request, e) : NULL;
 	policy = n->publisher ? policy_new(settings, &request->user_env, request->root, e) : NULL;
-	if (!policy) {
+	/* The user's mirror may have a private address. */
+	if (!policy || (open && policy_add(policy, VERDICT_ALLOW, "@apt", e) < 0)) {
+		if (policy)
+			policy_free(policy);
 		network_free(n);
 		return NULL;
 	}
+	if (open)
+		policy_open(policy);
 	policy_guest_env(policy, &n->env);
 	vault_guest_env(n->vault, &n->env);
 	n->proxy = proxy_new(&(struct proxy_options){
@@ -154,19 +206,54 @@ struct network *network_new(struct peer *peer, const struct run_request *request
 	return n;
 }
 
+struct network *network_new(struct peer *peer, const struct run_request *request, struct err *e)
+{
+	struct network *n = xalloc(sizeof(*n));
+
+	*n = (struct network){ .peer = peer, .request = request };
+	return set_up(n, false, e);
+}
+
+struct network *network_before_run(struct peer *peer, const struct run_request *request, const char *during, bool open, struct err *e)
+{
+	struct network *n = xalloc(sizeof(*n));
+
+	*n = (struct network){
+		.peer = peer,
+		.request = &n->bare,
+		.bare = { .root = request->root, .settings = request->settings, .user_env = request->user_env },
+		.during = during,
+	};
+	n->bare.settings.secrets = (struct strv){ 0 };
+	return set_up(n, open, e);
+}
+
+void network_finish(struct network *n)
+{
+	AUTO_STRV struct strv denied = { 0 };
+
+	if (!n)
+		return;
+	network_detach(n);
+	network_summary(n, &denied);
+	for (size_t i = 0; i < denied.n; i++)
+		progress_note(&n->peer->progress, denied.v[i]);
+	network_free(n);
+}
+
 void network_clean_dotenv(struct network *n, const char *path, struct buf *text)
 {
 	vault_clean_dotenv(n->vault, path, text, &n->peer->progress);
 }
 
-int network_attach(struct network *n, struct site *site, struct strv *env, struct err *e)
+int network_attach(struct network *n, struct sandbox *sb, struct files *guest, struct strv *env, struct err *e)
 {
 	const struct run_request *r = n->request;
 
-	if (anchors_install(site->sandbox, site->files, &r->settings, &r->user_env, env, e) < 0)
+	if (anchors_install(sb, guest, &r->settings, &r->user_env, env, e) < 0)
 		return err_wrap(e, "cannot give the sandbox the proxy's certificate");
 	strv_merge_env(env, &n->env);
-	n->link = site->sandbox->link;
+	n->link = sb->link;
 	link_on_connect(n->link, on_connect, n);
 	return publisher_start(n->publisher, n->link, on_inbound, n, &n->peer->progress, e);
 }

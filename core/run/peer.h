@@ -12,7 +12,8 @@ struct peer {
 	int terminal; /* the user's, if the client puts it in raw mode; or -1 */
 	struct progress progress; /* reaches the client, and notes also the trace */
 	struct recorder *recorder; /* or NULL */
-	pthread_mutex_t sending;
+	struct json_object *early; /* net events from before there is one */
+pthread_mutex_t sending;
 	pthread_t guard;
 	int guard_stop;
 };
@@ -24,6 +25,11 @@ void peer_send(struct peer *p, struct json_object *json, const int *fds, size_t 
 /* Both from any thread. An alert is a note that -q does not hide. */
 void peer_alert(struct peer *p, const char *text);
 void peer_record(struct peer *p, enum event_kind kind, struct json_object *fields); /* takes over fields */
+
+/* A build that no run follows leaves its net events for the repo's next run, whose recorder takes them over with
+ * this process's own. */
+void peer_leave_early_events(struct peer *p, const char *root);
+void peer_record_early_events(struct peer *p, const char *root);
 
 /* While guarded, the client's leaving ends this process and its sandboxes at once, however deep in a build it
  * is. For the time when there is no work of the user's to lose. */

@@ -1,15 +1,15 @@
-/* setup.h: the settings `setup` and `health`, which run once, in the template. */
+/* setup.h: what happens in a sandbox before the user's command, under the request's network policy but with no
+ * secrets and no questions.
+ *
+ * Set-up runs once, in the template. A machine's template keeps its processes, so its services start there too;
+ * elsewhere they start in each clone. The recipe's start commands always run in the clone. */
 #pragma once
 
-#include "run/peer.h"
 #include "run/site.h"
 
-/* The files that the set-up's result follows, as patterns for glob_covers(): lockfiles, and files that its
- * commands name. None if there is no set-up. */
-void setup_inputs(const struct plan *plan, struct strv *globs);
-/* Adds the names and contents of those files, as they are now. */
-int setup_digest(const struct plan *plan, struct digest *d, struct err *e);
-
-/* Under the request's network policy, but with no secrets and no questions. */
-int setup_run(const struct plan *plan, struct site *site, struct peer *peer,
-	      const struct run_request *request, struct err *e);
+/* In a future template that holds the repo. It is sealed afterwards, and ready to be frozen. */
+int setup_template(const struct plan *plan, struct site *site, struct err *e);
+/* In a clone, or in a sandbox that came back without its processes. */
+int setup_start(const struct plan *plan, struct site *site, bool restored, struct err *e);
+/* Brings what a clone holds of the host besides the repo up to date. */
+int setup_catch_up(const struct plan *plan, struct site *site, struct err *e);

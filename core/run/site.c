@@ -4,7 +4,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "repo/sources.h"
-#include "run/setup.h"
+#include "run/inputs.h"
 
 int site_open_files(struct site *s, struct err *e)
 {
@@ -88,6 +88,8 @@ int site_open(struct site *out, const struct plan *plan, const char *template, c
 
 	*out = (struct site){ .sandbox = sandbox_start(&plan->spec, template, e),
 			      .template = template ? xstrdup(template) : NULL };
+if (out->sandbox && (template ? session_load(&out->session, plan, template, e) : session_begin(&out->session, plan, out->sandbox, e)) < 0)
+return e->code;
 	return open_mirror(out, plan,
 			   (struct mirror_options){ .saved = saved, .include = include, .exclude = exclude },
 			   mirror_new, e);
@@ -102,6 +104,8 @@ int site_restore(struct site *out, const struct plan *plan, const char *dir, str
 						.exclude = &plan->settings->exclude };
 
 	*out = (struct site){ .sandbox = sandbox_restore(&plan->spec, machine, rejoin, e) };
+if (out->sandbox && session_load(&out->session, plan, dir, e) < 0)
+return e->code;
 	return open_mirror(out, plan, options, mirror_resume, e);
 }
 
@@ -133,7 +137,7 @@ static int store_identity(struct site *s, struct err *e)
 	if (text_is(digest_of(config.data, config.len).hex, s->identity.hex))
 		return 0;
 	s->identity = digest_of(config.data, config.len);
-	if (files_store_begin(s->files, GUEST_HOME, e) < 0 ||
+	if (files_store_begin(s->files, s->session.home, e) < 0 ||
 	    files_store_data(s->files, &entry, config.data, config.len, e) < 0)
 		return e->code;
 	return files_store_end(s->files, e);
@@ -152,7 +156,8 @@ void site_close(struct site *s)
 	mirror_free(s->mirror);
 	files_free(s->files);
 	sandbox_free(s->sandbox);
-	strv_free(&s->cached);
+	session_free(&s->session);
+strv_free(&s->cached);
 	free(s->template);
 	*s = (struct site){ 0 };
 }

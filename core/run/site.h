@@ -2,7 +2,7 @@
 #pragma once
 
 #include "repo/repo.h"
-#include "run/plan.h"
+#include "run/session.h"
 
 #define SITE_GIT_CONFIG ".config/git/config" /* in the sandbox's home */
 
@@ -10,6 +10,7 @@ struct site {
 	struct sandbox *sandbox;
 	struct files *files;
 	struct mirror *mirror;
+struct session session;
 	struct strv cached; /* the setting `cache` */
 	char *template; /* the folder that it was cloned from, or NULL */
 	uint64_t inputs_seen; /* mirror_facts() as of the last check of the template's key */

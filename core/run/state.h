@@ -44,7 +44,7 @@ struct supervisor {
 };
 
 /* supervisor.c */
-int supervisor_plan(struct supervisor *s, struct err *e);
+int supervisor_plan(struct supervisor *s, bool cached_only, struct err *e); /* see plan_make() */
 /* Gives the site its certificates and its proxy. */
 int supervisor_connect(struct supervisor *s, struct err *e);
 /* Ends the sandbox, once no exec uses it. */

@@ -23,22 +23,15 @@ static void clean_dotenv(void *ctx, const char *path, struct buf *text)
 	network_clean_dotenv(((struct supervisor *)ctx)->network, path, text);
 }
 
-static int run_setup(void *ctx, struct site *site, struct err *e)
+int supervisor_plan(struct supervisor *s, bool cached_only, struct err *e)
 {
-	struct supervisor *s = ctx;
+	int r;
 
-	return setup_run(&s->plan, site, &s->peer, &s->request, e);
-}
-
-int supervisor_plan(struct supervisor *s, struct err *e)
-{
 	plan_free(&s->plan);
-	if (plan_make(&s->plan, s->request.root, &s->request.settings, &s->peer.progress, e) < 0)
-		return e->code;
+	r = plan_make(&s->plan, &s->peer, &s->request, cached_only, e);
 	s->plan.clean_dotenv = clean_dotenv;
-	s->plan.set_up = run_setup;
 	s->plan.ctx = s;
-	return 0;
+	return r;
 }
 
 int supervisor_connect(struct supervisor *s, struct err *e)
@@ -50,9 +43,10 @@ int supervisor_connect(struct supervisor *s, struct err *e)
 	if (s->blocked)
 		network_block(s->network, true);
 	strv_free(&s->env);
-	for (size_t i = 0; i < s->site.sandbox->warnings.n; i++)
+for (size_t i = 0; i < s->site.sandbox->warnings.n; i++)
 		progress_note(&s->peer.progress, s->site.sandbox->warnings.v[i]);
-	return network_attach(s->network, &s->site, &s->env, e);
+	strv_merge_env(&s->env, &s->site.session.env);
+return network_attach(s->network, s->site.sandbox, s->site.files, &s->env, e);
 }
 
 void supervisor_close_site(struct supervisor *s)
@@ -72,11 +66,54 @@ void supervisor_close_site(struct supervisor *s)
 /* Returns 1 if the warm sandbox will not do after all. */
 static int use_warm(struct supervisor *s, struct err *e)
 {
-	if (sandbox_idle(s->site.sandbox, false, e) < 0)
-		return 1;
+	if ((s->plan.recipe.compose && s->request.flags.include.n) || plan_is_stale(&s->plan) || sandbox_idle(s->site.sandbox, false, e) < 0)
+return 1;
 	s->run.start = START_WARM;
 	mirror_include(s->site.mirror, &s->request.settings.include);
-	return template_refresh(&s->plan, &s->site, e) != 0;
+	return template_refresh(&s->plan, &s->site, e) != 0 || setup_catch_up(&s->plan, &s->site, e) < 0;
+}
+
+static void tell_repo_once(const struct plan *plan, const char *text)
+{
+	struct digest d;
+
+	digest_start(&d);
+	digest_text(&d, plan->root);
+	digest_text(&d, text);
+	plan_tell_once(plan, digest_end(&d).hex, text);
+}
+
+static void tell_choice(const struct plan *plan)
+{
+	const struct recipe *recipe = &plan->recipe;
+	AUTO_FREE char *text = NULL;
+
+	if (!recipe->builtin || !recipe->reason)
+		return;
+	text = xformat("using the built-in recipe '%s' (%s); 'wks init' writes it out for editing", recipe->builtin, recipe->reason);
+	tell_repo_once(plan, text);
+}
+
+static void tell_notes(const struct supervisor *s)
+{
+	tell_choice(&s->plan);
+	for (size_t i = 0; i < s->site.session.notes.n; i++)
+		tell_repo_once(&s->plan, s->site.session.notes.v[i]);
+	for (size_t i = 0; i < s->plan.recipe.warnings.n; i++)
+		progress_note(&s->peer.progress, s->plan.recipe.warnings.v[i]);
+}
+
+static int clone_anew(struct supervisor *s, struct err *e)
+{
+	cache_free(TAKE(s->cache));
+	site_close(&s->site);
+	if (supervisor_plan(s, false, e) < 0)
+		return e->code;
+	tell_choice(&s->plan);
+	if (template_clone(&s->plan, &s->site, &s->run.start, e) < 0)
+		return e->code;
+	s->cache = cache_new(&s->plan, s->site.template);
+	return 0;
 }
 
 static int take_over_work(struct supervisor *s, struct err *e)
@@ -90,7 +127,8 @@ static int take_over_work(struct supervisor *s, struct err *e)
 
 static int prepare(struct supervisor *s, struct err *e)
 {
-	const struct run_request *r = &s->request;
+const struct run_request *r = &s->request;
+bool warm;
 
 	if (r->name && run_name_check(r->name, e) < 0)
 		return e->code;
@@ -101,20 +139,19 @@ static int prepare(struct supervisor *s, struct err *e)
 		return e->code;
 	s->run.start = START_RESTORED;
 	if (r->origin)
-		return supervisor_plan(s, e);
-	if (!s->site.sandbox || use_warm(s, e) != 0) {
-		cache_free(TAKE(s->cache));
-		site_close(&s->site);
-		if (supervisor_plan(s, e) < 0 || template_clone(&s->plan, &s->site, &s->run.start, e) < 0)
-			return e->code;
-		s->cache = cache_new(&s->plan, s->site.template);
-	}
-	if (r->purpose == PURPOSE_CONTINUE && take_over_work(s, e) < 0)
+return supervisor_plan(s, false, e);
+warm = s->site.sandbox && use_warm(s, e) == 0;
+if (!warm && clone_anew(s, e) < 0)
+return e->code;
+tell_notes(s);
+if (r->purpose == PURPOSE_CONTINUE && take_over_work(s, e) < 0)
 		return e->code;
 	/* The mirror does not know a continued workspace file by file, so times could not be trusted. */
 	if (r->cold || r->purpose == PURPOSE_CONTINUE)
 		cache_free(TAKE(s->cache));
-	return cache_bring(s->cache, &s->site, e);
+	if (cache_bring(s->cache, &s->site, e) < 0)
+return e->code;
+return warm ? 0 : setup_start(&s->plan, &s->site, false, e);
 }
 
 static int start(struct supervisor *s, struct err *e)
@@ -355,6 +392,7 @@ static void serve_run(struct supervisor *s, struct message *request)
 	s->plan.root = s->request.root;
 	if (r == 0)
 		r = carry_out(s, &report_at, &e);
+peer_leave_early_events(&s->peer, s->request.root);
 	if (s->control >= 0)
 		control_unlisten(s->run.id);
 	fd_drop(&s->control);
@@ -410,8 +448,9 @@ void supervise(int sock)
 		serve_run(&s, &first);
 	else if (first.json)
 		serve_pool(&s, &first);
-	cache_free(s.cache);
-	supervisor_close_site(&s);
+	json_object_put(s.peer.early);
+cache_free(s.cache);
+supervisor_close_site(&s);
 	store_close(s.store);
 	plan_free(&s.plan);
 	run_free(&s.run);

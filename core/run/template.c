@@ -9,6 +9,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "run/anchors.h"
+#include "run/inputs.h"
 #include "run/setup.h"
 
 enum { TEMPLATES_KEPT = 12, STALE_TRIES = 3 };
@@ -16,9 +17,8 @@ enum { TEMPLATES_KEPT = 12, STALE_TRIES = 3 };
 static char *template_path(const struct plan *plan, struct err *e)
 {
 	AUTO_FREE char *dir = place_dir(PLACE_CACHE, "templates", e);
-	const struct strv *steps[] = { &plan->settings->setup, &plan->settings->health,
-				       &plan->settings->exclude };
-	const struct sandbox_spec *spec = &plan->spec;
+	AUTO_JSON struct json_object *recipe = recipe_to_json(&plan->recipe);
+const struct sandbox_spec *spec = &plan->spec;
 	struct digest d;
 
 	digest_start(&d);
@@ -26,37 +26,34 @@ static char *template_path(const struct plan *plan, struct err *e)
 	digest_file_stamp(&d, "/proc/self/exe");
 	digest_text(&d, spec->tier->name);
 	spec->tier->backend->fingerprint(&d, spec->tier->accelerated);
-	digest_text(&d, plan->kernel.id);
-	digest_text(&d, plan->image.id.hex);
-	digest_file_stamp(&d, plan->image.path);
+	digest_text(&d, spec->kernel ? plan->kernel.id : "");
+	digest_text(&d, plan->baked.image.id.hex);
+	digest_file_stamp(&d, plan->baked.image.path);
 	digest_number(&d, spec->cpus);
 	digest_number(&d, spec->memory);
 	digest_number(&d, spec->disk);
 	digest_text(&d, plan->root);
 	anchors_fingerprint(&d);
-	for (size_t list = 0; plan->settings->setup.n + plan->settings->health.n && list < COUNT(steps);
-	     list++) {
-		digest_number(&d, steps[list]->n);
-		for (size_t i = 0; i < steps[list]->n; i++)
-			digest_text(&d, steps[list]->v[i]);
-	}
-	if (!dir || setup_digest(plan, &d, e) < 0)
+	digest_text(&d, json_text(recipe));
+digest_text(&d, plan->inputs.hex);
+digest_list(&d, &plan->settings->repos);
+digest_list(&d, &plan->settings->services);
+if (!dir || setup_digest(plan, &d, e) < 0)
 		return NULL;
 	return xformat("%s/%.24s", dir, digest_end(&d).hex);
 }
 
 static int build(const struct plan *plan, const char *dest, struct err *e)
 {
-	const bool has_setup = plan->settings->setup.n || plan->settings->health.n;
 	AUTO_FREE char *store = NULL, *saved = NULL, *now = NULL;
-	AUTO_STRV struct strv untracked = { 0 };
+	AUTO_STRV struct strv untracked = { 0 }, includes = { 0 };
 	AUTO_SITE struct site site = { 0 };
-	const struct strv none = { 0 };
 
 	/* Unless a set-up may need them, untracked files stay out: they come and go. */
 	strv_add(&untracked, "*");
-	progress_step(plan->progress, "Booting the template", 0, 0);
-	if (site_open(&site, plan, NULL, &none, has_setup ? &plan->settings->exclude : &untracked, e) < 0)
+	setup_includes(plan, &includes);
+progress_step(plan->progress, "Booting the template", 0, 0);
+	if (site_open(&site, plan, NULL, &includes, has_setup(plan) ? &plan->settings->exclude : &untracked, e) < 0)
 		return e->code;
 	progress_step(plan->progress, "Copying the repo", 0, 0);
 	if (site_sync(&site, e) < 0 || mirror_settle(site.mirror, site.files, e) < 0)
@@ -66,19 +63,14 @@ static int build(const struct plan *plan, const char *dest, struct err *e)
 		return e->code;
 	if (!text_is(now, dest))
 		return err_msg(e, -ESTALE, "a lockfile changed meanwhile; try again");
-	/* What the set-up did to the user's own files is undone in each clone. */
-	if (has_setup &&
-	    (plan->set_up(plan->ctx, &site, e) < 0 || mirror_doubt(site.mirror, site.files, e) < 0))
-		return e->code;
-	store = sandbox_store(site.sandbox);
+	if (setup_template(plan, &site, e) < 0)
+return e->code;
+store = sandbox_store(site.sandbox);
 	saved = xformat("%s/mirror", store);
 	if (dir_make(AT_FDCWD, saved, 0700, e) < 0 || mirror_save(site.mirror, saved, e) < 0 ||
-	    anchors_prepare(site.sandbox, site.files, e) < 0)
-		return e->code;
-	files_free(TAKE(site.files));
-	if (sandbox_freeze(site.sandbox, e) < 0)
-		return e->code;
-	return rename(store, dest) < 0 ? err_set(e, -errno, "store %s", dest) : 0;
+	    session_save(&site.session, store, e) < 0 || sandbox_freeze(site.sandbox, e) < 0)
+return e->code;
+return rename(store, dest) < 0 ? err_set(e, -errno, "store %s", dest) : 0;
 }
 
 /* `failed` is the template that could not be cloned, if any; it is replaced unless somebody else has. */
@@ -154,7 +146,9 @@ int template_refresh(const struct plan *plan, struct site *site, struct err *e)
 static int try_clone(const struct plan *plan, const char *path, struct site *out, struct err *e)
 {
 	const struct settings *settings = plan->settings;
-	int r = site_open(out, plan, path, &settings->include, &settings->exclude, e);
+	/* Included files are for a run, and there may be none yet. */
+const struct strv *include = plan->runless ? &(struct strv){ 0 } : &settings->include;
+int r = site_open(out, plan, path, include, &settings->exclude, e);
 
 	if (r < 0)
 		return r == -ENOMEM || r == -ENOSPC || r == -EDQUOT || r == -EMFILE || r == -EAGAIN ? r : 1;
@@ -182,7 +176,8 @@ static int clone_or_build(const struct plan *plan, struct site *out, enum run_st
 	if (!path)
 		return e->code;
 	found = stat(path, &st) == 0;
-	r = found ? try_clone(plan, path, out, e) : 1;
+	err_msg(e, -EAGAIN, "--refresh");
+r = found && !plan->request->refresh ? try_clone(plan, path, out, e) : 1;
 	if (r <= 0 || (found && e->code == -ESTALE))
 		return r ? e->code : 0;
 	site_close(out);

@@ -8,6 +8,9 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "client/slots.h"
+#include "proxy/secret_store.h"
+#include "run/inputs.h"
+#include "run/setup.h"
 #include "run/state.h"
 #include "sandbox/task.h"
 
@@ -74,17 +77,34 @@ static void hush_end(struct hush *h, bool claimed)
 /* The daemon knows the flags of a past run. The files may have changed since. */
 static int load_settings(struct run_request *r, struct err *e)
 {
+	const struct recipe_query query = { .root = r->root, .flags = &r->flags, .env = &r->user_env };
+	AUTO_RECIPE struct recipe recipe = { 0 };
 	struct trust_request trust = { 0 };
 	int result;
 
 	settings_free(&r->settings);
-	result = settings_load(r->root, &r->flags, &r->settings, &trust, NULL, e);
+	json_object_put(TAKE(r->recipe));
+	result = recipe_load(&query, &recipe, &r->settings, &trust, e);
 	if (result == 0 && !trust.granted)
 		result = err_msg(e, -EPERM, "its settings wait for 'wks trust'");
+	if (result == 0)
+		r->recipe = recipe_to_json(&recipe);
 	trust_request_free(&trust);
-	/* They are for a run, and there is none yet. */
-	strv_free(&r->settings.include);
 	return result;
+}
+
+/* Taking the user's secrets out of included files needs all of the user's variables, which the daemon lacks. */
+static int prepare_includes(struct supervisor *s, bool has_variables, struct err *e)
+{
+	AUTO_STRV struct strv includes = { 0 }, secrets = { 0 };
+
+	setup_includes(&s->plan, &includes);
+	if (includes.n && !has_variables && (secret_names(&secrets, e) < 0 || secrets.n))
+		return err_msg(e, -EPERM, "its set-up reads included files, so a run or 'wks recipe build' builds it");
+	if (!s->request.settings.include.n)
+		return 0;
+	s->network = network_before_run(&s->peer, &s->request, "set-up", false, e);
+	return s->network ? 0 : e->code;
 }
 
 /* For good: an ordinary user cannot take it back, which is why no run is served by this process. */
@@ -97,6 +117,8 @@ static void lower_priority(void)
 
 int warm_build(struct supervisor *s, bool awaited, struct err *e)
 {
+/* Only a client sends its recipe along. */
+const bool has_variables = s->request.recipe;
 	struct hush hush;
 	int r;
 
@@ -104,10 +126,12 @@ int warm_build(struct supervisor *s, bool awaited, struct err *e)
 		lower_priority();
 	hush_begin(&hush, &s->peer, passed_note);
 	peer_guard(&s->peer);
-	r = load_settings(&s->request, e) < 0 || supervisor_plan(s, e) < 0
-		    ? e->code
-		    : template_clone(&s->plan, &s->site, &s->run.start, e);
-	peer_unguard(&s->peer);
+	r = load_settings(&s->request, e) < 0 || supervisor_plan(s, false, e) < 0 || prepare_includes(s, has_variables, e) < 0 ? e->code : 0;
+s->plan.runless = true;
+if (r == 0)
+r = template_clone(&s->plan, &s->site, &s->run.start, e);
+peer_leave_early_events(&s->peer, s->request.root);
+peer_unguard(&s->peer);
 	hush_end(&hush, false);
 	return r;
 }
@@ -124,7 +148,7 @@ static int ignore_entry(void *ctx, const struct entry *entry, struct err *e)
 static int exercise(struct supervisor *s, struct err *e)
 {
 	const struct task task = {
-		.argv = ARGV("true"), .user = GUEST_USER, .cwd = s->plan.workspace, .input = -1
+		.argv = ARGV("true"), .user = s->plan.spec.user, .cwd = s->plan.workspace, .input = -1
 	};
 
 	return task_run(s->site.sandbox, &task, e) < 0 ? e->code
@@ -134,8 +158,7 @@ static int exercise(struct supervisor *s, struct err *e)
 /* Returns 1 if the template is no longer the right one. */
 static int catch_up(struct supervisor *s, struct err *e)
 {
-	int r = sandbox_idle(s->site.sandbox, false, e) < 0 ? e->code
-							    : template_refresh(&s->plan, &s->site, e);
+	int r = plan_is_stale(&s->plan) ? 1 : sandbox_idle(s->site.sandbox, false, e) < 0 ? e->code : template_refresh(&s->plan, &s->site, e);
 
 	if (r != 0)
 		return r;
@@ -152,6 +175,7 @@ static bool settings_changed(const struct supervisor *s, const struct digest_tex
 	const bool changed = load_settings(&now, &ignored) < 0 || !text_is(slot_of(&now).hex, slot->hex);
 
 	settings_free(&now.settings);
+json_object_put(now.recipe);
 	return changed;
 }
 
@@ -232,16 +256,16 @@ static int wait_for_claim(struct supervisor *s, int listener, const char *path,
 /* Returns 1 if there is no template to clone. */
 static int prepare(struct supervisor *s, struct err *e)
 {
-	int r = supervisor_plan(s, e);
+	int r = supervisor_plan(s, true, e);
 
-	s->plan.watch = true;
+s->plan.watch = s->plan.runless = true;
 	if (r == 0)
 		r = template_try(&s->plan, &s->site, e);
 	if (r != 0)
 		return r;
 	s->cache = cache_new(&s->plan, s->site.template);
 	s->store = store_open(e);
-	if (!s->store || exercise(s, e) < 0)
+	if (!s->store || cache_bring(s->cache, &s->site, e) < 0 || setup_start(&s->plan, &s->site, false, e) < 0 || exercise(s, e) < 0)
 		return e->code;
 	return catch_up(s, e);
 }
@@ -256,7 +280,7 @@ static int prepare_and_wait(struct supervisor *s, struct message *claim, struct 
 	if (r < 0)
 		return r;
 	peer_guard(&s->peer);
-	r = image_is_built(&s->request.settings.packages) ? prepare(s, e) : 1;
+	r = prepare(s, e);
 	peer_unguard(&s->peer);
 	if (r > 0)
 		peer_send(&s->peer, message_new("unbuilt"), NULL, 0);

@@ -58,8 +58,7 @@ static int finish_boot(struct sandbox *sb, struct err *e)
 		return 0;
 	strv_add(&workspace, "op=workspace");
 	strv_addf(&workspace, "path=%s", sb->spec.workspace);
-	strv_addf(&workspace, "uid=%d", GUEST_UID);
-	strv_addf(&workspace, "gid=%d", GUEST_GID);
+	strv_addf(&workspace, "user=%s", sb->spec.user ? sb->spec.user : "root");
 	strv_add(&network, "op=network");
 	if (link_call(sb->link, &workspace, sb->spec.tier->boot_ms, e) < 0)
 		return e->code;
@@ -70,6 +69,7 @@ static int finish_boot(struct sandbox *sb, struct err *e)
 
 int sandbox_boot(struct sandbox *sb, bool restored, struct err *e)
 {
+sb->booted = true;
 	/* A machine's first wake waits out the boot, so the time in it is stale. */
 	if (sb->spec.tier->backend->needs_kernel && sandbox_wake(sb, false, NULL, e) < 0)
 		return e->code;
@@ -136,14 +136,24 @@ struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *templ
 	return NULL;
 }
 
+static int order(struct sandbox *sb, const char *op, struct err *e)
+{
+	AUTO_STRV struct strv request = { 0 };
+
+	strv_addf(&request, "op=%s", op);
+	return link_call(sb->link, &request, FREEZE_MS, e) < 0 ? sandbox_blame(sb, e) : 0;
+}
+
+int sandbox_seal(struct sandbox *sb, struct err *e)
+{
+	sb->sealed = true;
+	return order(sb, "seal", e);
+}
+
 int sandbox_freeze(struct sandbox *sb, struct err *e)
 {
-	AUTO_STRV struct strv seal = { 0 }, freeze = { 0 };
-
-	strv_add(&seal, "op=seal");
-	strv_add(&freeze, "op=freeze");
-	if (link_call(sb->link, &seal, FREEZE_MS, e) < 0 || link_call(sb->link, &freeze, FREEZE_MS, e) < 0)
-		return sandbox_blame(sb, e);
+	if ((!sb->sealed && sandbox_seal(sb, e) < 0) || order(sb, "freeze", e) < 0)
+		return e->code;
 	return sb->spec.tier->backend->freeze(sb, e);
 }
 

@@ -5,6 +5,7 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
 
@@ -37,12 +38,15 @@ static int exchange(const struct task *task, const struct job *job, struct buf *
 		{ .fd = job->streams[JOB_STREAM_ERR], .events = POLLIN },
 		{ .fd = job->streams[JOB_STREAM_IO], .events = POLLOUT },
 	};
-	AUTO_FREE char *piece = xalloc(PIECE);
+	const int64_t deadline = task->limit_ms ? clock_ms() + task->limit_ms : INT64_MAX;
+AUTO_FREE char *piece = xalloc(PIECE);
 
 	fd_nonblock(p[0].fd);
 	while (p[0].fd >= 0 || p[1].fd >= 0) {
-		if (poll(p, COUNT(p), -1) < 0)
-			continue;
+		if (!clock_left(deadline))
+return err_msg(e, -ETIMEDOUT, "%.100s did not end within %s", task->argv[0], text_duration(task->limit_ms).s);
+if (poll(p, COUNT(p), clock_left(deadline)) <= 0)
+continue;
 		if (p[2].revents && !feed(p[2].fd, task->input))
 			p[2].fd = -1;
 		for (size_t i = 0; i < 2; i++) {
@@ -68,6 +72,7 @@ int task_run(struct sandbox *sb, const struct task *task, struct err *e)
 		.user = task->user ? task->user : "root",
 		.cwd = task->cwd ? task->cwd : "/",
 		.merged = task->merged,
+.stays = task->stays,
 	};
 	AUTO_FREE char *shown = text_command(task->argv);
 	AUTO_BUF struct buf tail = { 0 };

@@ -6,7 +6,8 @@
  *               that goes on; with `restored`, the disk holds a baseline. Only `runs` comes before it.
  *   runs        channel: fails unless the end of that command is still to be told
  *   clock       time (ns). This one is not answered.
- *   workspace   path, uid, gid: mounts the workspace
+ *   workspace   path, user: mounts the workspace
+ *   folders     path...: makes those that are missing, for the workspace's user
  *   network     starts to answer DNS and to catch connections
  *   seal        ends all processes, and makes the workspace's content the lower layer for clones
  *   freeze      writes out the disk and holds the stream, for a template. With `live`, for a snapshot: the
@@ -18,7 +19,7 @@
  *   exec        arg..., env..., cwd, user, and the channels `io` (stdin and stdout) and `err`. With
  * `terminals`, a mask of the descriptors 0 to 2 that get a pty, also the channel `tty`, rows, cols and
  * termios. With `merged`, stderr is stdout. With `last`, every other process is stopped when this one ends.
- *               The channel itself carries struct job_record.
+ *               The channel itself carries struct job_record; its end kills the command, unless that `stays`.
  *
  * The channel that the guest opens:
  *   connect     host, port: a program's connection, for the proxy */
@@ -26,6 +27,8 @@
 
 #include <stdint.h>
 
+#define GUEST_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+/* The default image's user. */
 #define GUEST_USER "dev"
 #define GUEST_HOME "/home/" GUEST_USER
 enum { GUEST_UID = 1000, GUEST_GID = 1000 };
