@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "cli/initialize.h"
 #include "cli/relay.h"
 #include "cli/trust.h"
 #include "repo/repo.h"
@@ -9,8 +10,8 @@
 const struct flag run_flags[] = {
 	{ "isolation", 0, "TIER", "auto, vm, kvm, emulated or ns" },
 	{ "recipe", 0, "NAME|PATH", "Use this dev container configuration, or this built-in recipe" },
-{ "tool", 0, "PROGRAM", "Carry a program in from our PATH (may be repeated)" },
-{ "name", 0, "NAME", "Give the run a name" },
+	{ "tool", 0, "PROGRAM", "Carry a program in from our PATH (may be repeated)" },
+	{ "name", 0, "NAME", "Give the run a name" },
 	{ "keep", 0, NULL, "Keep the sandbox when the command ends, or the terminal closes" },
 	{ "detach", 'd', NULL, "Run in the background, and print the run's id" },
 	{ "cold", 0, NULL, "Use neither a warm sandbox nor the cached folders" },
@@ -82,7 +83,7 @@ static int read_settings(const struct args *args, const struct repo *repo, struc
 		{ "memory", "memory", false },       { "disk", "disk", false },
 		{ "include", "include", true },      { "artifact", "artifacts", true },
 		{ "allow", "allow", false },         { "secret", "secrets", false },
-{ "recipe", "recipe", false }, { "tool", "tools", false },
+		{ "recipe", "recipe", false },       { "tool", "tools", false },
 	};
 	int r = 0;
 
@@ -100,7 +101,28 @@ static int read_settings(const struct args *args, const struct repo *repo, struc
 			else if (settings_set(&out->flags, keys[k].key, path, e) < 0)
 				r = err_wrap(e, "--%s", keys[k].flag);
 		}
-	return r < 0 ? r : settings_for_run(repo->root, &out->flags, &out->settings, e);
+	return r;
+}
+
+static int read_recipe(const struct args *args, struct run_request *out, struct err *e)
+{
+	AUTO_RECIPE struct recipe recipe = { 0 };
+	int r = settings_for_run(out->root, &out->flags, &out->settings, e);
+
+	if (r == 0)
+		r = initialize_host(out->root, &recipe,
+				    out->cold || text_is(args->command->name, "recipe build"), e);
+	/* It may have written files that the recipe reads. */
+	if (r > 0) {
+		recipe_free(&recipe);
+		settings_free(&out->settings);
+		r = settings_for_run(out->root, &out->flags, &out->settings, e);
+	}
+	if (r < 0)
+		return r;
+	out->recipe = recipe_to_json(&recipe);
+	strv_add_all(&out->variables, strv_items(&recipe.host_variables));
+	return 0;
 }
 
 static void add_time_zone(struct strv *env)
@@ -193,7 +215,9 @@ int read_run_request(const struct args *args, const char *dir, struct run_reques
 		out->stdio.terminals = out->stdio.raw ? 7 : 0;
 		out->stdio.merged = false;
 	}
-	return read_settings(args, &repo, out, e) < 0 ? e->code : read_network(args, out, e);
+	if (read_settings(args, &repo, out, e) < 0 || read_recipe(args, out, e) < 0)
+		return e->code;
+	return read_network(args, out, e);
 }
 
 int read_visit_request(const struct args *args, const struct run *run, struct run_request *out, struct err *e)
