@@ -7,7 +7,6 @@
 #include "guest/guest.h"
 
 enum {
-	CATCH_PORT = 4, /* unassigned, so that it clashes with no server of the user's */
 	DNS_PORT = 53,
 	ORIGINAL_DESTINATION = 80, /* SO_ORIGINAL_DST, whose header clashes with libc's */
 	BATCH = 64,
@@ -39,10 +38,10 @@ int network_start(const struct strv *request, struct err *e)
 	static const char conf[] = "nameserver 198.18.0.1\n";
 
 	(void)request;
-	if (redirect_install(CATCH_PORT, e) < 0)
+	if (redirect_install(GUEST_CATCH_PORT, e) < 0)
 		return e->code;
 	resolver = bound_socket(SOCK_DGRAM, ipv4(GUEST_ADDRESS, DNS_PORT));
-	catcher = bound_socket(SOCK_STREAM, ipv4(INADDR_LOOPBACK, CATCH_PORT));
+	catcher = bound_socket(SOCK_STREAM, ipv4(INADDR_LOOPBACK, GUEST_CATCH_PORT));
 	if (resolver < 0 || catcher < 0 || listen(catcher, SOMAXCONN) < 0)
 		return err_set(e, -errno, "listen for connections");
 	send_at_once(catcher);

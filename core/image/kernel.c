@@ -1,4 +1,4 @@
-/* In the cache, ID/ holds a kernel's two files, and ORIGIN.id names the ID that was made from an origin:
+/* In the cache, ID/ holds a kernel's files, and ORIGIN.id names the ID that was made from an origin:
  * Debian's package, or a file as stat() describes it. */
 #include "image/kernel.h"
 
@@ -24,9 +24,15 @@ enum { KERNEL_BYTES_MAX = 1 << 30 };
 static const char checksum_driver[] = "crc32c_generic";
 static const char *const drivers[] = { "virtio_mmio", "virtio_blk", "virtio_console", "overlay",  "squashfs",
 				       "ext4",        "nf_tables",  "nft_chain_nat",  "nft_redir" };
+/* Nothing in the guest loads a module on demand, so this names all that Docker's rules may come to use. */
+static const char *const container_drivers[] = {
+	"bridge",     "br_netfilter", "veth",          "tun",          "nf_conntrack_netlink",
+	"xfrm_user",  "nft_compat",   "nft_nat",       "nft_fib_ipv4", "xt_addrtype",
+	"xt_comment", "xt_conntrack", "xt_MASQUERADE", "xt_nat",       "xt_tcpudp",
+};
 
 struct parts {
-	struct buf image, cpio;
+	struct buf image, cpio, container_cpio;
 	struct module_set modules;
 	size_t held;
 };
@@ -35,6 +41,7 @@ static void parts_free(struct parts *p)
 {
 	buf_free(&p->image);
 	buf_free(&p->cpio);
+	buf_free(&p->container_cpio);
 	modules_free(&p->modules);
 }
 
@@ -76,6 +83,9 @@ static int read_package(int fd, struct parts *p, struct err *e)
 	for (size_t i = 0; i < COUNT(drivers); i++)
 		if (modules_pack(&p->modules, drivers[i], &p->cpio, &count, e) < 0)
 			return e->code;
+	/* A kernel that lacks some of these still serves the runs without Docker. */
+	for (size_t i = 0; i < COUNT(container_drivers); i++)
+		modules_pack(&p->modules, container_drivers[i], &p->container_cpio, &count, e);
 	return 0;
 }
 
@@ -145,6 +155,8 @@ static char *origin_path(const char *override, struct err *e)
 	digest_text(&d, checksum_driver);
 	for (size_t i = 0; i < COUNT(drivers); i++)
 		digest_text(&d, drivers[i]);
+	for (size_t i = 0; i < COUNT(container_drivers); i++)
+		digest_text(&d, container_drivers[i]);
 	if (!override) {
 		digest_text(&d, DEBIAN_SUITE " " KERNEL_PACKAGE);
 	} else if (stat(override, &st) < 0) {
@@ -171,6 +183,7 @@ static void locate(const char *id, struct kernel *out)
 	memcpy(out->id, id, sizeof(out->id));
 	out->image = xformat("%s/%s/vmlinuz", folder, id);
 	out->modules = xformat("%s/%s/modules.cpio", folder, id);
+	out->container_modules = xformat("%s/%s/containers.cpio", folder, id);
 }
 
 static bool find_cached(const char *origin, struct kernel *out)
@@ -182,7 +195,8 @@ static bool find_cached(const char *origin, struct kernel *out)
 	    id.len != sizeof(out->id) - 1 || strspn(id.data, "0123456789abcdef") != id.len)
 		return false;
 	locate(id.data, out);
-	if (file_exists(AT_FDCWD, out->image) && file_exists(AT_FDCWD, out->modules))
+	if (file_exists(AT_FDCWD, out->image) && file_exists(AT_FDCWD, out->modules) &&
+	    file_exists(AT_FDCWD, out->container_modules))
 		return true;
 	kernel_free(out);
 	return false;
@@ -199,11 +213,14 @@ static int store(const struct parts *p, const char *origin, struct kernel *out, 
 	digest_number(&d, p->image.len);
 	digest_add(&d, p->image.data, p->image.len);
 	digest_add(&d, p->cpio.data, p->cpio.len);
+	digest_add(&d, p->container_cpio.data, p->container_cpio.len);
 	locate(digest_end(&d).hex, out);
 	folder = path_parent(out->image);
 	if (dir_make(AT_FDCWD, folder, 0700, e) < 0 ||
 	    file_replace(AT_FDCWD, out->image, p->image.data, p->image.len, 0600, e) < 0 ||
-	    file_replace(AT_FDCWD, out->modules, p->cpio.data, p->cpio.len, 0600, e) < 0)
+	    file_replace(AT_FDCWD, out->modules, p->cpio.data, p->cpio.len, 0600, e) < 0 ||
+	    file_replace(AT_FDCWD, out->container_modules, p->container_cpio.data, p->container_cpio.len,
+			 0600, e) < 0)
 		return e->code;
 	return file_replace(AT_FDCWD, origin, out->id, strlen(out->id), 0600, e);
 }
@@ -228,9 +245,11 @@ static int get(const struct debian_source *source, const char *override, struct 
 	if (find_cached(origin, out))
 		return 0;
 	cpio_add(&p.cpio, "modules", S_IFDIR | 0755, NULL, 0);
+	cpio_add(&p.container_cpio, "modules", S_IFDIR | 0755, NULL, 0);
 	if ((override ? read_override(override, &p, e) : apt_session(source, read_debian, &p, e)) < 0)
 		return e->code;
 	cpio_end(&p.cpio);
+	cpio_end(&p.container_cpio);
 	return store(&p, origin, out, e);
 }
 
@@ -249,5 +268,6 @@ void kernel_free(struct kernel *k)
 {
 	free(k->image);
 	free(k->modules);
+	free(k->container_modules);
 	*k = (struct kernel){ 0 };
 }

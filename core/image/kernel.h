@@ -8,7 +8,8 @@ struct kernel {
 	/* A cpio archive (newc) of the modules that the guest loads, uncompressed, as /modules/NNN-name.ko in
 	 * the order to load them. Empty of modules for a kernel that has them built in. */
 	char *modules;
-	char id[65]; /* differs when either file does */
+	char *container_modules; /* the same for those that Docker needs on top, as far as it has them */
+	char id[65]; /* differs when one of the files does */
 };
 
 /* `override` is the setting `kernel`, or NULL for Debian's cloud kernel. Once that is cached, this costs

@@ -3,6 +3,9 @@
 
 #include "recipe/bake.h"
 
+/* Where the layer's files lie inside. */
+#define DOCKER_HOME "/wks-docker"
+
 /* The path of a tar to lay over any image, with dockerd, its clients and the kernel's modules; and its
  * digest. It is cached, and built if need be. The caller frees. */
 char *docker_layer(const struct bakery *b, struct digest_text *id, struct err *e);
@@ -10,6 +13,7 @@ char *docker_layer(const struct bakery *b, struct digest_text *id, struct err *e
 struct docker_site {
 	struct sandbox *sandbox;
 	struct files *files;
+	const char *root; /* the repo's, on the host */
 	const struct recipe *recipe;
 	const struct oci_client *oci;
 	const char *user; /* who may use it, besides root */

@@ -7,6 +7,9 @@
 /* Of the process limit, what commands leave to the init, which needs processes to save their changes. */
 enum { GUEST_SPARE_PROCESSES = 64 };
 
+/* Where on 127.0.0.1 outgoing connections are sent. It is unassigned, so it clashes with no server. */
+enum { GUEST_CATCH_PORT = 4 };
+
 #define GUEST_HOST_NAME "wks"
 #define GUEST_PRIVATE "/run/wks"
 #define GUEST_INIT GUEST_PRIVATE "/init"
