@@ -48,6 +48,12 @@ void workspace_serve(struct mux *m, uint32_t channel);
 void workspace_still(void);
 void workspace_reaped(pid_t pid);
 
+/* export.c: the init as a command in a builder, with one of layout.h's arguments. Returns its status. */
+int export_main(const char *argument);
+/* export_anchors.c: takes the authorities that the host added out of the stores again. */
+int anchors_remember(const char *moment, struct err *e);
+int anchors_withdraw(struct err *e);
+
 /* still.c: stops every other process, and lets them go on, without a shell noticing it of its children. */
 void still_begin(void);
 void still_end(void);

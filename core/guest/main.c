@@ -155,6 +155,8 @@ int main(int argc, char **argv)
 	struct err e;
 	int stream;
 
+	if (getpid() != 1 && argc == 2 && file_exists(AT_FDCWD, GUEST_BOOT_ID))
+		return export_main(argv[1]);
 	if (getpid() != 1) {
 		fputs("This is the init of a wks sandbox, and runs only there.\n", stderr);
 		return 2;

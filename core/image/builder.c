@@ -3,11 +3,12 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "sandbox/task.h"
+#include "wire/layout.h"
 
 enum { FETCH_MAX = 64 << 20, LINE_KEPT = 200 };
 
 struct download {
-	int fd, tolerated;
+	int fd;
 	uint64_t size, limit;
 	struct digest digest;
 	const struct progress *progress;
@@ -38,9 +39,7 @@ static int download(struct sandbox *sb, const char *const *argv, const char *des
 		    struct err *e)
 {
 	AUTO_FD int fd = open(dest, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	const struct task task = {
-		.argv = argv, .input = -1, .tolerated = d->tolerated, .output = save, .ctx = d
-	};
+	const struct task task = { .argv = argv, .input = -1, .output = save, .ctx = d };
 
 	if (fd < 0)
 		return err_set(e, -errno, "create %s", dest);
@@ -54,20 +53,21 @@ int builder_fetch(struct sandbox *sb, const char *path, const char *dest, struct
 	return download(sb, ARGV("cat", path), dest, &(struct download){ .limit = FETCH_MAX }, e);
 }
 
-int builder_export(struct sandbox *sb, const char *dest, struct digest_text *id,
-		   const struct progress *progress, struct err *e)
+int builder_save(struct sandbox *sb, const char *const *argv, const char *dest, struct digest_text *id,
+		 const struct progress *progress, struct err *e)
 {
-	/* Status 1 is for warnings, such as for a lower layer that has no extended attributes at all. */
-	struct download d = { .tolerated = 1, .limit = sb->spec.disk, .progress = progress };
+	struct download d = { .limit = sb->spec.disk, .progress = progress };
 
-	if (download(sb,
-		     ARGV("tar", "-c", "-b", "256", "-C", "/", "--one-file-system", "--numeric-owner",
-			  "--xattrs", "--xattrs-include=security.capability", "--exclude=./etc/machine-id",
-			  "."),
-		     dest, &d, e) < 0)
+	if (download(sb, argv, dest, &d, e) < 0)
 		return e->code;
 	*id = digest_end(&d.digest);
 	return 0;
+}
+
+int builder_export(struct sandbox *sb, const char *dest, struct digest_text *id,
+		   const struct progress *progress, struct err *e)
+{
+	return builder_save(sb, ARGV(GUEST_SELF, GUEST_EXPORT), dest, id, progress, e);
 }
 
 struct install {

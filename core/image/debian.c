@@ -18,6 +18,11 @@ static const char *const default_packages[] = {
 	"netbase", "passwd",          "patch", "pkgconf", "procps", "sudo", "tzdata", "xz-utils",  NULL,
 };
 
+const char *const *debian_default_packages(void)
+{
+	return default_packages;
+}
+
 char *debian_mirror(const struct debian_source *source, struct err *e)
 {
 	AUTO_MIRRORS struct mirrors m = { 0 };

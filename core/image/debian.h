@@ -22,5 +22,7 @@ int debian_seed(const struct debian_source *source, const char *seed_tar, const 
 /* A kit that adds packages to an image whose /var/lib/dpkg/status is the file `status`. */
 int debian_kit(const struct debian_source *source, const char *status, const struct strv *packages,
 	       const char *kit_tar, struct err *e);
+/* What the default image has beyond the essential packages; NULL ends the list. */
+const char *const *debian_default_packages(void);
 /* Changes whenever debian_seed() would make a different system, package updates aside. */
 const char *debian_recipe_version(void);

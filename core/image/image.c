@@ -1,20 +1,159 @@
 #include "image/image.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
 
 #include "base/fs.h"
 #include "base/paths.h"
 #include "image/builder.h"
 
-struct request {
-	const struct sandbox_spec *builder;
-	const struct debian_source *source;
-	const char *dir;
-};
+enum { NOTES_MAX = 16 << 20 };
 
-/* <recipe>.image is a symlink whose target is the image's id. */
-static char *recipe_path(const char *dir, const struct strv *packages)
+/* <key>.image is a symlink whose target is the image's id. */
+static char *key_path(const struct digest_text *key)
+{
+	AUTO_FREE char *name = xformat("images/%.32s.image", key->hex);
+
+	return place_path(PLACE_CACHE, name);
+}
+
+static char *part_path(const struct digest_text *id, const char *suffix)
+{
+	AUTO_FREE char *name = xformat("images/%s.%s", id->hex, suffix);
+
+	return place_path(PLACE_CACHE, name);
+}
+
+static char *form_path(const struct digest_text *id, const struct tier *tier)
+{
+	AUTO_FREE char *suffix = tier ? tier->backend->image_suffix() : xstrdup("tar");
+
+	return part_path(id, suffix);
+}
+
+static bool find_ready(const char *link, const struct tier *tier, struct image *out)
+{
+	AUTO_FREE char *form = NULL;
+
+	*out = (struct image){ 0 };
+	if (readlink(link, out->id.hex, sizeof(out->id.hex) - 1) != sizeof(out->id.hex) - 1)
+		return false;
+	form = form_path(&out->id, tier);
+	if (!file_exists(AT_FDCWD, form))
+		return false;
+	out->path = TAKE(form);
+	utimensat(AT_FDCWD, link, NULL, AT_SYMLINK_NOFOLLOW); /* `wks gc` goes by the last use */
+	return true;
+}
+
+/* What is made in a scratch folder goes to the disk before it gets its lasting name. */
+static int publish(const char *from, const char *to, struct err *e)
+{
+	AUTO_FD int fd = open(from, O_RDONLY | O_CLOEXEC);
+	struct stat st;
+
+	if (fd < 0 || fstat(fd, &st) < 0 || (S_ISDIR(st.st_mode) ? syncfs(fd) : fsync(fd)) < 0)
+		return err_set(e, -errno, "store %s", to);
+	/* A folder that is there already came from the same tar, under another key. */
+	if (rename(from, to) < 0 && errno != ENOTEMPTY)
+		return err_set(e, -errno, "store %s", to);
+	return 0;
+}
+
+static int import(const struct tier *tier, const char *tar, const char *dest, const struct progress *progress,
+		  struct err *e)
+{
+	progress_step(progress, "Preparing the image", 0, 0);
+	return tier->backend->import(tar, dest, e);
+}
+
+/* They become part of the id, so that an id has one set of notes. */
+static int store_notes(struct image_work *work, const char *text, struct err *e)
+{
+	AUTO_FREE char *draft = scratch_path(work->dir, "notes"), *path = NULL;
+	struct digest d;
+
+	if (strlen(text) > NOTES_MAX)
+		return err_msg(e, -EFBIG, "the image's configuration is over the limit of 16 MB");
+	digest_start(&d);
+	digest_text(&d, work->id.hex);
+	digest_text(&d, text);
+	work->id = digest_end(&d);
+	path = part_path(&work->id, "json");
+	return file_replace(AT_FDCWD, draft, text, strlen(text), 0600, e) < 0 ? e->code
+									      : publish(draft, path, e);
+}
+
+static int make_tar(const struct image_step *step, const char *link, struct image *out, struct err *e)
+{
+	AUTO_SCRATCH struct scratch dir = { 0 };
+	AUTO_FREE char *root = scratch_new(&dir, e) < 0 ? NULL : scratch_path(&dir, "root.tar");
+	struct image_work work = { .dir = &dir, .tar = root };
+	const int r = root ? step->make(step->ctx, &work, e) : e->code;
+	AUTO_JSON struct json_object *notes = work.notes;
+
+	if (r < 0 || (notes && store_notes(&work, json_text(notes), e) < 0))
+		return e->code;
+	*out = (struct image){ work.id, form_path(&work.id, NULL) };
+	if (publish(root, out->path, e) < 0)
+		return e->code;
+	unlink(link);
+	return symlink(out->id.hex, link) < 0 ? err_set(e, -errno, "store %s", link) : 0;
+}
+
+/* `image` names the tar before, and the tier's form afterwards. */
+static int make_form(const struct image_step *step, const struct tier *tier, struct image *image,
+		     struct err *e)
+{
+	AUTO_FREE char *tar = image->path, *made = NULL;
+	AUTO_SCRATCH struct scratch dir = { 0 };
+
+	image->path = form_path(&image->id, tier);
+	if (file_exists(AT_FDCWD, image->path))
+		return 0;
+	if (scratch_new(&dir, e) < 0)
+		return e->code;
+	made = scratch_path(&dir, "form");
+	return import(tier, tar, made, step->progress, e) < 0 ? e->code : publish(made, image->path, e);
+}
+
+int image_obtain(const struct image_step *step, const struct tier *tier, struct image *out, struct err *e)
+{
+	AUTO_FREE char *link = key_path(&step->key), *lock_path = xformat("%s.lock", link), *dir = NULL;
+	AUTO_FD int lock = -1;
+
+	if (find_ready(link, tier, out))
+		return 0;
+	if (step->cached_only && !find_ready(link, NULL, out))
+		return err_msg(e, -ENOENT, "the image is not built yet");
+	free(TAKE(out->path));
+	dir = place_dir(PLACE_CACHE, "images", e);
+	progress_step(step->progress, "Waiting for another wks to build the image", 0, 0);
+	lock = dir ? file_lock(AT_FDCWD, lock_path, LOCK_EX, e) : e->code;
+	if (lock < 0)
+		return lock;
+	if (find_ready(link, tier, out))
+		return 0;
+	if ((find_ready(link, NULL, out) || make_tar(step, link, out, e) == 0) &&
+	    make_form(step, tier, out, e) == 0)
+		return 0;
+	free(TAKE(out->path));
+	return e->code;
+}
+
+struct json_object *image_notes(const struct image *image)
+{
+	AUTO_FREE char *path = part_path(&image->id, "json");
+	AUTO_BUF struct buf text = { 0 };
+	struct err ignored;
+
+	if (file_read(AT_FDCWD, path, NOTES_MAX, &text, &ignored) < 0)
+		return NULL;
+	return json_read_own(buf_str(&text), text.len);
+}
+
+struct digest_text image_default_key(const struct strv *packages)
 {
 	AUTO_STRV struct strv sorted = { 0 };
 	struct digest d;
@@ -25,154 +164,83 @@ static char *recipe_path(const char *dir, const struct strv *packages)
 	digest_text(&d, debian_recipe_version());
 	for (size_t i = 0; i < sorted.n; i++)
 		digest_text(&d, sorted.v[i]);
-	return xformat("%s/%.32s.image", dir, digest_end(&d).hex);
+	return digest_end(&d);
 }
 
-static char *form_path(const struct request *r, const struct digest_text *id)
-{
-	AUTO_FREE char *suffix = r->builder->tier->backend->image_suffix();
+struct request {
+	const struct sandbox_spec *builder;
+	const struct debian_source *source;
+	const struct strv *packages;
+};
 
-	return xformat("%s/%s.%s", r->dir, id->hex, suffix);
+static int make_default(void *ctx, struct image_work *work, struct err *e)
+{
+	const struct request *r = ctx;
+
+	return image_default_make(r->builder, r->source, r->packages, work, e);
 }
 
-static char *tar_path(const struct request *r, const struct digest_text *id)
+static int get_default(struct request *r, struct image *out, struct err *e)
 {
-	return xformat("%s/%s.tar", r->dir, id->hex);
+	const struct image_step step = { .key = image_default_key(r->packages),
+					 .make = make_default,
+					 .ctx = r,
+					 .progress = r->source->progress };
+
+	return image_obtain(&step, r->builder->tier, out, e);
 }
 
-static bool read_id(const char *recipe, struct digest_text *id)
+int image_default_make(const struct sandbox_spec *builder, const struct debian_source *source,
+		       const struct strv *packages, struct image_work *work, struct err *e)
 {
-	*id = (struct digest_text){ "" };
-	return readlink(recipe, id->hex, sizeof(id->hex) - 1) == sizeof(id->hex) - 1;
-}
-
-static bool find_ready(const struct request *r, const char *recipe, struct image *out)
-{
-	AUTO_FREE char *form = read_id(recipe, &out->id) ? form_path(r, &out->id) : NULL;
-
-	if (form && file_exists(AT_FDCWD, form))
-		out->path = TAKE(form);
-	if (out->path)
-		utimensat(AT_FDCWD, recipe, NULL, AT_SYMLINK_NOFOLLOW); /* `wks gc` goes by the last use */
-	return out->path != NULL;
-}
-
-/* What is made in a scratch folder goes to the disk before it gets its lasting name. */
-static int publish(const char *from, const char *to, struct err *e)
-{
-	AUTO_FD int fd = open(from, O_RDONLY | O_CLOEXEC);
-	struct stat st;
-
-	if (fd < 0 || fstat(fd, &st) < 0 || (S_ISDIR(st.st_mode) ? syncfs(fd) : fsync(fd)) < 0 ||
-	    rename(from, to) < 0)
-		return err_set(e, -errno, "store %s", to);
-	return 0;
-}
-
-static int import(const struct request *r, const char *tar, const char *dest, struct err *e)
-{
-	progress_step(r->source->progress, "Preparing the image", 0, 0);
-	return r->builder->tier->backend->import(tar, dest, e);
-}
-
-static int obtain(const struct request *r, const struct strv *packages, struct image *out, struct err *e);
-
-static struct sandbox *start_builder(const struct request *r, const char *image, struct err *e)
-{
-	struct sandbox_spec spec = *r->builder;
-
-	spec.image = image;
-	spec.workspace = NULL;
-	progress_step(r->source->progress, "Starting the builder", 0, 0);
-	return sandbox_start(&spec, NULL, e);
-}
-
-static int build(const struct request *r, const struct strv *packages, const struct scratch *work,
-		 struct digest_text *id, struct err *e)
-{
-	AUTO_FREE char *kit = scratch_path(work, "kit.tar"), *input = scratch_path(work, "input");
-	AUTO_FREE char *root = scratch_path(work, "root.tar"), *start = NULL, *tar = NULL;
+	AUTO_FREE char *kit = scratch_path(work->dir, "kit.tar"), *input = scratch_path(work->dir, "input");
+	AUTO_FREE char *start = NULL;
 	AUTO_SANDBOX struct sandbox *sb = NULL;
+	struct sandbox_spec spec = *builder;
 	struct image base = { 0 };
 
 	if (packages->n) {
-		if (obtain(r, &(struct strv){ 0 }, &base, e) < 0)
+		if (get_default(&(struct request){ builder, source, &(struct strv){ 0 } }, &base, e) < 0)
 			return e->code;
 		start = base.path;
-		progress_note(r->source->progress, "adding packages to the image; this is done once");
+		progress_note(source->progress, "adding packages to the image; this is done once");
 	} else {
-		progress_note(r->source->progress,
+		progress_note(source->progress,
 			      "building the default image from Debian's packages; this is done once");
-		start = scratch_path(work, "seed");
-		if (debian_seed(r->source, input, kit, e) < 0 || import(r, input, start, e) < 0)
+		start = scratch_path(work->dir, "seed");
+		if (debian_seed(source, input, kit, e) < 0 ||
+		    import(spec.tier, input, start, source->progress, e) < 0)
 			return e->code;
 	}
-	sb = start_builder(r, start, e);
+	spec.image = start;
+	spec.workspace = NULL;
+	progress_step(source->progress, "Starting the builder", 0, 0);
+	sb = sandbox_start(&spec, NULL, e);
 	if (!sb)
 		return e->code;
 	if (packages->n && (builder_fetch(sb, "/var/lib/dpkg/status", input, e) < 0 ||
-			    debian_kit(r->source, input, packages, kit, e) < 0))
+			    debian_kit(source, input, packages, kit, e) < 0))
 		return e->code;
-	if (builder_install(sb, kit, r->source->progress, e) < 0 ||
-	    builder_export(sb, root, id, r->source->progress, e) < 0)
+	if (builder_install(sb, kit, source->progress, e) < 0)
 		return e->code;
-	tar = tar_path(r, id);
-	return publish(root, tar, e);
-}
-
-static int obtain(const struct request *r, const struct strv *packages, struct image *out, struct err *e)
-{
-	AUTO_FREE char *recipe = recipe_path(r->dir, packages), *lock_path = xformat("%s.lock", recipe);
-	AUTO_FREE char *tar = NULL, *made = NULL, *form = NULL;
-	AUTO_SCRATCH struct scratch work = { 0 };
-	AUTO_FD int lock = -1;
-
-	if (find_ready(r, recipe, out))
-		return 0;
-	progress_step(r->source->progress, "Waiting for another wks to build the image", 0, 0);
-	lock = file_lock(AT_FDCWD, lock_path, LOCK_EX, e);
-	if (lock < 0)
-		return lock;
-	if (find_ready(r, recipe, out))
-		return 0;
-	if (scratch_new(&work, e) < 0)
-		return e->code;
-	tar = tar_path(r, &out->id);
-	if (!file_exists(AT_FDCWD, tar)) {
-		if (build(r, packages, &work, &out->id, e) < 0)
-			return e->code;
-		unlink(recipe);
-		if (symlink(out->id.hex, recipe) < 0)
-			return err_set(e, -errno, "store %s", recipe);
-		free(tar);
-		tar = tar_path(r, &out->id);
-	}
-	made = scratch_path(&work, "form");
-	form = form_path(r, &out->id);
-	if (import(r, tar, made, e) < 0 || publish(made, form, e) < 0)
-		return e->code;
-	out->path = TAKE(form);
-	return 0;
+	return builder_export(sb, work->tar, &work->id, source->progress, e);
 }
 
 bool image_is_built(const struct strv *packages)
 {
-	AUTO_FREE char *dir = place_path(PLACE_CACHE, "images"), *recipe = recipe_path(dir, packages),
-		       *tar = NULL;
-	struct digest_text id;
+	const struct digest_text key = image_default_key(packages);
+	AUTO_FREE char *link = key_path(&key);
+	struct image image;
+	const bool found = find_ready(link, NULL, &image);
 
-	tar = read_id(recipe, &id) ? tar_path(&(struct request){ .dir = dir }, &id) : NULL;
-	return tar && file_exists(AT_FDCWD, tar);
+	free(image.path);
+	return found;
 }
 
 int image_get(const struct sandbox_spec *builder, const struct debian_source *source,
 	      const struct strv *packages, struct image *out, struct err *e)
 {
-	AUTO_FREE char *dir = place_dir(PLACE_CACHE, "images", e);
-	const struct request r = { builder, source, dir };
-
-	*out = (struct image){ 0 };
-	if (!dir || obtain(&r, packages, out, e) < 0)
+	if (get_default(&(struct request){ builder, source, packages }, out, e) < 0)
 		return err_wrap(e, "cannot build the image");
 	return 0;
 }

@@ -15,6 +15,8 @@ struct bakery {
 	struct oci_client oci; /* its `cached_only` holds for builds too */
 	struct debian_source debian;
 	const struct tier *tier; /* whose form of the image is wanted */
+	/* Beyond the setting `packages`, by the image's package manager; each may be NULL. */
+	const struct strv *apt_packages, *apk_packages, *dnf_packages;
 
 	/* Fills in a builder that has root, but for its image. With `machine` it is a VM. */
 	int (*builder)(void *ctx, bool machine, struct sandbox_spec *out, struct err *e);
@@ -36,6 +38,11 @@ struct baked {
  */
 int bake(const struct bakery *b, struct baked *out, struct err *e);
 void baked_free(struct baked *b);
+
+/* The default image with these packages alone, in a tier's form (NULL: the tar), also on a host with no apt.
+ */
+int bake_default(const struct bakery *b, const struct strv *packages, const struct tier *tier,
+		 struct image *out, struct err *e);
 
 /* Adds the local files that the image is built from (the Dockerfile and what it copies, local Features, an
  * archive), so that an edit of one of them, and no other edit, changes the digest. */

@@ -2,14 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-
-#define ANCHOR_CERTS_DIR "etc/ssl/certs"
-#define ANCHOR_BUNDLE ANCHOR_CERTS_DIR "/ca-certificates.crt"
-#define ANCHOR_JAVA_STORE ANCHOR_CERTS_DIR "/java/cacerts"
-/* update-ca-certificates takes in each .crt file here. */
-#define ANCHOR_LOCAL_DIR "usr/local/share/ca-certificates/wks"
-/* Only what wks added, for node, which would be slow to start if it read the whole bundle. */
-#define ANCHOR_ADDED ANCHOR_LOCAL_DIR "/added.pem"
+#include "wire/layout.h"
 
 enum { ANCHORS_ADDED_MAX = 1024 };
 

@@ -17,6 +17,22 @@ enum { GUEST_CATCH_PORT = 4 };
 #define GUEST_DISK GUEST_PRIVATE "/disk"
 #define GUEST_UPPER GUEST_DISK "/ws/upper"
 
+/* Where the host adds authorities. */
+#define ANCHOR_CERTS_DIR "etc/ssl/certs"
+#define ANCHOR_BUNDLE ANCHOR_CERTS_DIR "/ca-certificates.crt"
+#define ANCHOR_JAVA_STORE ANCHOR_CERTS_DIR "/java/cacerts"
+/* update-ca-certificates takes in each .crt file here. */
+#define ANCHOR_LOCAL_DIR "usr/local/share/ca-certificates/wks"
+/* Only what wks added, for node, which would be slow to start if it read the whole bundle. */
+#define ANCHOR_ADDED ANCHOR_LOCAL_DIR "/added.pem"
+
+/* For builders: a folder that is no part of the image, and the init as a command (guest/export.c). */
+#define GUEST_BUILD "/.wks-build"
+#define GUEST_SELF "/proc/self/exe"
+#define GUEST_BEFORE_ANCHORS "--before-anchors"
+#define GUEST_AFTER_ANCHORS "--after-anchors"
+#define GUEST_EXPORT "--export"
+
 /* An init that is given this argument shares the host's kernel, and finds its stream open. */
 #define GUEST_SHARED_KERNEL "--shared-kernel"
 enum { GUEST_STREAM_FD = 3 };
