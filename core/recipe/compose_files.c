@@ -1,0 +1,127 @@
+/* compose_files.c: which files a Compose project may read. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "proxy/vault.h"
+#include "recipe/compose_state.h"
+#include "repo/git.h"
+
+enum { FILES_MAX = 256, WARNINGS_MAX = 20 };
+
+char *compose_path(const char *dir, const char *path)
+{
+	AUTO_FREE char *whole = xformat("%s/%s", *path == '/' ? "" : dir, path);
+	AUTO_STRV struct strv parts = { 0 };
+	struct buf out = { 0 };
+
+	strv_split(&parts, whole, strlen(whole), '/');
+	for (size_t i = 0; i < parts.n; i++)
+		if (text_is(parts.v[i], "..") && out.len)
+			buf_cut(&out, (size_t)((char *)memrchr(out.data, '/', out.len) - out.data));
+		else if (!text_is(parts.v[i], "..") && !text_is(parts.v[i], "."))
+			buf_printf(&out, "/%s", parts.v[i]);
+	if (!out.len)
+		buf_putc(&out, '/');
+	return buf_take(&out);
+}
+
+const char *compose_below(const char *path, const char *dir)
+{
+	const char *rest = text_after(path, dir);
+
+	return rest && (!*rest || *rest == '/') ? rest : NULL;
+}
+
+const char *compose_shown(const struct compose *c, const char *path)
+{
+	const char *rest = compose_below(path, c->query->root);
+
+	return rest && *rest ? rest + 1 : path;
+}
+
+/* Returns git's status: 0 if it ignores the file, and 1 if not. */
+static int ask_git(const char *dir, const char *path, struct err *e)
+{
+	const struct git git = { .dir = dir, .env = ARGV("GIT_LITERAL_PATHSPECS") };
+	AUTO_FREE char *literal = xformat("./%s", path);
+
+	return git_run(&git, ARGV("check-ignore", "-q", "--", literal), NULL, NULL, e);
+}
+
+static bool is_ignored(const char *root, const char *real, const char *relative)
+{
+	AUTO_FREE char *dir = path_parent(real);
+	struct err ignored;
+	int status = ask_git(root, relative, &ignored);
+
+	/* Only a submodule answers for the files in it. */
+	return (status > 1 ? ask_git(dir, path_base(real), &ignored) : status) != 1;
+}
+
+static bool is_included(const struct compose *c, const char *relative)
+{
+	for (size_t i = 0; c->query->include && i < c->query->include->n; i++)
+		if (glob_covers(c->query->include->v[i], relative))
+			return true;
+	return false;
+}
+
+static int hide_secrets(const struct compose *c, const char *relative, struct buf *text, struct err *e)
+{
+	AUTO_STRV struct strv own = { 0 };
+	struct vault *vault;
+
+	strv_add_all(&own, (const char *const *)environ);
+	vault = vault_new(&(struct strv){ 0 }, c->query->env ?: &own, c->query->root, e);
+	if (!vault)
+		return e->code;
+	vault_clean_dotenv(vault, relative, text, NULL);
+	vault_free(vault);
+	return FILE_INCLUDED;
+}
+
+int compose_read(struct compose *c, const char *path, bool guarded, struct buf *out, struct err *e)
+{
+	const char *shown = compose_shown(c, path), *relative;
+	AUTO_FREE char *root = realpath(c->query->root, NULL);
+	AUTO_FREE char *real = NULL;
+	bool ignored;
+
+	if (c->names.n >= FILES_MAX)
+		return err_msg(e, -E2BIG, "the Compose project reads more than the limit of %d files",
+			       FILES_MAX);
+	strv_add(&c->names, shown);
+	if (shown != path && !(real = realpath(path, NULL)))
+		return err_set(e, -errno, "read %s", shown);
+	relative = root && real ? compose_below(real, root) : NULL;
+	if (!relative || !*relative++ || git_path_is_reserved(relative))
+		return err_msg(e, -EXDEV, "%s is outside the repo's files, so it is not read; move it in", shown);
+	ignored = guarded && is_ignored(root, real, relative);
+	if (ignored && !is_included(c, relative))
+		return err_msg(e, -EPERM,
+			       "git ignores %s, so it stays outside; name it in the setting `include`, or "
+			       "pass --include %s",
+			       relative, relative);
+	if (file_read(AT_FDCWD, real, YAML_SIZE_MAX, out, e) < 0)
+		return e->code;
+	return ignored ? hide_secrets(c, relative, out, e) : FILE_TRACKED;
+}
+
+void compose_defer(struct compose *c, struct json_object *at, struct err *e)
+{
+	yaml_blame(at, e);
+	if (!c->r->fault)
+		c->r->fault = xstrdup(e->msg);
+}
+
+void compose_warn(struct compose *c, const char *fmt, ...)
+{
+	char text[512];
+	va_list args;
+
+	va_start(args, fmt);
+	(void)vsnprintf(text, sizeof(text), fmt, args);
+	va_end(args);
+	if (c->r->warnings.n < WARNINGS_MAX && !strv_has(&c->r->warnings, text))
+		strv_add(&c->r->warnings, text);
+}
