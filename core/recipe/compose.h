@@ -15,12 +15,17 @@ struct compose_query {
 
 /* Interpolates and merges the files, and fills in from the workspace's service r's image or build, workspace,
  * container_user, container_env, volumes and binds. Adds to its host_variables (those that the files name and
- * do not give a value themselves), aside and warnings. Starts no process unless an env_file is named.
+ * do not give a value themselves), aside and warnings. What a missing file or variable
+ * spoils goes to r->fault, and is no error here. While query->env is NULL, a bind that depends on a variable
+ * has its text from the file as its source. Starts no process unless the project has a .env or names a
+ * further file: then git is asked whether it ignores that one.
  *
  * r->compose gets what a dockerd inside is to run, or stays NULL if no other service is to start:
  *   project     its name
  *   service     the workspace's name, by which the others reach it
  *   model       a whole Compose file as JSON, in the long syntax, with no variable, env_file, extends or
  *               profile left, and nothing of the workspace's service. Paths in the repo have become paths
- * inside the sandbox. A service that shares the workspace's network has network_mode "host". */
+ * inside the sandbox. A service that shares the workspace's network has network_mode "host". Each dollar sign
+ *               is doubled. An env_file stays, as a list of paths inside, if git ignores it and `include`
+ * covers it. */
 int compose_resolve(const struct compose_query *query, struct recipe *r, struct err *e);

@@ -18,7 +18,7 @@ static const char *network_owner(struct json_object *service)
 
 static void depend(struct json_object *service, const char *name)
 {
-	(void)!compose_map(compose_map(service, "depends_on"), name);
+	compose_map(compose_map(service, "depends_on"), name);
 }
 
 static void add_alias(struct json_object *service, const char *alias)
@@ -127,7 +127,8 @@ static struct json_object *network_of(const struct model *m, struct json_object 
 static void join_sandbox_network(struct json_object *service)
 {
 	json_set_text(service, "network_mode", "host");
-	for (const char *const *key = ARGV("networks", "ports", "expose", "sysctls", "mac_address"); *key; key++)
+	for (const char *const *key = ARGV("networks", "ports", "expose", "sysctls", "mac_address"); *key;
+	     key++)
 		json_object_object_del(service, *key);
 }
 
@@ -159,6 +160,10 @@ static void move_mount(const struct model *m, struct json_object *mount)
 {
 	const char *source = json_get_text(mount, "source"), *above;
 
+	if (compose_is_open(m->c, mount)) {
+		json_set_text(mount, "source", compose_bind(m->c, mount, NULL));
+		return;
+	}
 	if (!text_is(json_get_text(mount, "type"), "bind")) {
 		share_volume(m, mount);
 		return;
@@ -201,11 +206,13 @@ static int adapt(const struct model *m, const char *name, struct json_object *se
 	if (json_get(service, "build"))
 		move_build(m, json_get(service, "build"));
 	for (size_t i = compose_length(from); i--;) {
-		const char *rest = text_after(json_object_get_string(json_object_array_get_idx(from, i)), m->name);
+		const char *rest =
+			text_after(json_object_get_string(json_object_array_get_idx(from, i)), m->name);
 
 		if (rest && (!*rest || *rest == ':')) {
 			json_object_array_del_idx(from, i, 1);
-			compose_aside(m->c, name, "volumes_from", "the workspace is no container; name the volumes");
+			compose_aside(m->c, name, "volumes_from",
+				      "the workspace is no container; name the volumes");
 		}
 	}
 	for (const char *const *key = ARGV("pid", "ipc"); *key; key++)
@@ -275,11 +282,13 @@ static void escape_dollars(struct json_object *value)
 
 static char *project_name(const struct compose *c, struct json_object *project)
 {
-	const char *given = json_get_text(c->dotenv, "COMPOSE_PROJECT_NAME") ?: json_get_text(project, "name");
+	const char *given =
+		json_get_text(c->dotenv, "COMPOSE_PROJECT_NAME") ?: json_get_text(project, "name");
 	AUTO_FREE char *dir = compose_path(c->query->files.v[0], ".."), *above = path_parent(dir);
-	AUTO_FREE char *text = given                                      ? xstrdup(given)
-			       : text_is(path_base(dir), ".devcontainer") ? xformat("%s_devcontainer", path_base(above))
-									  : xstrdup(path_base(dir));
+	AUTO_FREE char *text = given ? xstrdup(given)
+			       : text_is(path_base(dir), ".devcontainer")
+				       ? xformat("%s_devcontainer", path_base(above))
+				       : xstrdup(path_base(dir));
 	struct buf name = { 0 };
 
 	for (const char *p = text; *p; p++)
@@ -328,7 +337,9 @@ static int make_model(struct model *m, struct json_object *project)
 
 int compose_model(struct compose *c, struct json_object *project, struct err *e)
 {
-	struct model m = { .c = c, .services = json_get(project, "services"), .name = c->query->service, .e = e };
+	struct model m = {
+		.c = c, .services = json_get(project, "services"), .name = c->query->service, .e = e
+	};
 	int status;
 
 	m.workspace = json_get(m.services, m.name);

@@ -21,7 +21,8 @@ struct compose {
 #define json_is(value, type) json_object_is_type(value, json_type_##type)
 #define FOR_ITEMS(item, list) \
 	for (size_t item##_at = 0; item##_at < compose_length(list); item##_at++) \
-		for (struct json_object *item = json_object_array_get_idx(list, item##_at), **once = &(item); \
+		for (struct json_object *item = json_object_array_get_idx(list, item##_at), \
+					**once = &(item); \
 		     once; once = NULL)
 
 static inline size_t compose_length(struct json_object *list)
@@ -49,14 +50,14 @@ void compose_warn(struct compose *c, const char *fmt, ...) PRINTF_LIKE(2, 3);
 const char *compose_variable(struct compose *c, const char *name);
 int compose_interpolate(struct compose *c, struct json_object *value, struct err *e);
 /* Sets the members of `into` from the text of an env file. */
-int compose_env_text(struct compose *c, const char *name, const char *text, bool raw, struct json_object *into,
-		     struct err *e);
+int compose_env_text(struct compose *c, const char *name, const char *text, bool raw,
+		     struct json_object *into, struct err *e);
 int compose_load_dotenv(struct compose *c, const char *path, struct err *e);
 
 /* compose_syntax.c: to the long syntax, with the paths made absolute from dir. */
 int compose_lengthen(struct compose *c, struct json_object *document, const char *dir, struct err *e);
 /* A member that is an object, made if it is missing. */
-struct json_object *compose_map(struct json_object *parent, const char *key) NEVER_NULL;
+struct json_object *compose_map(struct json_object *parent, const char *key);
 
 /* compose_merge.c: the files as one project, with `extends` and `include` resolved. */
 int compose_load(struct compose *c, const struct strv *files, struct json_object **out, struct err *e);
@@ -66,8 +67,10 @@ void compose_aside(struct compose *c, const char *service, const char *key, cons
 bool compose_is_docker_socket(const char *path);
 /* Whether the path is part of the running system, of which the sandbox has its own. */
 bool compose_is_system(const char *path);
+/* Whether only the user's variables, which are not known yet, can tell what it mounts. */
+bool compose_is_open(const struct compose *c, struct json_object *mount);
 /* Asks for a copy of a bind's source, unless there is one for a service to share. Returns where it lies. */
-const char *compose_bind(struct compose *c, struct json_object *mount, const char *target) NEVER_NULL;
+const char *compose_bind(struct compose *c, struct json_object *mount, const char *target);
 /* Lays `environment` over the env files. With `inside`, included ones are left for Compose to read there. */
 int compose_environment(struct compose *c, struct json_object *service, bool inside, struct err *e);
 int compose_workspace(struct compose *c, struct json_object *service, struct err *e);

@@ -35,8 +35,8 @@ struct json_object *compose_map(struct json_object *parent, const char *key)
 
 static struct json_object *add_entry(struct json_object *list, struct json_object *item)
 {
-	struct json_object *entry =
-		json_is(item, object) ? json_object_get(item) : yaml_in_place_of(json_object_new_object(), item);
+	struct json_object *entry = json_is(item, object) ? json_object_get(item)
+							  : yaml_in_place_of(json_object_new_object(), item);
 
 	json_object_array_add(list, entry);
 	return entry;
@@ -85,7 +85,8 @@ static int same_item(const struct syntax *s, struct json_object *item, struct js
 {
 	if (!is_scalar(item))
 		return yaml_fail(item, s->e, "expected a text");
-	json_object_array_add(out, yaml_in_place_of(json_object_new_string(json_object_get_string(item)), item));
+	json_object_array_add(out,
+			      yaml_in_place_of(json_object_new_string(json_object_get_string(item)), item));
 	return 0;
 }
 
@@ -148,16 +149,17 @@ static int volume_item(const struct syntax *s, struct json_object *item, struct 
 	}
 	target = json_get_text(entry, "target") ?: "";
 	plain = compose_path("/", target);
-	if (*target == '/' && plain[1]) {
+	if (*target == '/' && plain[1] && (entry == item || *json_object_get_string(item) != ':')) {
 		json_set_text(entry, "target", plain);
 		return 0;
 	}
-	err_msg(s->e, -EINVAL, "a volume needs an absolute path in the container, as in ./data:/data");
+	err_msg(s->e, -EINVAL,
+		"expected a volume with an absolute path in the container, as in ./data:/data");
 	if (!yaml_origin(entry) || !yaml_origin(entry)->written)
 		return yaml_blame(item, s->e);
 	/* A variable that is not set yet may mend it. */
 	compose_defer(s->c, item, s->e);
-	json_set_text(entry, "target", "/unset");
+	json_set_text(entry, "target", *target == '/' && plain[1] ? plain : "/unset");
 	return 0;
 }
 
@@ -195,14 +197,17 @@ static int port_item(const struct syntax *s, struct json_object *item, struct js
 	if (json_is(item, object))
 		return json_object_array_add(out, json_object_get(item));
 	if (!parse_range(target ?: text, &first, &count) || count > RANGE_MAX ||
-	    (*published && (!parse_range(published, &outer, &outer_count) || (count > 1 && outer_count != count)))) {
-		err_msg(s->e, -EINVAL, "expected [[ADDRESS:]PORT:]PORT, or ranges of at most %d ports", RANGE_MAX);
+	    (*published &&
+	     (!parse_range(published, &outer, &outer_count) || (count > 1 && outer_count != count)))) {
+		err_msg(s->e, -EINVAL, "expected [[ADDRESS:]PORT:]PORT, or ranges of at most %d ports",
+			RANGE_MAX);
 		if (!yaml_origin(item) || !yaml_origin(item)->written)
 			return yaml_blame(item, s->e);
 		compose_defer(s->c, item, s->e);
 		return 0;
 	}
-	if (yaml_spend(&s->c->budget, count * (PORT_COST + (size_t)json_object_get_string_len(item)), s->e) < 0)
+	if (yaml_spend(&s->c->budget, count * (PORT_COST + (size_t)json_object_get_string_len(item)), s->e) <
+	    0)
 		return yaml_blame(item, s->e);
 	if (after_address)
 		cut_last(text, ']');
@@ -243,7 +248,8 @@ static int reshape(const struct syntax *s, struct json_object *parent, const str
 		return s->e->code;
 	FOR_ITEMS (item, old) {
 		if (!item || json_is(item, array))
-			return yaml_fail(item ?: old, s->e, "an item of %s is empty, or a list itself", form->key);
+			return yaml_fail(item ?: old, s->e, "an item of %s is empty, or a list itself",
+					 form->key);
 		if (form->item(s, item, fresh) < 0)
 			return s->e->code;
 	}
@@ -263,9 +269,11 @@ static int fill_variables(const struct syntax *s, struct json_object *map)
 			json_set_text(map, name, compose_variable(s->c, name));
 		else if (is_scalar(value))
 			json_set(map, name,
-				 yaml_in_place_of(json_object_new_string(json_object_get_string(value)), value));
+				 yaml_in_place_of(json_object_new_string(json_object_get_string(value)),
+						  value));
 		else if (is_given(value))
-			return yaml_fail(value, s->e, "the value of %.100s must be a text; put it in quotes", name);
+			return yaml_fail(value, s->e, "the value of %.100s must be a text; put it in quotes",
+					 name);
 	}
 	return 0;
 }
@@ -308,8 +316,8 @@ static int lengthen_service(const struct syntax *s, const char *name, struct jso
 	const size_t len = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-");
 
 	if (!len || name[len] || *name == '-' || len > NAME_LENGTH_MAX)
-		return yaml_fail(service, s->e, "'%.100s' cannot name a service; use letters, digits and . _ -",
-				 name);
+		return yaml_fail(service, s->e,
+				 "'%.100s' cannot name a service; use letters, digits and . _ -", name);
 	if (!json_is(service, object))
 		return yaml_fail(service, s->e, "the service %s must be a mapping", name);
 	for (size_t i = 0; i < COUNT(forms); i++)
@@ -324,7 +332,8 @@ int compose_lengthen(struct compose *c, struct json_object *document, const char
 {
 	const struct syntax s = { c, dir, e };
 
-	for (const char *const *key = ARGV("services", "volumes", "networks", "secrets", "configs"); *key; key++) {
+	for (const char *const *key = ARGV("services", "volumes", "networks", "secrets", "configs"); *key;
+	     key++) {
 		struct json_object *section = json_get(document, *key);
 
 		if (!is_given(section))

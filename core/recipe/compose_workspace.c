@@ -24,6 +24,11 @@ bool compose_is_system(const char *path)
 	return text_is(path, "/");
 }
 
+bool compose_is_open(const struct compose *c, struct json_object *mount)
+{
+	return !c->query->env && yaml_origin(mount) && yaml_origin(mount)->written;
+}
+
 const char *compose_bind(struct compose *c, struct json_object *mount, const char *target)
 {
 	const struct yaml_origin *origin = yaml_origin(mount);
@@ -110,7 +115,8 @@ static void take_build(struct compose *c, struct json_object *build, struct err 
 	struct dockerfile *out = &c->r->build;
 
 	if (json_get(build, "dockerfile_inline")) {
-		err_msg(e, -ENOTSUP, "the workspace cannot have a dockerfile_inline; move it into a Dockerfile");
+		err_msg(e, -ENOTSUP,
+			"the workspace cannot have a dockerfile_inline; move it into a Dockerfile");
 		compose_defer(c, build, e);
 	} else if (!compose_below(context, c->query->root) || !compose_below(file, c->query->root)) {
 		err_msg(e, -EXDEV, "the build's context and Dockerfile must be in the repo");
@@ -135,7 +141,8 @@ static struct json_object *place_workspace(struct compose *c, struct json_object
 	const char *rest = NULL;
 
 	FOR_ITEMS (mount, mounts) {
-		const char *below = bind_source(mount) ? compose_below(c->query->root, bind_source(mount)) : NULL;
+		const char *below =
+			bind_source(mount) ? compose_below(c->query->root, bind_source(mount)) : NULL;
 
 		if (below && (!rest || below > rest)) {
 			best = mount;
@@ -158,7 +165,9 @@ static void take_mount(struct compose *c, struct json_object *mount)
 	AUTO_FREE char *key = xformat("volumes[%s]", target);
 	struct stat st;
 
-	if (!source) {
+	if (compose_is_open(c, mount)) {
+		compose_bind(c, mount, target);
+	} else if (!source) {
 		strv_add(&c->r->volumes, target);
 	} else if (compose_is_docker_socket(source)) {
 		c->r->docker = true;
@@ -168,9 +177,10 @@ static void take_mount(struct compose *c, struct json_object *mount)
 	} else if (compose_below(c->query->root, source)) {
 		compose_aside(c, c->query->service, key, "the repo lies in one place only");
 	} else if (!in_repo || !text_is(in_repo, compose_below(target, c->r->workspace))) {
-		(void)compose_bind(c, mount, target);
+		compose_bind(c, mount, target);
 		if (in_repo && stat(source, &st) == 0 && S_ISDIR(st.st_mode))
-			compose_warn(c, "%s is a copy of %s, so changes there are not kept; the repo is at %s",
+			compose_warn(c,
+				     "%s is a copy of %s, so changes there are not kept; the repo is at %s",
 				     target, in_repo + 1, c->r->workspace);
 	}
 }
@@ -188,8 +198,8 @@ static const char *why_aside(const char *key)
 	    is_among(key, ARGV("image", "build", "user", "environment", "volumes", "depends_on", "links",
 			       "networks", "network_mode", "profiles")))
 		return NULL;
-	if (is_among(key, ARGV("privileged", "cap_add", "security_opt", "devices", "pid", "ipc", "userns_mode",
-			       "sysctls", "cgroup", "gpus", "runtime")))
+	if (is_among(key, ARGV("privileged", "cap_add", "security_opt", "devices", "pid", "ipc",
+			       "userns_mode", "sysctls", "cgroup", "gpus", "runtime")))
 		return "a recipe cannot widen the sandbox";
 	if (is_among(key, ARGV("command", "entrypoint")))
 		return "the sandbox runs your command instead; start programs in postStartCommand";
@@ -210,14 +220,15 @@ int compose_workspace(struct compose *c, struct json_object *service, struct err
 		r->image = xstrdup(json_get_text(service, "image"));
 	/* This prefix names a file of the host's. */
 	if (r->image && text_after(r->image, "archive:"))
-		return yaml_fail(json_get(service, "image"), e, "a service's image must come from a registry");
+		return yaml_fail(json_get(service, "image"), e,
+				 "a service's image must come from a registry");
 	if (user && *user && !r->container_user)
 		r->container_user = xstrdup(user);
 	if (compose_environment(c, service, false, e) < 0)
 		return e->code;
 	add_pairs(json_get(service, "environment"), &r->container_env);
 	FOR_ITEMS (mount, mounts)
-		if (mount != top)
+		if (mount != top || compose_is_open(c, mount))
 			take_mount(c, mount);
 	json_object_object_foreach (service, key, value)
 		if (value && why_aside(key))

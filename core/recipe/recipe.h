@@ -69,6 +69,7 @@ struct recipe {
 
 	struct strv host_variables; /* the names of the user's variables that shaped it */
 	struct strv aside; /* pairs: a property that wks does not honour, then why */
+	char *fault; /* why it cannot be built or run, though it can be shown; or NULL */
 	struct strv warnings; /* for the user, on each run */
 };
 
