@@ -17,8 +17,11 @@ now() {
 	cut -d. -f1 /proc/uptime
 }
 
+# SECONDS ARGUMENT...
 compose() {
-	$home/libexec/docker-compose --ansi never -f $home/compose.json -p "$project" "$@"
+	limit=$1
+	shift
+	timeout "$limit" $home/libexec/docker-compose --ansi never -f $home/compose.json -p "$project" "$@"
 }
 
 install_clients() {
@@ -87,6 +90,7 @@ do_start() {
 	[ -e $home/installed ] || install_clients
 	[ -e /run/wks/docker-prepared ] || prepare_machine "$2"
 	write_container_files
+	! answers || return 0
 	rm -rf /run/docker.pid /run/docker.sock
 	(
 		echo -500 >/proc/self/oom_score_adj
@@ -110,7 +114,7 @@ do_resume() {
 # [PROJECT]
 do_stop() {
 	project=${1-}
-	[ -z "$project" ] || compose stop
+	[ -z "$project" ] || compose $patience stop
 	docker ps -q | tac >$home/running
 	daemon=$(cat /run/docker.pid) deadline=$(($(now) + patience))
 	kill "$daemon"
@@ -127,7 +131,7 @@ do_load() {
 # PROJECT
 do_build() {
 	project=$1
-	compose --progress plain build
+	compose $((24 * patience)) --progress plain build
 }
 
 service_ids() {
@@ -136,9 +140,10 @@ service_ids() {
 }
 
 # A line for each container that is not ready: "failed" or "starting", its id, and the words for people.
+# Failures come first, the latest at the top: others may still show how they ended at the last stop.
 # One that has ended well is ready, though `docker compose up --wait` would call it a failure.
 unready() {
-	jq -r '.[] | .State as $s | (
+	jq -r 'sort_by(.State.StartedAt) | reverse[] | .State as $s | (
 		if $s.Status == "exited" and $s.ExitCode != 0 or $s.Status == "restarting" and .RestartCount > 7
 			then ["failed", "ended with status \($s.ExitCode)"]
 		elif $s.Status == "running" and $s.Health.Status == "unhealthy" then ["failed", "is unhealthy"]
@@ -146,7 +151,7 @@ unready() {
 		elif $s.Status != "running" or $s.Health.Status == "starting" then ["starting", "did not get ready"]
 		else empty end
 	) as [$state, $words] | "\($state) \(.Id) the service \(.Config.Labels["com.docker.compose.service"]) \($words)"
-	' /run/wks/services.json | sort
+	' /run/wks/services.json | sort -s -k1,1
 }
 
 # STATE ID WORDS...
@@ -174,7 +179,7 @@ name_services() {
 # PROJECT WORKSPACE_SERVICE
 do_up() {
 	project=$1 deadline=$(($(now) + patience)) started=true
-	said=$(compose up -d --no-build --pull never 2>&1) || started=false
+	said=$(compose $patience up -d --no-build --pull never 2>&1) || started=false
 	ids=$(service_ids)
 	while [ -n "$ids" ]; do
 		# shellcheck disable=SC2086
@@ -186,8 +191,9 @@ do_up() {
 		case $worst in
 		'') break ;;
 		failed*) fail_with_logs $worst ;;
-		*) $started || break; [ "$(now)" -lt $deadline ] || fail_with_logs $worst ;;
+		*) [ "$(now)" -lt $deadline ] || fail_with_logs $worst ;;
 		esac
+		$started || break
 		sleep 0.5
 	done
 	$started || fail "$(echo "$said" | tail -n 4)"

@@ -3,6 +3,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "recipe/docker.h"
+#include "recipe/dockerfile.h"
 
 /* The guest's own address, which containers reach whatever their network. */
 #define WORKSPACE_ADDRESS "198.18.0.1"
@@ -147,6 +148,25 @@ static bool is_built_here(const struct recipe *r, const char *image)
 	return false;
 }
 
+/* One that is named by its digest would not be found once loaded, so the build fetches that itself. */
+static int add_base_images(const char *root, const struct recipe *r, struct json_object *service,
+			   struct strv *out, struct err *e)
+{
+	struct json_object *contexts = json_get(json_get(service, "build"), "additional_contexts");
+	AUTO_DOCKERFILE_NEEDS struct dockerfile_needs needs = { 0 };
+	AUTO_DOCKERFILE struct dockerfile build = { 0 };
+	AUTO_BUF struct buf text = { 0 };
+
+	if (!find_dockerfile(root, r, service, &build))
+		return 0;
+	if (dockerfile_read(&build, &text, &needs, e) < 0)
+		return e->code;
+	for (size_t i = 0; i < needs.images.n; i++)
+		if (!strchr(needs.images.v[i], '@') && !json_get(contexts, needs.images.v[i]))
+			strv_add(out, needs.images.v[i]);
+	return 0;
+}
+
 int services_images(const char *root, const struct recipe *r, struct strv *out, struct err *e)
 {
 	AUTO_STRV struct strv named = { 0 };
@@ -154,7 +174,8 @@ int services_images(const char *root, const struct recipe *r, struct strv *out, 
 	if (!services_of(r))
 		return 0;
 	json_object_object_foreach (services_of(r), name, service) {
-		(void)name, (void)root, (void)e;
+		if (add_base_images(root, r, service, &named, e) < 0)
+			return err_wrap(e, "the service %.100s", name);
 		if (json_get_text(service, "image"))
 			strv_add(&named, json_get_text(service, "image"));
 	}

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "recipe/builtin.h"
 #include "recipe/docker.h"
+#include "recipe/docker_services.h"
 #include "run/anchors.h"
 #include "run/beside.h"
 #include "run/inputs.h"
@@ -13,7 +14,8 @@
 
 typedef int work_fn(const struct stepper *s, struct err *e);
 
-static int connected(const struct plan *plan, struct site *site, const char *during, bool open, work_fn *work, struct err *e)
+static int connected(const struct plan *plan, struct site *site, const char *during, bool open, work_fn *work,
+		     struct err *e)
 {
 	struct network *network = network_before_run(plan->peer, plan->request, during, open, e);
 	AUTO_STRV struct strv env = { 0 };
@@ -33,6 +35,7 @@ static struct docker_site docker_of(const struct stepper *s)
 	return (struct docker_site){
 		.sandbox = s->site->sandbox,
 		.files = s->site->files,
+		.root = s->plan->root,
 		.recipe = &s->plan->recipe,
 		.oci = &s->plan->oci,
 		.user = s->plan->spec.user,
@@ -81,7 +84,8 @@ static int run_setup(const struct stepper *s, struct err *e)
 		session_probe(&s->site->session, s->plan, s->site->sandbox);
 	}
 	/* Where there are start commands, the checks are likely to be about what those start. */
-	if (steps_run_setup(s, e) < 0 || (!has_start_commands(&s->plan->recipe) && steps_await_health(s, e) < 0))
+	if (steps_run_setup(s, e) < 0 ||
+	    (!has_start_commands(&s->plan->recipe) && steps_await_health(s, e) < 0))
 		return e->code;
 	return stop_services(s, e);
 }
@@ -116,22 +120,8 @@ int setup_catch_up(const struct plan *plan, struct site *site, struct err *e)
 	return beside_sync(&beside, site, e);
 }
 
-static bool builds_services(const struct recipe *recipe)
-{
-	struct json_object *services = json_get(json_get(recipe->compose, "model"), "services");
-
-	if (!json_object_is_type(services, json_type_object))
-		return false;
-	json_object_object_foreach (services, name, service) {
-		(void)name;
-		if (json_get(service, "build"))
-			return true;
-	}
-	return false;
-}
-
-/* Included files are for the set-up to read, not for the template to hold. What the set-up did to the user's own
- * files is undone. */
+/* Included files are for the set-up to read, not for the template to hold. What the set-up did to the user's
+ * own files is undone. */
 static int tidy_workspace(const struct plan *plan, struct site *site, struct err *e)
 {
 	AUTO_STRV struct strv includes = { 0 };
@@ -152,7 +142,8 @@ int setup_template(const struct plan *plan, struct site *site, struct err *e)
 	if (install_tools(plan, site, e) < 0 || setup_catch_up(plan, site, e) < 0)
 		return e->code;
 	session_probe(&site->session, plan, site->sandbox);
-	if (recipe->docker && connected(plan, site, "build", builds_services(recipe), create_services, e) < 0)
+	if (recipe->docker &&
+	    connected(plan, site, "build", services_need_building(recipe), create_services, e) < 0)
 		return e->code;
 	if ((has_setup(plan) || has_services(plan)) &&
 	    (connected(plan, site, "set-up", false, run_setup, e) < 0 || tidy_workspace(plan, site, e) < 0))
@@ -173,7 +164,8 @@ int setup_template(const struct plan *plan, struct site *site, struct err *e)
 static int run_start_commands(const struct stepper *s, struct err *e)
 {
 	if (has_start_commands(&s->plan->recipe) &&
-	    (steps_run_entrypoints(s, e) < 0 || steps_run_stage(s, STAGE_POST_START, e) < 0 || steps_await_health(s, e) < 0))
+	    (steps_run_entrypoints(s, e) < 0 || steps_run_stage(s, STAGE_POST_START, e) < 0 ||
+	     steps_await_health(s, e) < 0))
 		return e->code;
 	return steps_run_stage(s, STAGE_POST_ATTACH, e);
 }
