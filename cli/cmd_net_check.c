@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/trust.h"
 #include "config/json.h"
 #include "config/url.h"
 #include "proxy/policy.h"
@@ -57,9 +58,10 @@ static struct policy *load_policy(const struct settings *flags, struct err *e)
 	AUTO_STRV struct strv env = { 0 };
 	struct trust_request trust = { 0 };
 	struct policy *policy = NULL;
+	AUTO_RECIPE struct recipe recipe = { 0 };
 	struct settings settings;
 
-	if (settings_load(root, flags, &settings, &trust, cli_progress(), e) == 0) {
+	if (recipe_load_here(root, flags, &recipe, &settings, &trust, e) == 0) {
 		if (!trust.granted)
 			say("what this repo asks for is left out until you allow it with `wks trust`");
 		strv_add_all(&env, (const char *const *)environ);
@@ -141,6 +143,7 @@ const struct command cmd_net_check = {
 	.summary = "Say which rule decides a request, without connecting",
 	.flags = (const struct flag[]){ { "allow", 0, "RULE", "Check as if this rule allowed too" },
 					{ "deny", 0, "RULE", "Check as if this rule denied too" },
+					{ "recipe", 0, "NAME|PATH", "Check with this recipe's rules" },
 					{ "json", 0, NULL, "Print the decision as JSON" },
 					{ 0 } },
 	.min_words = 1,

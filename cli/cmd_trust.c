@@ -1,12 +1,11 @@
 /* cmd_trust.c: the repo asks, the user grants. */
 #include <errno.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/trust.h"
 #include "repo/repo.h"
-
-#define AUTO_REQUEST __attribute__((cleanup(trust_request_free)))
 
 static void show(const struct trust_request *request)
 {
@@ -27,31 +26,57 @@ static bool user_agrees(void)
 	return strcasecmp(buf_str(&word), "y") == 0 || strcasecmp(buf_str(&word), "yes") == 0;
 }
 
-static int obtain_trust(const char *repo_root, const struct trust_request *request, struct err *e)
+static int obtain_trust(const char *repo_root, const struct settings *flags,
+			const struct trust_request *request, struct err *e)
 {
+	const char *choice = flags ? flags->recipe : NULL;
+	AUTO_FREE char *command = text_command(ARGV("wks", "trust", choice ? "--recipe" : NULL, choice));
+
 	show(request);
 	if (!can_ask())
-		return err_msg(
-			e, -EACCES,
-			"you have not allowed this yet; run `wks trust`, or in a script `wks trust --yes`");
+		return err_msg(e, -EACCES,
+			       "you have not allowed this yet; run `%s`, or in a script `%s --yes`", command,
+			       command);
 	if (!user_agrees())
 		return err_msg(e, -EACCES,
-			       "not allowed; remove the request from the file, or allow it with `wks trust`");
+			       "not allowed; remove the request from the file, or allow it with `%s`",
+			       command);
 	return trust_grant(repo_root, request, e);
 }
 
-int settings_for_run(const char *repo_root, const struct settings *flags, struct settings *out, struct err *e)
+static int load(struct recipe_query query, struct recipe *recipe, struct settings *settings,
+		struct trust_request *trust, struct err *e)
 {
-	/* The file is read again after a yes, and may ask for something else by then. */
-	for (const struct progress *progress = cli_progress();; progress = NULL) {
-		AUTO_REQUEST struct trust_request request = { 0 };
+	AUTO_STRV struct strv env = { 0 };
 
-		if (settings_load(repo_root, flags, out, &request, progress, e) < 0)
+	strv_add_all(&env, (const char *const *)environ);
+	query.env = &env;
+	return recipe_load(&query, recipe, settings, trust, e);
+}
+
+int recipe_load_here(const char *repo_root, const struct settings *flags, struct recipe *recipe,
+		     struct settings *settings, struct trust_request *trust, struct err *e)
+{
+	return load((struct recipe_query){ .root = repo_root, .flags = flags, .progress = cli_progress() },
+		    recipe, settings, trust, e);
+}
+
+int settings_for_run(const char *repo_root, const struct settings *flags, struct settings *out,
+		     struct recipe *recipe, struct err *e)
+{
+	struct recipe_query query = { .root = repo_root, .flags = flags, .progress = cli_progress() };
+
+	/* The file is read again after a yes, and may ask for something else by then. */
+	for (;; query.progress = NULL) {
+		AUTO_TRUST struct trust_request request = { 0 };
+
+		if (load(query, recipe, out, &request, e) < 0)
 			return e->code;
 		if (request.granted)
 			return 0;
 		settings_free(out);
-		if (obtain_trust(repo_root, &request, e) < 0)
+		recipe_free(recipe);
+		if (obtain_trust(repo_root, flags, &request, e) < 0)
 			return e->code;
 	}
 }
@@ -84,14 +109,14 @@ static void print_request(const char *root, const struct trust_request *request,
 	print_json(json);
 }
 
-static int review(const char *root, bool yes, bool as_json, struct err *e)
+static int review(const char *root, const struct settings *flags, bool yes, bool as_json, struct err *e)
 {
-	AUTO_REQUEST struct trust_request request = { 0 };
-	struct settings settings;
+	AUTO_TRUST struct trust_request request = { 0 };
+	AUTO_SETTINGS struct settings settings = { 0 };
+	AUTO_RECIPE struct recipe recipe = { 0 };
 
-	if (settings_load(root, NULL, &settings, &request, cli_progress(), e) < 0)
+	if (recipe_load_here(root, flags, &recipe, &settings, &request, e) < 0)
 		return e->code;
-	settings_free(&settings);
 	if (yes && trust_grant(root, &request, e) < 0)
 		return e->code;
 	if (as_json) {
@@ -104,7 +129,7 @@ static int review(const char *root, bool yes, bool as_json, struct err *e)
 	}
 	if (yes || request.granted)
 		show(&request);
-	else if (obtain_trust(root, &request, e) < 0)
+	else if (obtain_trust(root, flags, &request, e) < 0)
 		return e->code;
 	say("%s; to take it back: wks trust --revoke", request.granted ? "already allowed" : "allowed");
 	return 0;
@@ -114,14 +139,18 @@ static int run_trust(const struct args *args, struct err *e)
 {
 	bool yes = args_has(args, "yes"), revoking = args_has(args, "revoke"),
 	     as_json = args_has(args, "json");
+	const char *choice = args_value(args, "recipe");
+	AUTO_SETTINGS struct settings flags = { 0 };
 	struct repo repo;
 	int r;
 
 	if (yes && revoking)
 		return args_refuse(args, "--yes and --revoke cannot be combined");
+	if (choice && settings_set(&flags, "recipe", choice, e) < 0)
+		return args_refuse(args, "%s", e->msg);
 	if (repo_find(".", &repo, e) < 0)
 		return e->code;
-	r = revoking ? revoke_all(repo.root, as_json, e) : review(repo.root, yes, as_json, e);
+	r = revoking ? revoke_all(repo.root, as_json, e) : review(repo.root, &flags, yes, as_json, e);
 	repo_free(&repo);
 	return r;
 }
@@ -129,9 +158,11 @@ static int run_trust(const struct args *args, struct err *e)
 const struct command cmd_trust = {
 	.name = "trust",
 	.usage = "",
-	.summary = "Review and allow what this repo's settings ask for",
+	.summary = "Review and allow what this repo's settings and recipe ask for",
 	.flags = (const struct flag[]){ { "yes", 'y', NULL, "Allow without asking" },
 					{ "revoke", 0, NULL, "Take back all that this repo was allowed" },
+					{ "recipe", 0, "NAME|PATH",
+					  "Review this recipe rather than the default one" },
 					{ "json", 0, NULL, "Print the requests as JSON, and ask nothing" },
 					{ 0 } },
 	.run = run_trust,

@@ -107,7 +107,7 @@ static int read_settings(const struct args *args, const struct repo *repo, struc
 static int read_recipe(const struct args *args, struct run_request *out, struct err *e)
 {
 	AUTO_RECIPE struct recipe recipe = { 0 };
-	int r = settings_for_run(out->root, &out->flags, &out->settings, e);
+	int r = settings_for_run(out->root, &out->flags, &out->settings, &recipe, e);
 
 	if (r == 0)
 		r = initialize_host(out->root, &recipe,
@@ -116,7 +116,7 @@ static int read_recipe(const struct args *args, struct run_request *out, struct 
 	if (r > 0) {
 		recipe_free(&recipe);
 		settings_free(&out->settings);
-		r = settings_for_run(out->root, &out->flags, &out->settings, e);
+		r = settings_for_run(out->root, &out->flags, &out->settings, &recipe, e);
 	}
 	if (r < 0)
 		return r;

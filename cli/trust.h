@@ -1,9 +1,13 @@
-/* trust.h: a repo's settings, with the user's consent to what they ask for. */
+/* trust.h: a repo's settings and recipe, with the user's consent to what they ask for. */
 #pragma once
 
-#include "config/settings.h"
+#include "recipe/recipe.h"
 
-/* settings_load(), for a command that is about to use the settings. Requests that are not granted yet are put
- * to the user on a terminal; otherwise, or after a no, it fails and names `wks trust`. */
+/* recipe_load() with this process's variables, and with notes on the terminal. */
+int recipe_load_here(const char *repo_root, const struct settings *flags, struct recipe *recipe,
+		     struct settings *settings, struct trust_request *trust, struct err *e);
+
+/* The same for a command that is about to use the result. Requests that are not granted yet are put to the
+ * user on a terminal; otherwise, or after a no, it fails and names `wks trust`. */
 int settings_for_run(const char *repo_root, const struct settings *flags, struct settings *out,
-		     struct err *e);
+		     struct recipe *recipe, struct err *e);

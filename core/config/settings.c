@@ -6,19 +6,18 @@
 #include "base/fs.h"
 #include "base/paths.h"
 #include "base/text.h"
-#include "config/digest.h"
 #include "config/jsonc.h"
 #include "config/repo_file.h"
 #include "config/schema.h"
 
-static void merge(struct settings *s, const struct settings *over, bool trusted)
+void settings_merge(struct settings *s, const struct settings *over, bool trusted)
 {
 	for (const struct key *key = keys; key->name; key++)
 		if (key->type && (trusted || key->reach == KEY_HARMLESS))
 			key->type->merge(key_field(key, s), key_field(key, over));
 }
 
-static int load_user(struct settings *out, struct err *e)
+int settings_load_user(struct settings *out, struct err *e)
 {
 	AUTO_FREE char *path = place_path(PLACE_CONFIG, "config.json");
 	const char *isolation = getenv("WKS_ISOLATION");
@@ -51,49 +50,35 @@ static void only_raise(struct settings *repo, enum isolation user)
 	}
 }
 
-/* The hash covers the requests alone, so that other edits of the file keep the user's trust. */
-static void describe_requests(const struct settings *repo, struct trust_request *out)
+int settings_load_repo(const struct repo_file *file, enum isolation isolation, struct settings *out,
+		       struct trust_request *trust, struct err *e)
 {
-	struct digest digest;
-
-	digest_start(&digest);
+	if (file->settings && settings_read(file->path, file->settings, true, out, e) < 0)
+		return e->code;
+	only_raise(out, isolation);
+	trust->file = file->path ? xstrdup(file->path) : NULL;
 	for (const struct key *key = keys; key->name; key++) {
 		AUTO_STRV struct strv texts = { 0 };
 
 		if (key->type && key->reach == KEY_NEEDS_TRUST)
-			key->type->texts(key_field(key, repo), &texts);
-		strv_sort(&texts);
-		for (size_t i = 0; i < texts.n; i++) {
-			AUTO_FREE char *shown = text_shown(texts.v[i]);
-
-			digest_text(&digest, key->name);
-			digest_text(&digest, texts.v[i]);
-			strv_addf(&out->lines, "%s: %s", key->request ? key->request : key->name, shown);
-		}
+			key->type->texts(key_field(key, out), &texts);
+		trust_ask(trust, key->name, key->request ? key->request : key->name, &texts);
 	}
-	memcpy(out->hash, digest_end(&digest).hex, sizeof(out->hash));
+	return 0;
 }
 
-static int load_repo(const char *root, struct settings *out, struct trust_request *trust,
+static int load_repo(const char *root, const char *choice, struct settings *out, struct trust_request *trust,
 		     const struct progress *progress, struct err *e)
 {
-	struct settings repo = { 0 };
-	struct repo_file file;
-	int r = repo_file_find(root, &file, progress, e);
+	AUTO_SETTINGS struct settings repo = { 0 };
+	AUTO_REPO_FILE struct repo_file file = { 0 };
 
-	if (r < 0 || !file.path)
-		return r;
-	r = settings_read(file.path, file.settings, true, &repo, e);
-	if (r == 0) {
-		trust->file = TAKE(file.path);
-		describe_requests(&repo, trust);
-		trust->granted = !trust->lines.n || trust_is_granted(root, trust);
-		only_raise(&repo, out->isolation);
-		merge(out, &repo, trust->granted);
-	}
-	settings_free(&repo);
-	repo_file_free(&file);
-	return r;
+	if (repo_file_find(root, choice, &file, progress, e) < 0 ||
+	    settings_load_repo(&file, out->isolation, &repo, trust, e) < 0)
+		return e->code;
+	trust_decide(root, trust);
+	settings_merge(out, &repo, trust->granted);
+	return 0;
 }
 
 int settings_load(const char *repo_root, const struct settings *flags, struct settings *out,
@@ -103,13 +88,14 @@ int settings_load(const char *repo_root, const struct settings *flags, struct se
 	int r;
 
 	*out = (struct settings){ 0 };
-	r = load_user(out, e);
+	r = settings_load_user(out, e);
 	if (r == 0 && repo_root)
-		r = load_repo(repo_root, out, &request, progress, e);
+		r = load_repo(repo_root, flags && flags->recipe ? flags->recipe : out->recipe, out, &request,
+			      progress, e);
 	if (r < 0)
 		settings_free(out);
 	else if (flags)
-		merge(out, flags, true);
+		settings_merge(out, flags, true);
 	if (trust)
 		*trust = request;
 	else
@@ -117,7 +103,7 @@ int settings_load(const char *repo_root, const struct settings *flags, struct se
 	return r;
 }
 
-/* Reads a user's file as load_user() would, and tells whether the list has the item. */
+/* Reads a user's file as settings_load_user() would, and tells whether the list has the item. */
 static int list_has(const char *path, const struct buf *text, const struct key *key, const char *item,
 		    struct err *e)
 {

@@ -4,6 +4,7 @@
 
 #include "base/fs.h"
 #include "base/paths.h"
+#include "base/text.h"
 #include "config/digest.h"
 #include "config/settings.h"
 
@@ -19,6 +20,31 @@ bool trust_is_granted(const char *repo_root, const struct trust_request *request
 	AUTO_FREE char *dir = grants_of(repo_root), *path = xformat("%s/%s", dir, request->hash);
 
 	return request->hash[0] && file_exists(AT_FDCWD, path);
+}
+
+void trust_ask(struct trust_request *request, const char *kind, const char *wish, const struct strv *values)
+{
+	AUTO_STRV struct strv sorted = { 0 };
+
+	strv_add_all(&sorted, strv_items(values));
+	strv_sort(&sorted);
+	for (size_t i = 0; i < sorted.n; i++) {
+		AUTO_FREE char *shown = text_shown(sorted.v[i]);
+
+		STRV_ADD(&request->subjects, kind, sorted.v[i]);
+		strv_addf(&request->lines, "%s%s%s", wish, *shown ? ": " : "", shown);
+	}
+}
+
+void trust_decide(const char *repo_root, struct trust_request *request)
+{
+	struct digest digest;
+
+	digest_start(&digest);
+	for (size_t i = 0; i < request->subjects.n; i++)
+		digest_text(&digest, request->subjects.v[i]);
+	memcpy(request->hash, digest_end(&digest).hex, sizeof(request->hash));
+	request->granted = !request->lines.n || trust_is_granted(repo_root, request);
 }
 
 int trust_grant(const char *repo_root, const struct trust_request *request, struct err *e)
@@ -49,5 +75,6 @@ void trust_request_free(struct trust_request *request)
 {
 	free(request->file);
 	strv_free(&request->lines);
+	strv_free(&request->subjects);
 	*request = (struct trust_request){ 0 };
 }

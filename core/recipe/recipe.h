@@ -30,6 +30,7 @@ struct steps {
 };
 
 enum env_probe { PROBE_UNSET, PROBE_NONE, PROBE_LOGIN, PROBE_INTERACTIVE, PROBE_LOGIN_INTERACTIVE };
+extern const char *const probe_names[PROBE_LOGIN_INTERACTIVE + 1]; /* as userEnvProbe spells them */
 
 struct dockerfile {
 	char *file, *context; /* absolute; file is NULL if there is nothing to build */
@@ -39,6 +40,7 @@ struct dockerfile {
 
 struct recipe {
 	char *name; /* or NULL */
+	char *root; /* the repo's, on the host */
 	char *file; /* absolute; NULL for a built-in one on its own */
 	char *builtin; /* the built-in one that supplies the image, or NULL */
 	char *reason; /* why that one, for people: "package.json" */
@@ -50,6 +52,7 @@ struct recipe {
 	struct dockerfile build;
 	struct json_object *features; /* from id to an object of options; or NULL */
 	struct strv feature_order;
+	struct strv compose_files; /* absolute; none unless it is a Compose recipe */
 	struct json_object *compose; /* the other services (compose.h), or NULL if there are none */
 	bool docker; /* a dockerd runs inside */
 
@@ -74,7 +77,7 @@ struct recipe {
 };
 
 struct recipe_query {
-	const char *root;
+	const char *root; /* NULL outside a repo: only the settings are loaded */
 	const struct settings *flags; /* or NULL; its `recipe` is --recipe */
 	const struct strv *env; /* the user's variables */
 	const struct progress *progress; /* or NULL */
@@ -82,7 +85,8 @@ struct recipe_query {
 
 /* Finds the repo's recipe, and merges the settings as settings_load() does, with those of a built-in recipe
  * as the weakest. trust (which may be NULL) covers both the settings and the recipe. Unless it is granted,
- * the recipe is good for showing only, and holds no value of the user's variables. Starts no process. */
+ * the recipe is good for showing only, and holds no value of the user's variables. Starts no process. After a
+ * failure there is nothing to free. */
 int recipe_load(const struct recipe_query *query, struct recipe *out, struct settings *settings,
 		struct trust_request *trust, struct err *e);
 

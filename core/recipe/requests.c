@@ -1,0 +1,166 @@
+/* requests.c: what in a recipe reaches past the sandbox, and so needs the user's trust.
+ *
+ * The requests come from the recipe as it would be used, with the user's variables filled in, so that no
+ * trick with variables makes it reach further than was shown. Their values are then masked again. */
+#include <ctype.h>
+
+#include "base/fs.h"
+#include "base/text.h"
+#include "image/oci.h"
+#include "recipe/reading.h"
+
+/* A shorter value is no secret, and would be found in any text. */
+enum { MASKED_MIN = 4 };
+
+enum kind { PULL, FEATURE, BUILD, READ, VARIABLE, BIND, PORT, INITIALIZE, KINDS };
+
+static const struct {
+	const char *name, *wish;
+} kinds[KINDS] = {
+	[PULL] = { "recipe.image", "pull the image" },
+	[FEATURE] = { "recipe.feature", "fetch the Feature" },
+	[BUILD] = { "recipe.build", "let its image build fetch from any public host" },
+	[READ] = { "recipe.read", "read outside the repo" },
+	[VARIABLE] = { "recipe.variable", "read your variable" },
+	[BIND] = { "recipe.bind", "copy into the sandbox" },
+	[PORT] = { "recipe.port", "forward a port to this machine" },
+	[INITIALIZE] = { "recipe.initialize", "run on this machine, outside any sandbox" },
+};
+
+char *recipe_mask(const struct recipe *r, const struct strv *env, const char *text)
+{
+	AUTO_STRV struct strv found = { 0 }; /* pairs: a name, then its value */
+	AUTO_BUF struct buf out = { 0 };
+
+	for (size_t i = 0; env && i < r->host_variables.n; i++) {
+		const char *value = strv_getenv(env, r->host_variables.v[i]);
+
+		if (value && strlen(value) >= MASKED_MIN && strstr(text, value))
+			STRV_ADD(&found, r->host_variables.v[i], value);
+	}
+	while (*text) {
+		const char *name = NULL;
+		size_t len = 1;
+
+		for (size_t i = 0; i < found.n; i += 2)
+			if (text_after(text, found.v[i + 1]) && strlen(found.v[i + 1]) > len) {
+				name = found.v[i];
+				len = strlen(found.v[i + 1]);
+			}
+		if (name)
+			buf_printf(&out, "${%s}", name);
+		else
+			buf_putc(&out, *text);
+		text += len;
+	}
+	return buf_take(&out);
+}
+
+/* With symlinks followed, as far as it exists. */
+static char *real_path(const char *path)
+{
+	char *real = realpath(path, NULL);
+
+	return real ? real : xstrdup(path);
+}
+
+static void ask_if_outside(const struct recipe *r, const char *path, struct strv *asks)
+{
+	AUTO_FREE char *real = real_path(path), *root = real_path(r->root);
+
+	if (!path_under(real, root) && !path_under(real, r->root))
+		strv_add(&asks[READ], real);
+}
+
+/* A new tag of the same repository asks nothing again. */
+static void ask_to_pull(const char *reference, struct strv *list)
+{
+	struct err ignored;
+	char *repository = oci_repository(reference, &ignored);
+
+	strv_own(list, repository ? repository : xstrdup(reference));
+}
+
+static void ask_for_feature(const struct recipe *r, const char *id, struct strv *asks)
+{
+	AUTO_FREE char *text = xstrdup(id);
+
+	if (*id == '.') {
+		AUTO_FREE char *folder = path_parent(r->file), *path = xformat("%s/%s", folder, id);
+		AUTO_FREE char *tidy = path_tidy(path);
+
+		ask_if_outside(r, file_exists(AT_FDCWD, path) ? path : tidy, asks);
+	} else if (strstr(id, "://") || !strchr(id, '/')) {
+		strv_add(&asks[FEATURE], id);
+	} else {
+		for (char *c = text; *c; c++)
+			*c = (char)tolower((unsigned char)*c);
+		ask_to_pull(text, &asks[FEATURE]);
+	}
+}
+
+static void ask_for_services(struct json_object *services, struct strv *asks)
+{
+	json_object_object_foreach (services, name, service) {
+		(void)name;
+		if (json_get(service, "build"))
+			strv_add(&asks[BUILD], "");
+		else if (json_get_text(service, "image"))
+			ask_to_pull(json_get_text(service, "image"), &asks[PULL]);
+	}
+}
+
+static void ask_for_image(const struct recipe *r, const struct settings *settings, struct strv *asks)
+{
+	struct json_object *services = json_get(json_get(r->compose, "model"), "services");
+	const char *archive = r->image ? text_after(r->image, "archive:") : NULL;
+
+	if (archive)
+		ask_if_outside(r, archive, asks);
+	else if (r->image)
+		ask_to_pull(r->image, &asks[PULL]);
+	if (r->build.file || r->features || (r->image && settings->packages.n))
+		strv_add(&asks[BUILD], "");
+	if (r->build.file) {
+		ask_if_outside(r, r->build.file, asks);
+		ask_if_outside(r, r->build.context, asks);
+	}
+	if (r->features && r->file) {
+		json_object_object_foreach (r->features, id, options) {
+			(void)options;
+			ask_for_feature(r, id, asks);
+		}
+	}
+	for (size_t i = 0; i < r->compose_files.n; i++)
+		ask_if_outside(r, r->compose_files.v[i], asks);
+	if (json_object_is_type(services, json_type_object))
+		ask_for_services(services, asks);
+}
+
+static void ask_for_host(const struct recipe *r, struct strv *asks)
+{
+	const struct steps *steps = &r->steps[STAGE_INITIALIZE];
+
+	strv_add_all(&asks[VARIABLE], strv_items(&r->host_variables));
+	strv_add_all(&asks[PORT], strv_items(&r->ports));
+	for (size_t i = 0; i < r->binds.n; i += 2)
+		strv_own(&asks[BIND], real_path(r->binds.v[i]));
+	for (size_t i = 0; i < steps->n; i++)
+		for (size_t k = 0; k < steps->v[i].names.n; k++)
+			strv_own(&asks[INITIALIZE], text_command(strv_items(&steps->v[i].argv[k])));
+}
+
+void recipe_ask(const struct recipe *r, const struct settings *settings, const struct strv *env,
+		struct trust_request *trust)
+{
+	struct strv asks[KINDS] = { 0 };
+
+	ask_for_image(r, settings, asks);
+	ask_for_host(r, asks);
+	for (enum kind kind = PULL; kind < KINDS; kind++) {
+		for (size_t i = 0; kind != VARIABLE && i < asks[kind].n; i++)
+			text_replace(&asks[kind].v[i], recipe_mask(r, env, asks[kind].v[i]));
+		trust_ask(trust, kinds[kind].name, kinds[kind].wish, &asks[kind]);
+		strv_free(&asks[kind]);
+	}
+}
