@@ -126,7 +126,7 @@ static int serve(struct request *q, enum record_type type)
 {
 	bool only_reads = type == RECORD_LIST || type == RECORD_FETCH || type == RECORD_TREE;
 
-	if (type == RECORD_STORE)
+	if (type == RECORD_STORE || type == RECORD_STORE_AS)
 		return serve_store(q);
 	if ((only_reads || type == RECORD_MARK) && read_words(q) < 0)
 		return -EBADMSG;
@@ -163,10 +163,13 @@ void files_serve(const struct file_service *service, int fd)
 	while (records_get(&stream, &record) == 0) {
 		AUTO_FREE char *root = xstrdup(record.entry.path);
 		struct request q = { .service = service, .stream = &stream, .root_path = root, .root = -1 };
+		const struct files_owner owner = { (uid_t)(record.entry.size >> 32),
+						   (gid_t)record.entry.size };
 		int r;
 
 		if (record.type == RECORD_CANCEL)
 			continue;
+		q.owner = record.type == RECORD_STORE_AS ? &owner : NULL;
 		q.flushes_seen = stream.flushes;
 		r = loans_return(&q, serve(&q, record.type));
 		fd_drop(&q.root);

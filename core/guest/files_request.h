@@ -12,6 +12,7 @@ struct request {
 	struct records *stream;
 	const char *root_path;
 	int root; /* all paths are beneath this folder */
+	const struct files_owner *owner; /* of what is stored; NULL: root's */
 	struct strv words;
 	struct loan *loans;
 	uint64_t ticks, flushes_seen;

@@ -110,6 +110,8 @@ static int store_folder(const struct store *s, const char *name, const struct en
 		r = make_folder(s, s->parent, name, mode);
 	if (r <= 0)
 		return r;
+	if (s->q->owner && give_away(s, s->parent, name) < 0)
+		return -errno;
 	/* A needless chmod would copy the folder into the upper layer. */
 	if (fstatat(s->parent, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && (st.st_mode & 0777) == mode)
 		return 0;
@@ -204,18 +206,32 @@ static int explain(struct request *q, int code, const char *path)
 	return err_set(&q->e, code, "store %.1000s in the sandbox", path);
 }
 
+/* Failures show when it is opened. */
+static void make_root_for(const struct files_owner *owner, const char *path)
+{
+	AUTO_FREE char *parent = path_parent(path);
+
+	if (!*path || file_exists(AT_FDCWD, path))
+		return;
+	make_root_for(owner, parent);
+	if (mkdir(path, 0755) == 0 && geteuid() == 0 && chown(path, owner->uid, owner->gid) < 0)
+		rmdir(path);
+}
+
 static int open_root(struct store *s)
 {
 	struct request *q = s->q;
 	struct stat st;
 
+	if (q->owner)
+		make_root_for(q->owner, q->root_path);
 	if (dir_make(AT_FDCWD, q->root_path, 0755, &q->e) < 0 && !file_exists(AT_FDCWD, q->root_path))
 		return explain(q, q->e.code, q->root_path);
 	q->root = open(q->root_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (q->root < 0 || fstat(q->root, &st) < 0)
 		return explain(q, -errno, q->root_path);
-	s->uid = st.st_uid;
-	s->gid = st.st_gid;
+	s->uid = q->owner ? q->owner->uid : st.st_uid;
+	s->gid = q->owner ? q->owner->gid : st.st_gid;
 	s->give_away = geteuid() == 0 && (s->uid != 0 || s->gid != getegid());
 	return 0;
 }

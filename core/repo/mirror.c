@@ -98,6 +98,7 @@ struct mirror *mirror_new(const struct mirror_options *options, struct err *e)
 	m->progress = options->progress;
 	m->clean_dotenv = options->clean_dotenv;
 	m->ctx = options->ctx;
+	m->aside = options->aside;
 	m->watch = options->watch ? watch_new() : NULL;
 	if (options->include)
 		strv_add_all(&m->include, strv_items(options->include));
@@ -197,7 +198,7 @@ int mirror_doubt(struct mirror *m, struct files *guest, struct err *e)
 	struct manifest *held = &m->held.git_files;
 	struct drift drift = { .held = &m->held };
 	struct manifest strays = { 0 };
-	int status = m->held.count ? files_changes(guest, note_drift, &drift, e) : 0;
+	int status = m->held.count && !m->aside ? files_changes(guest, note_drift, &drift, e) : 0;
 
 	/* Held like our own files, they are removed by the sync that does not find them on the host. */
 	for (size_t i = 0; i < drift.strays.n; i++)
@@ -351,7 +352,7 @@ static int store(const struct mirror *m, const struct workspace *was, struct wor
 	}
 	if (files_store_end(guest, e) < 0)
 		return err_wrap(e, "cannot copy the working tree into the sandbox");
-	return files_mark(guest, NULL, e);
+	return m->aside ? 0 : files_mark(guest, NULL, e);
 }
 
 static void drop_snapshots(const struct mirror *m, const struct manifest *old, const struct manifest *kept)

@@ -66,7 +66,7 @@ struct mirror {
 	void *ctx;
 	struct workspace held;
 	struct watch *watch;
-	bool synced;
+	bool aside, synced;
 	bool held_too_much, lost_commits; /* for mirror_facts() */
 	int64_t sync_time;
 	struct strv rebased; /* paths at which the base is not what the guest marked */

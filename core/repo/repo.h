@@ -41,6 +41,7 @@ struct mirror_options {
 	 * meanwhile. So it follows the host with inotify, and those syncs look at what changed and nothing
 	 * else. */
 	bool watch;
+	bool aside; /* guest_root is not the workspace, so the guest's changes to it are not followed */
 	const struct progress *progress;
 	/* If not NULL, rewrites each included file named .env, .env.* or *.env, at every sync, before it is
 	 * sent. */

@@ -16,3 +16,4 @@ struct beside {
  * sandbox's store what lets a clone send only the difference. It may be called again. With nothing to copy it
  * costs nothing. */
 int beside_sync(const struct beside *b, struct site *site, struct err *e);
+void beside_free(struct beside_state *state); /* site_close() does this */

@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "repo/sources.h"
+#include "run/beside.h"
 #include "run/inputs.h"
 
 int site_open_files(struct site *s, struct err *e)
@@ -32,7 +33,8 @@ static bool is_hidden(void *ctx, const char *path)
 {
 	const struct site *s = ctx;
 
-	return site_is_cached(&s->cached, path) && !sources_reach(s->mirror, path);
+	return site_is_cached(&s->copies, path) ||
+	       (site_is_cached(&s->cached, path) && !sources_reach(s->mirror, path));
 }
 
 int site_connect(struct site *s, struct err *e)
@@ -153,6 +155,8 @@ int site_sync(struct site *s, struct err *e)
 
 void site_close(struct site *s)
 {
+	beside_free(s->beside);
+	strv_free(&s->copies);
 	mirror_free(s->mirror);
 	files_free(s->files);
 	sandbox_free(s->sandbox);

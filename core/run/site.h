@@ -12,6 +12,8 @@ struct site {
 	struct mirror *mirror;
 struct session session;
 	struct strv cached; /* the setting `cache` */
+	struct beside_state *beside;
+	struct strv copies; /* the paths of the workspace that stand for bind mounts */
 	char *template; /* the folder that it was cloned from, or NULL */
 	uint64_t inputs_seen; /* mirror_facts() as of the last check of the template's key */
 	struct digest_text identity; /* of the git settings that it was last given */

@@ -145,6 +145,21 @@ int files_store_begin(struct files *f, const char *root, struct err *e)
 	return health(f, e);
 }
 
+int files_store_begin_as(struct files *f, const char *root, struct files_owner owner, struct err *e)
+{
+	records_put(&f->stream, RECORD_STORE_AS,
+		    &(struct entry){ .size = (uint64_t)owner.uid << 32 | owner.gid, .path = root });
+	return health(f, e);
+}
+
+int files_store_finish(struct files *f, int result, struct err *e)
+{
+	struct err later;
+	const int ended = files_store_end(f, result < 0 ? &later : e);
+
+	return result < 0 ? result : ended;
+}
+
 int files_store_data(struct files *f, const struct entry *entry, const void *body, size_t len, struct err *e)
 {
 	if (check_path(entry->path, e) < 0)

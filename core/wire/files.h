@@ -37,6 +37,14 @@ void files_free(struct files *f);
  * and no symlink beneath root is followed. All is owned by root's owner. ENTRY_DIR keeps what a folder
  * holds. ENTRY_GONE also removes the parents that it leaves empty, as git does, except within a .git. */
 int files_store_begin(struct files *f, const char *root, struct err *e);
+struct files_owner {
+	uid_t uid;
+	gid_t gid;
+};
+/* The same, but the entries, and what is missing of root, are that owner's. */
+int files_store_begin_as(struct files *f, const char *root, struct files_owner owner, struct err *e);
+/* files_store_end(), which keeps the failure if `result`, that of the entries, is one. */
+int files_store_finish(struct files *f, int result, struct err *e);
 int files_store_data(struct files *f, const struct entry *entry, const void *body, size_t len, struct err *e);
 int files_store_fd(struct files *f, const struct entry *entry, int fd, struct err *e); /* to the end of fd */
 /* Sets the time of what is at path, if anything is. */

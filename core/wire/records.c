@@ -175,7 +175,7 @@ int records_get(struct records *s, struct record *out)
 	type = number_get(at, 1);
 	kind = number_get(at + 1, 1);
 	len = number_get(at + 4, 4);
-	if (type < RECORD_STORE || type > RECORD_TIME || kind > ENTRY_FRESH_DIR || len >= PATH_MAX)
+	if (type < RECORD_STORE || type > RECORD_STORE_AS || kind > ENTRY_FRESH_DIR || len >= PATH_MAX)
 		return records_break(s, -EBADMSG);
 	if (need(s, RECORD_HEAD + len) < 0)
 		return s->broken;

@@ -33,6 +33,7 @@ enum record_type {
 	RECORD_VERDICT, /* size is 0 or an errno, which the text explains */
 	RECORD_TREE,
 	RECORD_TIME,
+	RECORD_STORE_AS, /* a STORE whose size is a user id, shifted by 32 bits, and a group id */
 };
 
 enum { RECORD_HEAD = 24, RECORD_BUFFER = 256 * 1024 };
