@@ -6,6 +6,7 @@
 #include "base/fs.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "repo/sources.h"
 #include "run/beside_bind.h"
 #include "wire/protocol.h"
 
@@ -219,4 +220,19 @@ int beside_sync(const struct beside *b, struct site *site, struct err *e)
 	}
 	site->beside->synced = true;
 	return 0;
+}
+
+void beside_recall(const struct plan *plan, struct site *site)
+{
+	const struct strv *binds = &plan->recipe.binds;
+
+	for (size_t i = 0; i + 1 < binds->n; i += 2) {
+		AUTO_FREE char *source = realpath(binds->v[i], NULL);
+		const char *path = path_within(binds->v[i + 1], plan->workspace);
+
+		if (path && *path &&
+		    (!sources_reach(site->mirror, path) ||
+		     (source && !text_is(path_within(source, plan->root), path))))
+			strv_add(&site->copies, path);
+	}
 }

@@ -16,4 +16,6 @@ struct beside {
  * sandbox's store what lets a clone send only the difference. It may be called again. With nothing to copy it
  * costs nothing. */
 int beside_sync(const struct beside *b, struct site *site, struct err *e);
+/* For a sandbox that is back from a snapshot: keeps the copies in its workspace out of its changes again. */
+void beside_recall(const struct plan *plan, struct site *site);
 void beside_free(struct beside_state *state); /* site_close() does this */

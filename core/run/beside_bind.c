@@ -110,7 +110,6 @@ static int survey(const struct beside *b, const struct site *site, struct survey
 		return 0;
 	}
 	in_repo = path_within(s->source, b->root);
-	/* A link would replace what it leads to if that lay beneath it. */
 	if (!in_repo || (*in_repo && !sources_reach(site->mirror, in_repo)))
 		return survey_path(s, AT_FDCWD, s->source, path_base(target), 0);
 	s->link = *in_repo ? xformat("%s/%s", b->workspace, in_repo) : xstrdup(b->workspace);

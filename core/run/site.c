@@ -90,8 +90,9 @@ int site_open(struct site *out, const struct plan *plan, const char *template, c
 
 	*out = (struct site){ .sandbox = sandbox_start(&plan->spec, template, e),
 			      .template = template ? xstrdup(template) : NULL };
-if (out->sandbox && (template ? session_load(&out->session, plan, template, e) : session_begin(&out->session, plan, out->sandbox, e)) < 0)
-return e->code;
+	if (out->sandbox && (template ? session_load(&out->session, plan, template, e)
+				      : session_begin(&out->session, plan, out->sandbox, e)) < 0)
+		return e->code;
 	return open_mirror(out, plan,
 			   (struct mirror_options){ .saved = saved, .include = include, .exclude = exclude },
 			   mirror_new, e);
@@ -106,9 +107,12 @@ int site_restore(struct site *out, const struct plan *plan, const char *dir, str
 						.exclude = &plan->settings->exclude };
 
 	*out = (struct site){ .sandbox = sandbox_restore(&plan->spec, machine, rejoin, e) };
-if (out->sandbox && session_load(&out->session, plan, dir, e) < 0)
-return e->code;
-	return open_mirror(out, plan, options, mirror_resume, e);
+	if (out->sandbox && session_load(&out->session, plan, dir, e) < 0)
+		return e->code;
+	if (open_mirror(out, plan, options, mirror_resume, e) < 0)
+		return e->code;
+	beside_recall(plan, out);
+	return 0;
 }
 
 static void add_git_value(struct buf *config, const char *key, const char *value)
@@ -161,7 +165,7 @@ void site_close(struct site *s)
 	files_free(s->files);
 	sandbox_free(s->sandbox);
 	session_free(&s->session);
-strv_free(&s->cached);
+	strv_free(&s->cached);
 	free(s->template);
 	*s = (struct site){ 0 };
 }
