@@ -106,6 +106,24 @@ static void modules_come_after_what_they_depend_on(void **state)
 	kernel_free(&k);
 }
 
+static void the_modules_for_containers_are_kept_apart(void **state)
+{
+	struct kernel k;
+	struct err e;
+
+	(void)state;
+	put_package(ARGV("nft_redir.ko", "", "nft_chain_nat.ko", "", "nf_tables.ko", "", "nft_nat.ko", "nf_tables",
+			 "bridge.ko", "llc", "llc.ko", "", "veth.ko", "missing"));
+	for (int round = 0; round < 2; round++) {
+		assert_int_equal(kernel_get(&no_source, "kernel.deb", &k, &e), 0);
+		assert_cpio_holds(k.container_modules, "modules modules/003-llc.ko modules/004-bridge.ko "
+						       "modules/005-nft_nat.ko TRAILER!!! ");
+		/* A folder without them, as an older wks left it, is made again. */
+		assert_int_equal(unlink(k.container_modules), 0);
+		kernel_free(&k);
+	}
+}
+
 static void assert_refused(const char *path, int code, const char *words)
 {
 	struct kernel k;
@@ -182,6 +200,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		HOME_TEST(modules_come_after_what_they_depend_on),
+		HOME_TEST(the_modules_for_containers_are_kept_apart),
 		HOME_TEST(an_unfit_kernel_is_named),
 		HOME_TEST(the_id_follows_the_content),
 	};
