@@ -8,7 +8,6 @@
 #include "sandbox/task.h"
 #include "wire/layout.h"
 
-#define CONTROL DOCKER_HOME "/bin/control"
 #define BUNDLE "/dev/wks/certs/ca-certificates.crt"
 
 __asm__(".pushsection .rodata\n"
@@ -21,6 +20,7 @@ __asm__(".pushsection .rodata\n"
 	".popsection\n");
 extern const char docker_control_sh[], docker_runc_sh[];
 
+static const char script[] = DOCKER_HOME "/bin/control";
 static const char *const trust_variables[] = {
 	"SSL_CERT_FILE=" BUNDLE,
 	"CURL_CA_BUNDLE=" BUNDLE,
@@ -116,7 +116,7 @@ static int control(const struct docker_site *d, const char *const *argv, int inp
 	if (task_run(d->sandbox, &task, e) == 0)
 		return 0;
 	at = strstr(e->msg, ":\n");
-	if (!at || !text_after(e->msg, CONTROL) || memmem(e->msg, (size_t)(at - e->msg), ", out of ", 9))
+	if (!at || !text_after(e->msg, script) || memmem(e->msg, (size_t)(at - e->msg), ", out of ", 9))
 		return e->code;
 	said = xstrdup(at + 2);
 	return err_msg(e, e->code, "%s", said);
@@ -140,8 +140,7 @@ static int load_image(const struct docker_site *d, const char *reference, struct
 	fd = open(tar, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return err_set(e, -errno, "read %s", tar);
-	return control(d, ARGV(CONTROL, "load"), fd, e) < 0 ? err_wrap(e, "cannot load %.200s", reference)
-							    : 0;
+	return control(d, ARGV(script, "load"), fd, e) < 0 ? err_wrap(e, "cannot load %.200s", reference) : 0;
 }
 
 static int provide_images(const struct docker_site *d, const char *project, struct err *e)
@@ -156,7 +155,7 @@ static int provide_images(const struct docker_site *d, const char *project, stru
 	if (!services_need_building(d->recipe))
 		return 0;
 	step(d, "Building the services");
-	return control(d, ARGV(CONTROL, "build", project), -1, e) < 0 ? err_wrap(e, "a build failed") : 0;
+	return control(d, ARGV(script, "build", project), -1, e) < 0 ? err_wrap(e, "a build failed") : 0;
 }
 
 static int start_services(const struct docker_site *d, bool first, struct err *e)
@@ -167,7 +166,7 @@ static int start_services(const struct docker_site *d, bool first, struct err *e
 	if (first && provide_images(d, project, e) < 0)
 		return e->code;
 	step(d, "Starting the services");
-	return control(d, ARGV(CONTROL, "up", project, workspace), -1, e);
+	return control(d, ARGV(script, "up", project, workspace), -1, e);
 }
 
 int docker_start(const struct docker_site *d, bool first, struct err *e)
@@ -176,17 +175,17 @@ int docker_start(const struct docker_site *d, bool first, struct err *e)
 
 	step(d, "Starting Docker");
 	if (send_files(d, first, e) < 0 ||
-	    control(d, ARGV(CONTROL, "start", d->user ? d->user : "root", port), -1, e) < 0)
+	    control(d, ARGV(script, "start", d->user ? d->user : "root", port), -1, e) < 0)
 		return err_wrap(e, "cannot start Docker");
 	if (d->recipe->compose && start_services(d, first, e) < 0)
 		return err_wrap(e, "cannot start the Compose services");
-	return first ? 0 : control(d, ARGV(CONTROL, "resume"), -1, e);
+	return first ? 0 : control(d, ARGV(script, "resume"), -1, e);
 }
 
 int docker_stop(const struct docker_site *d, struct err *e)
 {
 	step(d, "Stopping Docker");
-	if (control(d, ARGV(CONTROL, "stop", json_get_text(d->recipe->compose, "project")), -1, e) < 0)
+	if (control(d, ARGV(script, "stop", json_get_text(d->recipe->compose, "project")), -1, e) < 0)
 		return err_wrap(e, "cannot stop Docker");
 	return 0;
 }
