@@ -1,28 +1,63 @@
 #include "recipe/builtin.h"
 
-#include <errno.h>
-
+#include "base/fs.h"
 #include "base/text.h"
 
-#pragma GCC diagnostic ignored "-Wunused-parameter" /* UNWRITTEN */
-const char *const builtin_names[] = { "base", NULL };
+#define RECIPES(X) X(base) X(node) X(python) X(go) X(rust) X(c) X(browser)
+
+#define EMBED(name) \
+	__asm__(".pushsection .rodata\n" \
+		".globl builtin_" #name "\n" \
+		".hidden builtin_" #name "\n" \
+		"builtin_" #name ": .incbin \"recipes/" #name ".json\"\n" \
+		".byte 0\n" \
+		".popsection\n"); \
+	extern const char builtin_##name[];
+#define NAME(name) #name,
+#define TEXT(name) builtin_##name,
+
+RECIPES(EMBED)
+const char *const builtin_names[] = { RECIPES(NAME) NULL };
 
 const char *builtin_text(const char *name)
 {
-	return text_is(name, "base") ? "{}" : NULL;
+	static const char *const texts[] = { RECIPES(TEXT) };
+
+	for (size_t i = 0; i < COUNT(texts); i++)
+		if (text_is(name, builtin_names[i]))
+			return texts[i];
+	return NULL;
 }
+
+/* The first that is there decides. Projects in every language have a package.json or a requirements.txt for
+ * their tools, so those come late. A Makefile needs nothing that "base" lacks. */
+static const struct {
+	const char *file, *recipe;
+} signs[] = {
+	{ "karma.conf.js", "browser" },
+	{ ".puppeteerrc.cjs", "browser" },
+	{ "pnpm-workspace.yaml", "node" },
+	{ "Cargo.toml", "rust" },
+	{ "go.mod", "go" },
+	{ "go.work", "go" },
+	{ "pyproject.toml", "python" },
+	{ "setup.py", "python" },
+	{ "package.json", "node" },
+	{ "CMakeLists.txt", "c" },
+	{ "meson.build", "c" },
+	{ "configure.ac", "c" },
+	{ "requirements.txt", "python" },
+};
 
 const char *builtin_choose(const char *root, const char **reason)
 {
+	AUTO_FD int dir = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+
+	for (size_t i = 0; dir >= 0 && i < COUNT(signs); i++)
+		if (file_exists(dir, signs[i].file)) {
+			*reason = signs[i].file;
+			return signs[i].recipe;
+		}
 	*reason = NULL;
 	return "base";
-}
-
-void builtin_pins(const char *name, const char *root, const struct strv *user_env, struct strv *tools,
-		  struct strv *notes)
-{
-}
-
-void builtin_pins_digest(const char *name, const char *root, struct digest *d)
-{
 }
