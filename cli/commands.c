@@ -42,6 +42,7 @@
 	\
 	/* Set-up and upkeep */ \
 	X(recipe_build) \
+	X(init) \
 	X(hook) \
 	X(pool) \
 	X(pool_status) \

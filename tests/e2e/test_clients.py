@@ -75,7 +75,7 @@ def test_npm_installs_from_the_users_registry_and_cannot_publish(tools, repo, en
     registry = f"//localhost:{tools.servers.http}/npm/"
     Path(env["HOME"], ".npmrc").write_text(f"registry=http:{registry}\n{registry}:_authToken={tools.token}\n")
     repo.write("package.json", '{"name": "mine", "version": "1.0.0"}')
-    shell = tools.shell("--allow", "@npm")
+    shell = tools.shell("--recipe", "base", "--allow", "@npm")
     variables = shell("env")
     assert f"http://{tools.http}/npm" in variables and tools.token not in variables
     shell("npm install made-up")
