@@ -6,7 +6,6 @@
 #include "repo/repo.h"
 
 #define FOLDER ".devcontainer"
-#define FILE_NAME FOLDER "/devcontainer.json"
 
 static int refuse_existing(const char *root, struct err *e)
 {
@@ -15,7 +14,7 @@ static int refuse_existing(const char *root, struct err *e)
 
 	if (dir < 0)
 		return dir;
-	STRV_ADD(&files, FILE_NAME, ".devcontainer.json");
+	STRV_ADD(&files, BUILTIN_WRITTEN, ".devcontainer.json");
 	dir_list(dir, FOLDER, &folders);
 	for (size_t i = 0; i < folders.n; i++)
 		strv_addf(&files, FOLDER "/%s/devcontainer.json", folders.v[i]);
@@ -32,14 +31,14 @@ static int write_new(const char *root, const char *text, struct err *e)
 
 	if (dir < 0 || dir_make(dir, FOLDER, 0777, e) < 0)
 		return e->code;
-	fd = open_beneath(dir, FILE_NAME, O_WRONLY | O_CREAT | O_EXCL, 0666);
+	fd = open_beneath(dir, BUILTIN_WRITTEN, O_WRONLY | O_CREAT | O_EXCL, 0666);
 	if (fd < 0)
-		return err_set(e, fd, "create " FILE_NAME);
+		return err_set(e, fd, "create " BUILTIN_WRITTEN);
 	r = fd_write_all(fd, text, strlen(text));
 	if (r == 0)
 		return 0;
-	unlinkat(dir, FILE_NAME, 0);
-	return err_set(e, r, "write " FILE_NAME);
+	unlinkat(dir, BUILTIN_WRITTEN, 0);
+	return err_set(e, r, "write " BUILTIN_WRITTEN);
 }
 
 /* The file asks for what the built-in recipe had without asking. */
@@ -48,11 +47,12 @@ static int trust_written(const char *root, const struct strv *env, struct err *e
 	struct settings flags = { 0 }, settings;
 	struct trust_request request = { 0 };
 	AUTO_RECIPE struct recipe recipe = { 0 };
-	AUTO_FREE char *path = xformat("%s/" FILE_NAME, root);
+	AUTO_FREE char *path = xformat("%s/" BUILTIN_WRITTEN, root);
 	int r;
 
 	flags.recipe = path;
-	if (recipe_load(&(struct recipe_query){ root, &flags, env, NULL }, &recipe, &settings, &request, e) < 0)
+	if (recipe_load(&(struct recipe_query){ root, &flags, env, NULL }, &recipe, &settings, &request, e) <
+	    0)
 		return e->code;
 	settings_free(&settings);
 	r = request.granted ? 0 : trust_grant(root, &request, e);
@@ -79,7 +79,7 @@ static int choose(const char *root, const char **name, const char **reason, stru
 static int init(const char *root, const char *name, bool as_json, struct err *e)
 {
 	AUTO_JSON struct json_object *json = json_object_new_object();
-	AUTO_FREE char *path = xformat("%s/" FILE_NAME, root);
+	AUTO_FREE char *path = xformat("%s/" BUILTIN_WRITTEN, root);
 	const char *reason = NULL;
 
 	if (refuse_existing(root, e) < 0 || (!name && choose(root, &name, &reason, e) < 0) ||
@@ -91,7 +91,8 @@ static int init(const char *root, const char *name, bool as_json, struct err *e)
 	if (as_json)
 		print_json(json);
 	else
-		say("wrote the %s recipe%s%s to " FILE_NAME, name, reason ? ", chosen for " : "", reason ?: "");
+		say("wrote the %s recipe%s%s to " BUILTIN_WRITTEN, name, reason ? ", chosen for " : "",
+		    reason ?: "");
 	return 0;
 }
 

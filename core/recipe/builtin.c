@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "config/jsonc.h"
 
 #define RECIPES(X) X(base) X(node) X(python) X(go) X(rust) X(c) X(browser)
 
@@ -49,15 +50,34 @@ static const struct {
 	{ "requirements.txt", "python" },
 };
 
+/* The one that `wks init` has written out, or NULL. */
+static const char *written_out(int dir)
+{
+	AUTO_JSON struct json_object *file = NULL;
+	AUTO_BUF struct buf text = { 0 };
+	struct err ignored;
+	const char *name;
+
+	if (file_read(dir, BUILTIN_WRITTEN, JSONC_SIZE_MAX, &text, &ignored) < 0 ||
+	    jsonc_parse("", buf_str(&text), text.len, ARGV("name"), &file, &ignored) < 0)
+		return NULL;
+	name = text_after(json_get_text(file, "name") ?: "", "wks ");
+	for (size_t i = 0; builtin_names[i]; i++)
+		if (text_is(name, builtin_names[i]))
+			return builtin_names[i];
+	return NULL;
+}
+
 const char *builtin_choose(const char *root, const char **reason)
 {
 	AUTO_FD int dir = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	const char *written = written_out(dir);
 
-	for (size_t i = 0; dir >= 0 && i < COUNT(signs); i++)
+	for (size_t i = 0; !written && i < COUNT(signs); i++)
 		if (file_exists(dir, signs[i].file)) {
 			*reason = signs[i].file;
 			return signs[i].recipe;
 		}
 	*reason = NULL;
-	return "base";
+	return written ?: "base";
 }

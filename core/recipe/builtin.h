@@ -4,6 +4,8 @@
 #include "config/digest.h"
 #include "recipe/recipe.h"
 
+#define BUILTIN_WRITTEN ".devcontainer/devcontainer.json" /* where `wks init` writes */
+
 extern const char *const builtin_names[]; /* ends with NULL */
 /* Its devcontainer.json, or NULL if there is none of that name. */
 const char *builtin_text(const char *name);

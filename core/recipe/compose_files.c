@@ -95,7 +95,8 @@ int compose_read(struct compose *c, const char *path, bool guarded, struct buf *
 		return err_set(e, -errno, "read %s", shown);
 	relative = root && real ? compose_below(real, root) : NULL;
 	if (!relative || !*relative++ || git_path_is_reserved(relative))
-		return err_msg(e, -EXDEV, "%s is outside the repo's files, so it is not read; move it in", shown);
+		return err_msg(e, -EXDEV, "%s is outside the repo's files, so it is not read; move it in",
+			       shown);
 	ignored = guarded && is_ignored(root, real, relative);
 	if (ignored && !is_included(c, relative))
 		return err_msg(e, -EPERM,
@@ -112,6 +113,7 @@ void compose_defer(struct compose *c, struct json_object *at, struct err *e)
 	yaml_blame(at, e);
 	if (!c->r->fault)
 		c->r->fault = xstrdup(e->msg);
+	compose_warn(c, "%s", e->msg);
 }
 
 void compose_warn(struct compose *c, const char *fmt, ...)
