@@ -41,6 +41,7 @@
 	X(secret_revoke) \
 	\
 	/* Set-up and upkeep */ \
+	X(recipe_show) \
 	X(recipe_build) \
 	X(init) \
 	X(hook) \

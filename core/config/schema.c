@@ -2,257 +2,14 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <inttypes.h>
+#include <unistd.h>
 
+#include "base/fs.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "config/jsonc.h"
+#include "config/key_types.h"
 #include "config/rule.h"
-
-#define MB (UINT64_C(1) << 20)
-#define GB (UINT64_C(1) << 30)
-#define TB (UINT64_C(1) << 40)
-#define DAY_MS UINT64_C(86400000)
-
-static const char *const isolation_names[] = {
-	[ISOLATION_AUTO] = "auto",         [ISOLATION_VM] = "vm", [ISOLATION_KVM] = "kvm",
-	[ISOLATION_EMULATED] = "emulated", [ISOLATION_NS] = "ns", NULL,
-};
-
-const char *isolation_name(enum isolation isolation)
-{
-	return isolation_names[isolation];
-}
-
-static char *trimmed(const char *text)
-{
-	AUTO_BUF struct buf out = { 0 };
-
-	buf_puts(&out, text + strspn(text, " \t"));
-	buf_trim(&out);
-	return buf_take(&out);
-}
-
-/* The field of isolation is the whole struct settings, since "auto" and "not set" differ. */
-static int isolation_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	AUTO_FREE char *word = trimmed(text);
-	const char *near = text_nearest(word, isolation_names);
-	struct settings *s = field;
-
-	(void)key;
-	for (size_t i = 0; isolation_names[i]; i++)
-		if (strcasecmp(word, isolation_names[i]) == 0) {
-			s->isolation = (enum isolation)i;
-			s->isolation_named = true;
-			return 0;
-		}
-	return err_msg(e, -EINVAL, "'%s' is not one of auto, vm, kvm, emulated and ns%s%s%s", text,
-		       near ? "; did you mean '" : "", near ? near : "", near ? "'?" : "");
-}
-
-static void isolation_merge(void *field, const void *from)
-{
-	const struct settings *other = from;
-	struct settings *s = field;
-
-	if (other->isolation_named || other->isolation != ISOLATION_AUTO) {
-		s->isolation = other->isolation;
-		s->isolation_named = true;
-	}
-}
-
-static void isolation_texts(const void *field, struct strv *out)
-{
-	const struct settings *s = field;
-
-	if (s->isolation_named || s->isolation != ISOLATION_AUTO)
-		strv_add(out, isolation_name(s->isolation));
-}
-
-static int count_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	AUTO_FREE char *word = trimmed(text);
-	uint64_t value;
-
-	if (!parse_count(word, key->max, &value) || value < key->min)
-		return err_msg(e, -EINVAL, "'%s' is not a whole number from %" PRIu64 " to %" PRIu64, text,
-			       key->min, key->max);
-	*(unsigned *)field = (unsigned)value;
-	return 0;
-}
-
-static void count_merge(void *field, const void *from)
-{
-	if (*(const unsigned *)from)
-		*(unsigned *)field = *(const unsigned *)from;
-}
-
-static void count_texts(const void *field, struct strv *out)
-{
-	if (*(const unsigned *)field)
-		strv_addf(out, "%u", *(const unsigned *)field);
-}
-
-static int size_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	AUTO_FREE char *word = trimmed(text);
-	uint64_t value;
-
-	if (!parse_size(word, &value))
-		return err_msg(e, -EINVAL, "'%s' is not a size such as 512M, 1.5G or 20G", text);
-	if (value && value < MB && !word[strspn(word, "0123456789.")])
-		return err_msg(e, -EINVAL, "'%s' has no unit; did you mean \"%s%c\"?", text, word,
-			       value < 256 ? 'G' : 'M');
-	if (value < key->min || value > key->max)
-		return err_msg(e, -EINVAL, "'%s' is not between %s and %s", text, text_size(key->min).s,
-			       text_size(key->max).s);
-	*(uint64_t *)field = (value + MB - 1) / MB * MB;
-	return 0;
-}
-
-static void size_merge(void *field, const void *from)
-{
-	if (*(const uint64_t *)from)
-		*(uint64_t *)field = *(const uint64_t *)from;
-}
-
-static void size_texts(const void *field, struct strv *out)
-{
-	if (*(const uint64_t *)field)
-		strv_addf(out, "%" PRIu64, *(const uint64_t *)field);
-}
-
-static int bound_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	struct bound *bound = field;
-
-	if (count_set(key, &bound->value, text, e) < 0)
-		return e->code;
-	bound->set = true;
-	return 0;
-}
-
-static void bound_merge(void *field, const void *from)
-{
-	if (((const struct bound *)from)->set)
-		*(struct bound *)field = *(const struct bound *)from;
-}
-
-static void bound_texts(const void *field, struct strv *out)
-{
-	const struct bound *bound = field;
-
-	if (bound->set)
-		strv_addf(out, "%u", bound->value);
-}
-
-/* The field is a uint64_t of milliseconds, as are the key's bounds. */
-static int duration_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	AUTO_FREE char *word = trimmed(text);
-	int64_t ms;
-
-	if (!parse_duration(word, &ms))
-		return err_msg(e, -EINVAL, "'%s' is not a time such as 90s, 30m, 12h or 7d", text);
-	if ((uint64_t)ms < key->min || (uint64_t)ms > key->max)
-		return err_msg(e, -EINVAL, "'%s' is not between %s and %" PRIu64 "d", text,
-			       text_duration((int64_t)key->min).s, key->max / DAY_MS);
-	*(uint64_t *)field = (uint64_t)ms;
-	return 0;
-}
-
-static void duration_texts(const void *field, struct strv *out)
-{
-	if (*(const uint64_t *)field)
-		strv_addf(out, "%" PRIu64 "ms", *(const uint64_t *)field);
-}
-
-static void string_release(void *field)
-{
-	free(*(char **)field);
-}
-
-static void string_merge(void *field, const void *from)
-{
-	if (!*(char *const *)from)
-		return;
-	string_release(field);
-	*(char **)field = xstrdup(*(char *const *)from);
-}
-
-static int string_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	if (key->check(text, e) < 0)
-		return e->code;
-	string_merge(field, &text);
-	return 0;
-}
-
-static int path_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	AUTO_FREE char *path = text_after(text, "~/") ? xformat("%s%s", home_dir(), text + 1) : xstrdup(text);
-
-	(void)key;
-	if (path[0] != '/')
-		return err_msg(e, -EINVAL, "'%s' is not a full path; start it with / or ~/", text);
-	string_merge(field, &path);
-	return 0;
-}
-
-static void string_texts(const void *field, struct strv *out)
-{
-	if (*(char *const *)field)
-		strv_add(out, *(char *const *)field);
-}
-
-static int list_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	if (key->check(text, e) < 0)
-		return e->code;
-	if (!strv_has(field, text))
-		strv_add(field, text);
-	return 0;
-}
-
-static void list_merge(void *field, const void *from)
-{
-	for (const char *const *item = strv_items(from); *item; item++)
-		if (!strv_has(field, *item))
-			strv_add(field, *item);
-}
-
-static void list_texts(const void *field, struct strv *out)
-{
-	strv_add_all(out, strv_items(field));
-}
-
-static void list_release(void *field)
-{
-	strv_free(field);
-}
-
-static const struct key_type isolation_type = { false, isolation_set, isolation_merge, isolation_texts,
-						NULL };
-static const struct key_type count_type = { false, count_set, count_merge, count_texts, NULL };
-static const struct key_type size_type = { false, size_set, size_merge, size_texts, NULL };
-static const struct key_type bound_type = { false, bound_set, bound_merge, bound_texts, NULL };
-static const struct key_type duration_type = { false, duration_set, size_merge, duration_texts, NULL };
-static const struct key_type string_type = { false, string_set, string_merge, string_texts, string_release };
-static const struct key_type path_type = { false, path_set, string_merge, string_texts, string_release };
-/* Steps keep their order, and may repeat. */
-static int steps_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	if (key->check(text, e) < 0)
-		return e->code;
-	strv_add(field, text);
-	return 0;
-}
-
-static void steps_merge(void *field, const void *from)
-{
-	strv_add_all(field, strv_items(from));
-}
 
 static int check_step(const char *text, struct err *e)
 {
@@ -260,39 +17,6 @@ static int check_step(const char *text, struct err *e)
 		       ? 0
 		       : err_msg(e, -EINVAL, "a step is a shell command, and cannot be empty");
 }
-
-static const struct key_type steps_type = { true, steps_set, steps_merge, list_texts, list_release };
-static const struct key_type list_type = { true, list_set, list_merge, list_texts, list_release };
-/* A list of KEY=VALUE, which files write as an object. */
-static const struct key_type pairs_type = { true, list_set, list_merge, list_texts, list_release };
-
-/* Stores one spelling: no "./", and no slash at either end. */
-static int folders_set(const struct key *key, void *field, const char *text, struct err *e)
-{
-	AUTO_STRV struct strv parts = { 0 }, plain = { 0 };
-	AUTO_FREE char *path = NULL;
-
-	(void)key;
-	strv_split(&parts, text, strlen(text), '/');
-	for (size_t i = 0; i < parts.n; i++)
-		if (!text_is(parts.v[i], "."))
-			strv_add(&plain, parts.v[i]);
-	path = strv_join(&plain, "/");
-	if (!*path || text_is(path, "~") || strv_has(&plain, "..") || strv_has(&plain, ".git") ||
-	    (*text == '/' && plain.n > 1) || (*path == '~' && !text_after(text, "~/")) || *path == '$')
-		return err_msg(
-			e, -EINVAL,
-			"'%s' cannot be cached; name a folder from the top of the repo, as in \"build\", "
-			"or in the sandbox's home, as in \"~/.cache/go-build\"",
-			text);
-	if (strpbrk(path, "*?[\\"))
-		return err_msg(e, -EINVAL, "'%s' is a pattern; name each folder in full", text);
-	if (!strv_has(field, path))
-		strv_add(field, path);
-	return 0;
-}
-
-static const struct key_type folders_type = { true, folders_set, list_merge, list_texts, list_release };
 
 static int check_package(const char *text, struct err *e)
 {
@@ -367,6 +91,56 @@ static int check_secret(const char *text, struct err *e)
 			       "ls` lists the names");
 }
 
+static int check_name(const char *text, struct err *e)
+{
+	for (const char *c = text; *c; c++)
+		if ((unsigned char)*c < ' ')
+			return err_msg(e, -EINVAL, "'%s' holds a control character", text);
+	return text[strspn(text, " ")] ? 0 : err_msg(e, -EINVAL, "a value cannot be empty");
+}
+
+static int check_tool(const char *text, struct err *e)
+{
+	if (check_name(text, e) < 0)
+		return e->code;
+	if (*text != '/' && strpbrk(text, " ,"))
+		return err_msg(e, -EINVAL,
+			       "'%s' is several words; give each program by itself, with no arguments", text);
+	if (*text == '/' ? !path_is_plain(text + 1)
+			 : *text == '-' || strchr(text, '/') || !path_is_plain(text))
+		return err_msg(e, -EINVAL,
+			       "'%s' is neither a program's name, such as node, nor its full path", text);
+	return 0;
+}
+
+static int check_repo(const char *text, struct err *e)
+{
+	/* A URL may hold a password, so it is not quoted. */
+	if (strstr(text, "://") || text_after(text, "git@"))
+		return err_msg(e, -EINVAL,
+			       "expected a local repo, as in \"../library\", and not a URL; clone it first");
+	if (check_name(text, e) < 0)
+		return e->code;
+	if (text_is(text, ".") || text_is(text, "./"))
+		return err_msg(e, -EINVAL, "'%s' is this repo; name another, as in \"../library\"", text);
+	return 0;
+}
+
+static int check_image(const char *text, struct err *e)
+{
+	bool plain = isalnum((unsigned char)*text) || *text == '[';
+
+	if (text_after(text, "archive:/"))
+		return check_name(text, e);
+	for (const char *c = text; plain && *c; c++)
+		plain = isalnum((unsigned char)*c) || strchr("._-/:@[]", *c);
+	/* It may hold a password, so it is not quoted. */
+	if (!plain || strstr(text, "://") || text_after(text, "archive:"))
+		return err_msg(e, -EINVAL,
+			       "expected an image such as \"debian:13\", or \"archive:\" and a full path");
+	return 0;
+}
+
 #define FIELD(field, kind) .name = #field, .type = &kind##_type, .offset = offsetof(struct settings, field)
 
 const struct key keys[] = {
@@ -388,19 +162,19 @@ const struct key keys[] = {
 	  .reach = KEY_USER_ONLY },
 	{ FIELD(kernel, path), .reach = KEY_USER_ONLY },
 	{ FIELD(mirror, string), .reach = KEY_USER_ONLY, .check = check_url },
-	{ FIELD(tools, list), .check = check_step, .request = "copy this program of yours into the sandbox" },
-	{ FIELD(recipe, string), .reach = KEY_USER_ONLY, .check = check_step },
+	{ FIELD(tools, list), .check = check_tool, .request = "copy this program of yours into the sandbox" },
+	{ FIELD(recipe, string), .reach = KEY_USER_ONLY, .check = check_name },
 	{ .name = "defaultImage",
 	  .type = &string_type,
 	  .offset = offsetof(struct settings, default_image),
 	  .reach = KEY_USER_ONLY,
-	  .check = check_step },
+	  .check = check_image },
 	{ FIELD(setup, steps), .reach = KEY_HARMLESS, .check = check_step },
 	{ FIELD(health, steps), .reach = KEY_HARMLESS, .check = check_step },
-	{ .name = "services" },
+	{ FIELD(services, services), .reach = KEY_HARMLESS },
 	{ .name = "mcp" },
 	{ FIELD(cache, folders), .reach = KEY_HARMLESS },
-	{ FIELD(repos, list), .check = check_step, .request = "copy this repo into the sandbox" },
+	{ FIELD(repos, list), .check = check_repo, .request = "copy this repo into the sandbox" },
 	{ FIELD(pool.size, bound), .reach = KEY_USER_ONLY, .max = 16 },
 	{ FIELD(pool.memory, size), .reach = KEY_USER_ONLY, .min = MB, .max = TB },
 	{ FIELD(pool.idle, duration), .reach = KEY_USER_ONLY, .min = 1000, .max = 30 * DAY_MS },
@@ -435,7 +209,7 @@ const struct key *key_find(const char *name, struct err *e)
 
 static int set_text(const struct key *key, struct settings *s, const char *text, struct err *e)
 {
-	if (strlen(text) > SETTING_TEXT_MAX)
+	if (key->type != &services_type && strlen(text) > SETTING_TEXT_MAX)
 		return err_msg(e, -E2BIG, "%s: a value is longer than the limit of %d bytes", key->name,
 			       SETTING_TEXT_MAX);
 	return key->type->set(key, key_field(key, s), text, e) < 0 ? err_wrap(e, "%s", key->name) : 0;
@@ -444,8 +218,18 @@ static int set_text(const struct key *key, struct settings *s, const char *text,
 int settings_set(struct settings *s, const char *key, const char *text, struct err *e)
 {
 	const struct key *found = key_find(key, e);
+	AUTO_FREE char *here = NULL, *path = NULL;
 
-	return found ? set_text(found, s, text, e) : e->code;
+	if (!found)
+		return e->code;
+	if (!text_is(key, "recipe") || !recipe_is_path(text) || *text == '/')
+		return set_text(found, s, text, e);
+	/* Other processes, in other folders, read a run's flags later. */
+	here = getcwd(NULL, 0);
+	if (!here)
+		return err_set(e, -errno, "find the current folder");
+	path = xformat("%s/%s", here, text);
+	return set_text(found, s, path, e);
 }
 
 static int set_scalar(const struct key *key, struct settings *s, struct json_object *value, struct err *e)
@@ -490,6 +274,8 @@ static int read_pairs(const char *file, const struct key *key, struct json_objec
 static int read_member(const char *file, const struct key *key, struct json_object *value, struct settings *s,
 		       struct err *e)
 {
+	if (key->type == &services_type)
+		return services_read(file, value, key_field(key, s), e);
 	if (key->type == &pairs_type && json_object_is_type(value, json_type_object))
 		return read_pairs(file, key, value, s, e);
 	if (!key->type->is_list || !json_object_is_type(value, json_type_array))
@@ -525,7 +311,7 @@ static int read_key(const char *file, const char *word, struct json_object *valu
 
 /* The first member of a group: "size" for "pool", since there is a key "pool.size". NULL if it is no group.
  */
-static const char *group_member(const char *word)
+static const char *first_member(const char *word)
 {
 	for (const struct key *key = keys; key->name; key++) {
 		const char *rest = text_after(key->name, word);
@@ -543,7 +329,7 @@ static int read_group(const char *file, const char *group, struct json_object *o
 		return 0;
 	if (!json_object_is_type(object, json_type_object)) {
 		err_msg(e, -EINVAL, "%s: expected an object, as in {\"%s\": ...}", group,
-			group_member(group));
+			first_member(group));
 		return jsonc_blame(file, object, e);
 	}
 	json_object_object_foreach (object, member, value) {
@@ -561,7 +347,7 @@ int settings_read(const char *name, struct json_object *object, bool from_repo, 
 	json_object_object_foreach (object, word, value) {
 		if (text_is(word, "$schema") || text_after(word, "//"))
 			continue;
-		if ((group_member(word) ? read_group : read_key)(name, word, value, from_repo, out, e) < 0)
+		if ((first_member(word) ? read_group : read_key)(name, word, value, from_repo, out, e) < 0)
 			return e->code;
 	}
 	return 0;
@@ -590,13 +376,14 @@ int settings_from_json(struct json_object *json, struct settings *out, struct er
 	if (!json_object_is_type(json, json_type_object))
 		return err_msg(e, -EINVAL, "the settings are missing");
 	json_object_object_foreach (json, word, value) {
+		const struct key *key = key_find(word, e);
 		AUTO_STRV struct strv texts = { 0 };
 
 		if (json_object_is_type(value, json_type_string))
 			strv_add(&texts, json_object_get_string(value));
 		json_get_list(json, word, &texts);
 		for (size_t i = 0; i < texts.n; i++)
-			if (settings_set(out, word, texts.v[i], e) < 0) {
+			if (!key || set_text(key, out, texts.v[i], e) < 0) {
 				settings_free(out);
 				return e->code;
 			}

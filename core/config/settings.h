@@ -63,7 +63,8 @@ int settings_load_repo(const struct repo_file *file, enum isolation isolation, s
 /* Unless `trusted`, only what is harmless is taken. */
 void settings_merge(struct settings *s, const struct settings *over, bool trusted);
 
-/* Sets one key from a flag's text, with the checks that files get. A list grows by one item. */
+/* Sets one key from a flag's text, with the checks that files get. A list grows by one item. A
+ * recipe's path starts at the current folder. */
 int settings_set(struct settings *s, const char *key, const char *text, struct err *e);
 /* Adds an item to a list in the user's config.json, unless it is there. Comments and layout stay. */
 int settings_append(const char *key, const char *item, struct err *e);

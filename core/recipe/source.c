@@ -29,7 +29,7 @@ static void set_aside(struct reading *in, struct json_object *json, const char *
 static int read_image(struct reading *in, struct json_object *value)
 {
 	AUTO_FREE char *text = NULL, *repository = NULL;
-	struct err why = { 0 };
+	struct err why;
 
 	in->property = "image";
 	text = reading_text(in, value);
@@ -43,7 +43,7 @@ static int read_image(struct reading *in, struct json_object *value)
 			return 0;
 		}
 	repository = reading_is_hidden(in, text) ? xstrdup(text) : oci_repository(text, &why);
-	if (!repository && why.code)
+	if (!repository)
 		return reading_refuse(in, value, "%s", why.msg);
 	in->r->image = TAKE(text);
 	return 0;

@@ -23,6 +23,8 @@ from support.registry import running_registry  # noqa: E402
 from support.servers import Servers  # noqa: E402
 from support.wks import make_user  # noqa: E402
 
+NO_SHARED = "there is no ../shared/devcontainers"
+
 
 def pytest_configure(config):
     if "WKS_TEST_PREFIX" not in os.environ or os.getuid() == 0:
@@ -54,9 +56,10 @@ def pytest_make_collect_report(collector):
 
 
 def fail_skip_in_ci(report):
-    if os.environ.get("CI") == "true" and report.skipped and "Skipped: KVM is " not in str(report.longrepr):
+    excused = any(f"Skipped: {why}" in str(report.longrepr) for why in ("KVM is ", NO_SHARED))
+    if os.environ.get("CI") == "true" and report.skipped and not excused:
         report.outcome = "failed"
-        report.longrepr = f"only the KVM tests may be skipped in CI: {report.longrepr}"
+        report.longrepr = f"only tests of KVM and of ../shared may be skipped in CI: {report.longrepr}"
         vars(report).pop("wasxfail", None)
 
 
@@ -64,6 +67,17 @@ def fail_skip_in_ci(report):
 def source_dir() -> Path:
     """A copy of wks's own sources, without .git and build."""
     return Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def devcontainers() -> list[Path]:
+    """Folders with real devcontainer files, which are not part of the project. Never run what they say."""
+    top = Path(os.environ["WKS_TEST_SHARED"], "devcontainers")
+    if not top.is_dir():
+        pytest.skip(NO_SHARED)
+    folders = sorted(path.parent for path in top.glob("*/devcontainer.json"))
+    assert folders
+    return folders
 
 
 @pytest.fixture(scope="session")

@@ -216,7 +216,18 @@ static void bad_settings_name_the_cause(void **state)
 		{ "\"zebra\": 1", "man wks-config" },
 		{ "\"kernel\": \"/boot/x\"", "a repo cannot set 'kernel'" },
 		{ "\"mirror\": \"http://mirror.test\"", "a repo cannot set 'mirror'" },
-		{ "\"repos\": []", "does not support the setting 'repos'" },
+		{ "\"mcp\": []", "does not support the setting 'mcp'" },
+		{ "\"recipe\": \"node\"", "a repo cannot set 'recipe'" },
+		{ "\"repos\": [\"https://git.test/a\"]", "not a URL" },
+		{ "\"repos\": [\".\"]", "is this repo" },
+		{ "\"tools\": [\"node, go\"]", "several words" },
+		{ "\"tools\": [\"bin/node\"]", "nor its full path" },
+		{ "\"services\": [\"docker\"]", ":2:1: services: expected an object" },
+		{ "\"services\": {\n\"dokcer\": {}}",
+		  ":3:1: services: unknown service 'dokcer'; did you mean 'docker'?" },
+		{ "\"services\": {\"docker\": true}", "docker: expected an object" },
+		{ "\"services\": {\"docker\": {\n\"size\": 1}}",
+		  ":3:1: services: docker has no setting 'size'" },
 		{ "\"cpus\": 0", "from 1 to 64" },
 		{ "\"cpus\": 65", "from 1 to 64" },
 		{ "\"cpus\": 1.5", "from 1 to 64" },
@@ -284,12 +295,13 @@ static void the_repos_file_is_found_in_three_places(void **state)
 	put("repo/.devcontainer/broken/devcontainer.json", "{{ template }}");
 	put_wks("repo/.devcontainer/b/devcontainer.json", "\"cpus\": 3");
 	expect_settings("{\"cpus\":\"3\"}");
-	assert_non_null(strstr(buf_str(&notes), "broken/devcontainer.json:1:2"));
 	put_wks("repo/.devcontainer/c/devcontainer.json", "");
-	expect_error(load(), ".devcontainer/b/devcontainer.json, .devcontainer/c/devcontainer.json");
+	expect_error(load(), "(a, b, broken, c); choose one, as in --recipe a");
 	put_wks("repo/.devcontainer.json", "\"cpus\": 2");
-	put(REPO_FILE, "");
 	expect_settings("{\"cpus\":\"2\"}");
+	put(REPO_FILE, "");
+	expect_settings("{}");
+	assert_non_null(strstr(buf_str(&notes), "not the settings for wks in .devcontainer.json"));
 	put_wks(REPO_FILE, "\"cpus\": 1");
 	expect_settings("{\"cpus\":\"1\"}");
 }
@@ -311,6 +323,17 @@ static void a_hostile_file_is_refused(void **state)
 	expect_error(load(), "larger than the limit");
 }
 
+static void a_later_service_replaces_its_namesake(void **state)
+{
+	(void)state;
+	put(USER_FILE, "{\"services\": {\"docker\": {\"//\": \"mine\"}}}");
+	put_wks(REPO_FILE, "\"services\": {\"docker\": { }}");
+	expect_settings("{\"services\":[\"docker={}\"]}");
+	assert_true(trust.granted);
+	expect_error(settings_set(&flags, "services", "docker", &e), "expected an object");
+	expect_error(settings_set(&flags, "defaultImage", "https://r.test/a", &e), "expected an image");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -320,7 +343,7 @@ int main(void)
 		TEST(later_places_win_and_lists_add_up), TEST(settings_survive_the_trip_to_another_process),
 		TEST(a_repo_only_raises_isolation),      TEST(bad_settings_name_the_cause),
 		TEST(requests_wait_for_trust),           TEST(the_repos_file_is_found_in_three_places),
-		TEST(a_hostile_file_is_refused),
+		TEST(a_hostile_file_is_refused),         TEST(a_later_service_replaces_its_namesake),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
