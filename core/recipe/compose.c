@@ -73,12 +73,27 @@ static int check_reach(const struct compose *real, struct err *e)
 		       compose_shown(real, query.files.v[0]), more);
 }
 
+/* An initializeCommand may be what writes it. */
+static bool lacks_a_file(struct compose *c, struct err *e)
+{
+	for (const char *const *file = strv_items(&c->query->files); *file; file++)
+		if (!file_exists(AT_FDCWD, *file)) {
+			err_msg(e, -ENOENT, "the Compose file %s is missing; check dockerComposeFile",
+				compose_shown(c, *file));
+			compose_defer(c, NULL, e);
+			return true;
+		}
+	return false;
+}
+
 int compose_resolve(const struct compose_query *query, struct recipe *r, struct err *e)
 {
 	AUTO_COMPOSE struct compose c = { .query = query, .r = r };
 
 	if (!query->files.n || !query->service)
 		return err_msg(e, -EINVAL, "a Compose recipe needs both dockerComposeFile and service");
+	if (lacks_a_file(&c, e))
+		return 0;
 	if (resolve(&c, e) < 0 || (query->env && c.asked.n && check_reach(&c, e) < 0))
 		return e->code;
 	for (size_t i = 0; i < c.asked.n; i++)

@@ -3,6 +3,8 @@
 
 #include "recipe/compose_state.h"
 
+enum { ALIAS_COST = 128 };
+
 struct model {
 	struct compose *c;
 	struct json_object *services, *workspace;
@@ -21,7 +23,7 @@ static void depend(struct json_object *service, const char *name)
 	compose_map(compose_map(service, "depends_on"), name);
 }
 
-static void add_alias(struct json_object *service, const char *alias)
+static int add_alias(struct model *m, struct json_object *service, const char *alias)
 {
 	struct json_object *networks = compose_map(service, "networks");
 
@@ -33,11 +35,14 @@ static void add_alias(struct json_object *service, const char *alias)
 		if (!json_is(json_get(network, "aliases"), array))
 			json_set(network, "aliases", json_object_new_array());
 		json_object_array_add(json_get(network, "aliases"), json_object_new_string(alias));
+		if (yaml_spend(&m->c->budget, ALIAS_COST + strlen(alias), m->e) < 0)
+			return yaml_blame(service, m->e);
 	}
+	return 0;
 }
 
 /* Puts into depends_on all that implies it. A link's other name becomes an alias. */
-static void gather_dependencies(struct model *m, struct json_object *service)
+static int gather_dependencies(struct model *m, struct json_object *service)
 {
 	FOR_ITEMS (link, json_get(service, "links")) {
 		const char *text = json_object_get_string(link), *colon = strchrnul(text, ':');
@@ -45,8 +50,9 @@ static void gather_dependencies(struct model *m, struct json_object *service)
 		struct json_object *other = json_get(m->services, name);
 
 		depend(service, name);
-		if (other && *colon && !text_is(colon + 1, name) && !json_get(other, "network_mode"))
-			add_alias(other, colon + 1);
+		if (other && *colon && !text_is(colon + 1, name) && !json_get(other, "network_mode") &&
+		    add_alias(m, other, colon + 1) < 0)
+			return m->e->code;
 	}
 	json_object_object_del(service, "links");
 	FOR_ITEMS (from, json_get(service, "volumes_from")) {
@@ -58,6 +64,7 @@ static void gather_dependencies(struct model *m, struct json_object *service)
 	}
 	if (network_owner(service))
 		depend(service, network_owner(service));
+	return 0;
 }
 
 static int choose(struct model *m, const char *name, struct json_object *asker)
@@ -70,8 +77,16 @@ static int choose(struct model *m, const char *name, struct json_object *asker)
 		return 0;
 	if (!json_get_text(service, "image") && !json_get(service, "build"))
 		return yaml_fail(service, m->e, "the service %s needs an image or a build", name);
+	if (compose_is_crowded(json_get(service, "volumes")) ||
+	    compose_is_crowded(json_get(service, "links")) ||
+	    compose_is_crowded(json_get(service, "networks")) ||
+	    compose_is_crowded(json_get(json_get(service, "build"), "args")))
+		return yaml_fail(service, m->e,
+				 "more than the limit of %d volumes, links, networks or build arguments",
+				 COMPOSE_ITEMS_MAX);
 	strv_add(&m->chosen, name);
-	gather_dependencies(m, service);
+	if (gather_dependencies(m, service) < 0)
+		return m->e->code;
 	needs = compose_map(service, "depends_on");
 	json_object_object_foreach (needs, other, old) {
 		struct json_object *need = json_is(old, object) ? old : compose_map(needs, other);

@@ -18,6 +18,8 @@ struct compose {
 	size_t budget;
 };
 
+enum { COMPOSE_ITEMS_MAX = 1000 }; /* in one list or mapping of a service */
+
 #define json_is(value, type) json_object_is_type(value, json_type_##type)
 #define FOR_ITEMS(item, list) \
 	for (size_t item##_at = 0; item##_at < compose_length(list); item##_at++) \
@@ -28,6 +30,12 @@ struct compose {
 static inline size_t compose_length(struct json_object *list)
 {
 	return json_is(list, array) ? json_object_array_length(list) : 0;
+}
+
+static inline bool compose_is_crowded(struct json_object *value)
+{
+	return (json_is(value, object) ? (size_t)json_object_object_length(value) : compose_length(value)) >
+	       COMPOSE_ITEMS_MAX;
 }
 
 /* compose_files.c */

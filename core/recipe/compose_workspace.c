@@ -92,6 +92,8 @@ int compose_environment(struct compose *c, struct json_object *service, bool ins
 	json_object_object_foreach (own, name, value)
 		if (value)
 			json_set(all, name, json_object_get(value));
+	if (compose_is_crowded(all))
+		return yaml_fail(service, e, "more than the limit of %d variables", COMPOSE_ITEMS_MAX);
 	json_set(service, "environment", TAKE(all));
 	json_object_object_del(service, "env_file");
 	if (compose_length(left))

@@ -288,6 +288,9 @@ static void errors_say_where(void **state)
 	assert_int_equal(attempt(), -E2BIG);
 	put("c.yml", deep.data);
 	assert_int_equal(attempt(), -E2BIG);
+	strv_addf(&query.files, "%s/absent.yml", root);
+	resolve();
+	has(r.fault, "absent.yml is missing");
 }
 
 int main(void)
