@@ -22,9 +22,9 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set(json, "settings", settings_to_json(&r->settings));
 	json_set(json, "flags", settings_to_json(&r->flags));
 	json_set(json, "recipe", json_object_get(r->recipe));
-json_set_list(json, "variables", &r->variables);
-json_set_bool(json, "refresh", r->refresh);
-json_set_int(json, "purpose", r->purpose);
+	json_set_list(json, "variables", &r->variables);
+	json_set_bool(json, "refresh", r->refresh);
+	json_set_int(json, "purpose", r->purpose);
 	json_set_text(json, "earlier", r->earlier);
 	json_set_text(json, "origin", r->origin);
 	json_set_bool(json, "keep", r->keep);
@@ -75,7 +75,7 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 		},
 	};
 	json_get_list(json, "variables", &out->variables);
-json_get_list(json, "argv", &out->argv);
+	json_get_list(json, "argv", &out->argv);
 	json_get_list(json, "env", &out->env);
 	json_get_list(json, "user_env", &out->user_env);
 	json_get_list(json, "publish", &out->publish);
@@ -97,8 +97,8 @@ void run_request_free(struct run_request *r)
 	free(r->earlier);
 	free(r->origin);
 	json_object_put(r->recipe);
-strv_free(&r->variables);
-settings_free(&r->flags);
+	strv_free(&r->variables);
+	settings_free(&r->flags);
 	settings_free(&r->settings);
 	strv_free(&r->argv);
 	strv_free(&r->env);
@@ -147,7 +147,7 @@ struct run_outcome run_outcome_from_json(struct json_object *json)
 	};
 }
 
-int supervisor_spawn(struct err *e)
+int supervisor_start(pid_t *pid, struct err *e)
 {
 	AUTO_FD int ours = -1, theirs = -1;
 	int r = sock_pair(&ours, &theirs);
@@ -160,5 +160,13 @@ int supervisor_spawn(struct err *e)
 
 	if (r < 0)
 		return err_set(e, r, "start a supervisor");
-	return proc_start(&p, e) < 0 ? e->code : fd_take(&ours);
+	*pid = proc_start(&p, e);
+	return *pid < 0 ? e->code : fd_take(&ours);
+}
+
+int supervisor_spawn(struct err *e)
+{
+	pid_t pid;
+
+	return supervisor_start(&pid, e);
 }

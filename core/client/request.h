@@ -51,11 +51,11 @@ struct run_request {
 	struct settings settings;
 	struct settings flags; /* the part of them that came from the command line */
 	struct json_object *recipe; /* recipe_to_json(), or NULL */
-struct strv variables; /* the names of those in user_env that shaped it */
-enum run_purpose purpose;
+	struct strv variables; /* the names of those in user_env that shaped it */
+	enum run_purpose purpose;
 	char *earlier, *origin; /* a run's id, and its snapshot (kept.h); or NULL */
 	bool keep, detach, cold;
-bool refresh; /* for a build: ask registries anew, and replace the template */
+	bool refresh; /* for a build: ask registries anew, and replace the template */
 	char *name; /* or NULL */
 	struct strv argv, env;
 	struct strv user_env; /* all of the caller's variables, for secrets and tool settings; never sent
@@ -87,3 +87,4 @@ struct run_outcome run_outcome_from_json(struct json_object *json); /* its strin
 
 /* Starts a supervisor, which outlives the caller, and returns a socket to it. */
 int supervisor_spawn(struct err *e);
+int supervisor_start(pid_t *pid, struct err *e); /* for a caller that will wait for it */

@@ -57,20 +57,16 @@ static void release(struct worker *w)
 
 static int spawn(struct worker *w, struct variant *v, bool awaited, struct err *e)
 {
-	AUTO_FD int ours = -1, theirs = -1;
-	const int r = sock_pair(&ours, &theirs);
-	const struct proc p = {
-		.argv = ARGV("wks", "supervise"), .program = "/proc/self/exe", .pass = theirs, .detach = true
-	};
-	const pid_t pid = r < 0 ? err_set(e, r, "start a supervisor") : proc_start(&p, e);
+	pid_t pid;
+	const int sock = supervisor_start(&pid, e);
 	struct json_object *order;
 
-	if (pid < 0)
-		return pid;
+	if (sock < 0)
+		return sock;
 	*w = (struct worker){ .variant = v,
 			      .state = v->unbuilt ? WORKER_BUILDING : WORKER_STARTING,
 			      .pid = pid,
-			      .sock = fd_take(&ours),
+			      .sock = sock,
 			      .since = clock_ms() };
 	order = run_request_to_json(&v->request);
 	json_set_text(order, "op", v->unbuilt ? "build" : "warm");

@@ -214,43 +214,62 @@ static bool is_part_of_tool(const char *path)
 	       text_after(path_base(path), "libnode.") || text_after(path_base(path), "libpython");
 }
 
-/* Returns 1 if the image's loader will do. The links go last in its search, so they hide nothing. */
-static int supply_library(const struct strv *folders, const char *library, struct files *guest, struct err *e)
+/* The link goes last in the image's search, so it hides nothing. `rivals` gets the names that must not be
+ * found there. */
+static int supply_library(const struct strv *folders, const char *library, struct strv *rivals,
+			  struct files *guest, struct err *e)
 {
 	const char *path = strchr(library, '=') + 1;
+	AUTO_FREE char *name = xstrndup(library, (size_t)(path - 1 - library));
 	AUTO_FREE char *copy = xformat(TOOLS_HOST "%s", path), *link = NULL;
 
 	for (size_t i = 0; i < folders->n; i++) {
 		int there;
 
 		free(link);
-		link = xformat("%s/%.*s", folders->v[i], (int)(path - 1 - library), library);
+		link = xformat("%s/%s", folders->v[i], name);
 		there = guest_has(guest, link, e);
+		if (there > 0 && is_part_of_tool(path))
+			strv_add(rivals, name);
 		if (there)
-			return there < 0 ? there : !is_part_of_tool(path);
+			return there < 0 ? there : 0;
 	}
-	return send_spare(guest, link, copy, e) < 0 ? e->code : 1;
+	return send_spare(guest, link, copy, e);
 }
 
-/* Returns 1 if the programs start with the image's loader. */
-static int try_image_loader(const struct parcel *p, const struct loader *l, struct sandbox *sb,
-			    struct files *guest, struct err *e)
+static bool loads_inside(const struct loader *l, const char *program, const struct strv *rivals,
+			 struct sandbox *sb)
 {
-	AUTO_STRV struct strv folders = { 0 };
-	int r;
+	AUTO_FREE char *copy = xformat(TOOLS_HOST "%s", program);
+	AUTO_BUF struct buf listing = { 0 };
+	AUTO_STRV struct strv found = { 0 };
+
+	if (!ask_image(sb, ARGV(l->path, "--list", copy), &listing))
+		return false;
+	loader_parse_list(buf_str(&listing), &found);
+	for (size_t i = 0; i < rivals->n; i++) {
+		const char *path = strv_getenv(&found, rivals->v[i]);
+
+		if (path && !text_after(path, TOOLS_HOST "/"))
+			return false;
+	}
+	return true;
+}
+
+/* Lists the programs that the image's loader cannot start as they start on the host. */
+static int try_image_loader(const struct parcel *p, const struct loader *l, struct sandbox *sb,
+			    struct files *guest, struct strv *unserved, struct err *e)
+{
+	AUTO_STRV struct strv folders = { 0 }, rivals = { 0 };
 
 	find_image_folders(p, l, sb, &folders);
-	r = folders.n > 0;
-	for (size_t i = 0; r > 0 && i < l->libraries.n; i++)
-		r = supply_library(&folders, l->libraries.v[i], guest, e);
-	for (size_t i = 0; r > 0 && i < l->programs.n; i++) {
-		AUTO_FREE char *copy = xformat(TOOLS_HOST "%s", l->programs.v[i]);
-		AUTO_BUF struct buf listing = { 0 };
-
-		if (strv_has(&p->programs, l->programs.v[i]))
-			r = ask_image(sb, ARGV(l->path, "--list", copy), &listing);
-	}
-	return r;
+	for (size_t i = 0; folders.n && i < l->libraries.n; i++)
+		if (supply_library(&folders, l->libraries.v[i], &rivals, guest, e) < 0)
+			return e->code;
+	for (size_t i = 0; i < l->programs.n; i++)
+		if (!folders.n || !loads_inside(l, l->programs.v[i], &rivals, sb))
+			strv_add(unserved, l->programs.v[i]);
+	return 0;
 }
 
 static int send_loader(const struct loader *l, const char *inside, struct files *guest, struct err *e)
@@ -279,19 +298,20 @@ static int send_loader(const struct loader *l, const char *inside, struct files 
 		       : send_text(guest, ENTRY_FILE, cache, table.data, table.len, e);
 }
 
-static int send_private(const struct loader *l, struct files *guest, struct err *e)
+static int send_private(const struct loader *l, const struct strv *programs, struct files *guest,
+			struct err *e)
 {
 	AUTO_FREE char *inside = xformat(PRIVATE_LOADERS "/%u", l->number);
 
-	for (size_t i = 0; i < l->programs.n; i++) {
-		AUTO_FREE char *copy = xformat(TOOLS_HOST "%s", l->programs.v[i]);
+	for (size_t i = 0; i < programs->n; i++) {
+		AUTO_FREE char *copy = xformat(TOOLS_HOST "%s", programs->v[i]);
 		AUTO_MAPPING struct mapping file = { 0 };
 
-		if (mapping_open(&file, l->programs.v[i], e) < 0)
+		if (mapping_open(&file, programs->v[i], e) < 0)
 			return e->code;
 		if (!elf_set_loader(file.data, file.len, inside))
 			return err_msg(e, -ENOTSUP, "%s has no room for the path of another loader",
-				       l->programs.v[i]);
+				       programs->v[i]);
 		if (send_mapping(guest, copy, &file, e) < 0)
 			return e->code;
 	}
@@ -302,12 +322,12 @@ int loaders_install(const struct parcel *p, const struct loader *list, struct sa
 		    struct files *guest, struct err *e)
 {
 	for (const struct loader *l = list; l; l = l->next) {
-		const int served = l->programs.n ? try_image_loader(p, l, sb, guest, e) : 1;
+		AUTO_STRV struct strv unserved = { 0 };
 
-		if (served < 0)
-			return served;
-		if (!served && (files_store_begin(guest, "/", e) < 0 ||
-				files_store_finish(guest, send_private(l, guest, e), e) < 0))
+		if (try_image_loader(p, l, sb, guest, &unserved, e) < 0)
+			return e->code;
+		if (unserved.n && (files_store_begin(guest, "/", e) < 0 ||
+				   files_store_finish(guest, send_private(l, &unserved, guest, e), e) < 0))
 			return e->code;
 	}
 	return 0;

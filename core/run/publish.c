@@ -32,38 +32,28 @@ union socket_address {
 	struct sockaddr_in6 six;
 };
 
-static struct in6_addr mapped(struct in_addr four)
-{
-	struct in6_addr six = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
-
-	memcpy(six.s6_addr + MAPPED_AT, &four, sizeof(four));
-	return six;
-}
-
-static bool parse_address(const char *text, size_t len, struct in6_addr *out)
+static bool parse_address(const char *text, size_t len, struct address *out)
 {
 	const bool bracketed = len > 2 && text[0] == '[' && text[len - 1] == ']';
 	AUTO_FREE char *bare = xstrndup(text + bracketed, len - (bracketed ? 2 : 0));
-	struct in_addr four;
 
-	if (inet_pton(AF_INET, text_is(bare, "localhost") ? "127.0.0.1" : bare, &four) != 1)
-		return inet_pton(AF_INET6, bare, out) == 1;
-	*out = mapped(four);
-	return true;
+	return address_parse(text_is(bare, "localhost") ? "127.0.0.1" : bare, out);
 }
 
-static const char *show_address(const struct in6_addr *address, char text[INET6_ADDRSTRLEN])
+static const char *show_address(const struct address *address, char text[INET6_ADDRSTRLEN])
 {
-	const bool four = IN6_IS_ADDR_V4MAPPED(address);
+	const bool four = address_is_v4(address);
 
-	return inet_ntop(four ? AF_INET : AF_INET6, address->s6_addr + (four ? MAPPED_AT : 0), text,
+	return inet_ntop(four ? AF_INET : AF_INET6, address->bytes + (four ? MAPPED_AT : 0), text,
 			 INET6_ADDRSTRLEN);
 }
 
-static bool is_loopback(const struct in6_addr *address)
+/* Unlike address_is_loopback(), not 0.0.0.0 or ::, on which a listener is open to all. */
+static bool is_loopback(const struct address *address)
 {
-	return IN6_IS_ADDR_LOOPBACK(address) ||
-	       (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[MAPPED_AT] == 127);
+	return address_is_v4(address)
+		       ? address->bytes[MAPPED_AT] == 127
+		       : memcmp(address->bytes, &in6addr_loopback, sizeof(address->bytes)) == 0;
 }
 
 /* Takes a port off the end of text, with its colon. */
@@ -83,7 +73,8 @@ bool published_parse(const char *text, struct published *out)
 {
 	AUTO_FREE char *rest = xstrdup(text);
 
-	*out = (struct published){ .address = mapped((struct in_addr){ htonl(INADDR_LOOPBACK) }) };
+	*out = (struct published){ 0 };
+	address_parse("127.0.0.1", &out->address);
 	if (!take_port(rest, &out->inside) || !out->inside)
 		return false;
 	if (!take_port(rest, &out->outside))
@@ -105,26 +96,18 @@ bool subnet_parse(const char *text, struct subnet *out)
 	return true;
 }
 
-bool subnet_holds(const struct subnet *subnet, const struct in6_addr *address)
-{
-	for (unsigned bit = 0; bit < subnet->bits; bit++)
-		if ((subnet->address.s6_addr[bit / 8] ^ address->s6_addr[bit / 8]) & (0x80 >> bit % 8))
-			return false;
-	return true;
-}
-
 static int listen_on(struct published *port, struct err *e)
 {
-	const bool four = IN6_IS_ADDR_V4MAPPED(&port->address);
-	union socket_address at = { .six = { .sin6_family = AF_INET6,
-					     .sin6_port = htons(port->outside),
-					     .sin6_addr = port->address } };
+	const bool four = address_is_v4(&port->address);
+	union socket_address at = { .six = { .sin6_family = AF_INET6, .sin6_port = htons(port->outside) } };
 	AUTO_FD int fd = socket(four ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	socklen_t len = sizeof(at);
 
 	if (four) {
 		at.four = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(port->outside) };
-		memcpy(&at.four.sin_addr, port->address.s6_addr + MAPPED_AT, sizeof(at.four.sin_addr));
+		memcpy(&at.four.sin_addr, port->address.bytes + MAPPED_AT, sizeof(at.four.sin_addr));
+	} else {
+		memcpy(&at.six.sin6_addr, port->address.bytes, sizeof(at.six.sin6_addr));
 	}
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
 	    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) < 0 ||
@@ -179,10 +162,10 @@ struct publisher *publisher_new(const struct strv *ports, const struct strv *sou
 	return NULL;
 }
 
-static bool may_connect(const struct publisher *p, const struct in6_addr *from)
+static bool may_connect(const struct publisher *p, const struct address *from)
 {
 	for (size_t i = 0; i < p->source_count; i++)
-		if (subnet_holds(&p->sources[i], from))
+		if (address_within(from, &p->sources[i].address, p->sources[i].bits))
 			return true;
 	return !p->source_count;
 }
@@ -192,8 +175,7 @@ static void accept_one(struct publisher *p, size_t index)
 	union socket_address from = { .six = { 0 } };
 	socklen_t len = sizeof(from);
 	AUTO_FD int fd = accept4(p->fds[index].fd, &from.any, &len, SOCK_CLOEXEC);
-	const struct in6_addr source =
-		from.any.sa_family == AF_INET ? mapped(from.four.sin_addr) : from.six.sin6_addr;
+	struct address source;
 	struct net_event event = { .port = p->ports[index].inside, .started = clock_now() };
 	char name[INET6_ADDRSTRLEN];
 
@@ -202,6 +184,7 @@ static void accept_one(struct publisher *p, size_t index)
 			usleep(CROWDED_US);
 		return;
 	}
+	address_from_socket(&from.any, &source);
 	event.host = show_address(&source, name);
 	event.reason = p->blocked                ? "the run is blocked"
 		       : may_connect(p, &source) ? NULL

@@ -1,28 +1,25 @@
 /* publish.h: ports on the host that lead to servers on the guest's localhost. */
 #pragma once
 
-#include <netinet/in.h>
-
 #include "base/progress.h"
+#include "config/host.h"
 #include "proxy/proxy.h"
 #include "sandbox/link.h"
 
 enum { PUBLISHED_MAX = 64 };
 
-/* Addresses are IPv6, or IPv4 mapped into it. */
 struct published {
-	struct in6_addr address;
+	struct address address;
 	uint16_t outside, inside;
 };
 struct subnet {
-	struct in6_addr address;
+	struct address address;
 	unsigned bits;
 };
 
 /* [ADDRESS:][HOSTPORT:]PORT, with an IPv6 address in brackets. HOSTPORT 0 takes any free port. */
 bool published_parse(const char *text, struct published *out);
 bool subnet_parse(const char *text, struct subnet *out); /* ADDRESS[/BITS] */
-bool subnet_holds(const struct subnet *subnet, const struct in6_addr *address);
 
 struct publisher;
 /* Binds the ports. Any address but a loopback one needs `sources`. */

@@ -1,6 +1,7 @@
 """The setting `repos`, and the copies that stand for bind mounts."""
 
 import json
+import os
 import shutil
 import socket
 
@@ -46,6 +47,8 @@ def test_repos_that_cannot_be_placed_are_errors(wks, repo, make_repo):
     assert f"{wks.env['HOME']}/absent is not the top of a git repo" in wks("run", "true", status=125).err
 
 
+@pytest.mark.tiers("ns", "emulated", "kvm")
+@pytest.mark.slow_when_emulated
 def test_mounts_become_copies_that_follow_the_host(wks, repo, tmp_path):
     data, single = tmp_path / "data", tmp_path / "single"
     (data / "sub").mkdir(parents=True)
@@ -91,3 +94,31 @@ def test_a_mount_has_a_limit(wks, repo, tmp_path):
         huge.truncate(2 << 30)
     mount(wks, repo, {"/huge": tmp_path / "huge"})
     assert "passes the limit" in wks("run", "true", status=125).err
+
+
+def test_a_warm_sandbox_catches_up(wks, repo, make_repo, tmp_path):
+    other, single = make_repo("library"), tmp_path / "single"
+    single.write_text("before\n")
+    wks.configure(repos=[os.path.relpath(other.path, repo.path)])
+    mount(wks, repo, {"/single": single})
+    del wks.env["WKS_POOL"]
+    try:
+        wks("pool", "warm")
+        other.write("README.md", "edited\n")
+        single.write_text("after\n")
+        assert wks.sh("cat ../library/README.md /single").out == "edited\nafter\n"
+        assert wks("show", "--json").json()["start"] == "warm"
+    finally:
+        wks("daemon", "stop")
+
+
+def test_a_copy_in_the_workspace_is_no_change_after_a_pause(wks, repo, tmp_path):
+    (tmp_path / "single").write_text("one\n")
+    mount(wks, repo, {"/workspaces/repo/single": tmp_path / "single"})
+    wks("run", "--keep", "--name", "kept", "true")
+    wks("pause", "kept")
+    wks("resume", "kept")
+    wks("exec", "kept", "--", "sh", "-c", "echo more >>single; echo new >made")
+    wks("stop", "kept")
+    wks("apply", "kept")
+    assert repo.status().split() == ["??", "made"]

@@ -55,20 +55,30 @@ def use_musl_image(wks, repo, registry) -> None:
     wks("trust", "--yes")
 
 
+@pytest.mark.tiers("ns", "emulated", "kvm")
+@pytest.mark.slow_when_emulated
 @pytest.mark.parametrize("libc", ["glibc", "musl"])
-def test_programs_run_whatever_the_images_c_library(wks, repo, tmp_path, request, libc):
+def test_programs_run_whatever_the_images_c_library(wks, repo, tmp_path, registry, libc):
     dynamic_program(tmp_path, "linked")
     dynamic_program(tmp_path, "muslish", "musl-gcc")
     compile_c(PROGRAM + LIBRARY % "alone", tmp_path / "bin/alone", "-static")
     write(tmp_path / "bin/script", '#!/usr/bin/env bash\nwords=(a b); echo "${#words[@]} $1"\n')
     write(tmp_path / "bin/neighbour", SECRET)
     if libc == "musl":
-        use_musl_image(wks, repo, request.getfixturevalue("registry"))
+        use_musl_image(wks, repo, registry)
     wks.configure(tools=["linked", "alone", "muslish"])
     script = f"linked; alone; muslish; script words; ! grep -r {SECRET} /opt/wks"
     out = wks.sh(script, "--tool", tmp_path / "bin/script", env=on_path(wks, tmp_path / "bin")).out
     expected = [f"{name}\n/opt/wks/tools/host{tmp_path}/bin/{name}\nclean\n" for name in ("linked", "alone", "muslish")]
     assert out == "".join(expected) + "2 words\n"
+
+
+def test_a_tools_own_library_beats_the_images_of_the_same_name(wks, tmp_path):
+    compile_c(LIBRARY % "own", tmp_path / "lib/libz.so.1", "-shared", "-fPIC", "-Wl,-soname,libz.so.1")
+    compile_c(PROGRAM, tmp_path / "bin/rival", f"{tmp_path}/lib/libz.so.1", f"-Wl,-rpath,{tmp_path}/lib")
+    dynamic_program(tmp_path, "plain")
+    wks.configure(tools=[f"{tmp_path}/bin/rival", f"{tmp_path}/bin/plain"])
+    assert wks.sh("rival | sed -n 1p; plain | sed -n 1p; git log --format=tformat:ok").out == "own\nplain\nok\n"
 
 
 def test_a_changed_program_gets_a_new_template(wks, tmp_path):
@@ -142,9 +152,9 @@ def test_refusals_name_the_cause(wks, repo, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("libc", ["glibc", "musl"])
-def test_real_toolchains(wks, repo, request, libc):
+def test_real_toolchains(wks, repo, registry, libc):
     if libc == "musl":
-        use_musl_image(wks, repo, request.getfixturevalue("registry"))
+        use_musl_image(wks, repo, registry)
     repo.write("hello.go", 'package main\nimport "fmt"\nfunc main() { fmt.Println("from go") }\n')
     versions = {
         "go": "go version",

@@ -8,9 +8,9 @@
 
 #include "run/publish.h"
 
-static struct in6_addr address(const char *text)
+static struct address address(const char *text)
 {
-	struct in6_addr out;
+	struct address out;
 
 	assert_int_equal(inet_pton(AF_INET6, text, &out), 1);
 	return out;
@@ -18,7 +18,7 @@ static struct in6_addr address(const char *text)
 
 static void assert_published(const char *text, const char *at, unsigned outside, unsigned inside)
 {
-	const struct in6_addr wanted = address(at);
+	const struct address wanted = address(at);
 	struct published p;
 
 	assert_true(published_parse(text, &p));
@@ -45,11 +45,11 @@ static void ports_are_on_loopback_unless_an_address_is_given(void **state)
 
 static bool holds(const char *range, const char *source)
 {
-	const struct in6_addr from = address(source);
+	const struct address from = address(source);
 	struct subnet subnet;
 
 	assert_true(subnet_parse(range, &subnet));
-	return subnet_holds(&subnet, &from);
+	return address_within(&from, &subnet.address, subnet.bits);
 }
 
 static void sources_match_to_the_bit(void **state)
