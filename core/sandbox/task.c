@@ -31,6 +31,12 @@ static bool feed(int to, int from)
 	return false;
 }
 
+static int too_late(const struct task *task, struct err *e)
+{
+	return err_msg(e, -ETIMEDOUT, "%.100s did not end within %s", task->argv[0],
+		       text_duration(task->limit_ms).s);
+}
+
 static int exchange(const struct task *task, const struct job *job, struct buf *tail, struct err *e)
 {
 	struct pollfd p[3] = {
@@ -39,14 +45,14 @@ static int exchange(const struct task *task, const struct job *job, struct buf *
 		{ .fd = job->streams[JOB_STREAM_IO], .events = POLLOUT },
 	};
 	const int64_t deadline = task->limit_ms ? clock_ms() + task->limit_ms : INT64_MAX;
-AUTO_FREE char *piece = xalloc(PIECE);
+	AUTO_FREE char *piece = xalloc(PIECE);
 
 	fd_nonblock(p[0].fd);
 	while (p[0].fd >= 0 || p[1].fd >= 0) {
 		if (!clock_left(deadline))
-return err_msg(e, -ETIMEDOUT, "%.100s did not end within %s", task->argv[0], text_duration(task->limit_ms).s);
-if (poll(p, COUNT(p), clock_left(deadline)) <= 0)
-continue;
+			return too_late(task, e);
+		if (poll(p, COUNT(p), clock_left(deadline)) <= 0)
+			continue;
 		if (p[2].revents && !feed(p[2].fd, task->input))
 			p[2].fd = -1;
 		for (size_t i = 0; i < 2; i++) {
@@ -61,7 +67,8 @@ continue;
 				return e->code;
 		}
 	}
-	return 0;
+	return task->limit_ms && fd_wait(job->control, POLLIN, clock_left(deadline)) == 0 ? too_late(task, e)
+											  : 0;
 }
 
 int task_run(struct sandbox *sb, const struct task *task, struct err *e)
@@ -72,7 +79,7 @@ int task_run(struct sandbox *sb, const struct task *task, struct err *e)
 		.user = task->user ? task->user : "root",
 		.cwd = task->cwd ? task->cwd : "/",
 		.merged = task->merged,
-.stays = task->stays,
+		.stays = task->stays,
 	};
 	AUTO_FREE char *shown = text_command(task->argv);
 	AUTO_BUF struct buf tail = { 0 };
