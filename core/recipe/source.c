@@ -43,7 +43,11 @@ static int read_image(struct reading *in, struct json_object *value)
 			return 0;
 		}
 	repository = reading_is_hidden(in, text) ? xstrdup(text) : oci_repository(text, &why);
-	if (!repository)
+	/* A template's file can be shown, though its image cannot be pulled. */
+	if (!repository && strstr(text, "${"))
+		strv_addf(&in->r->warnings,
+			  "%s: the image's name has a ${...} that nothing fills in; edit it", in->file);
+	else if (!repository)
 		return reading_refuse(in, value, "%s", why.msg);
 	in->r->image = TAKE(text);
 	return 0;
@@ -172,10 +176,20 @@ static bool is_docker_feature(const char *id)
 			      strcasecmp(name, "docker-from-docker") == 0);
 }
 
+/* The specification has no lists here, but real files do, and Features get them with commas between. */
+static char *option_text(struct reading *in, struct json_object *value)
+{
+	AUTO_STRV struct strv items = { 0 };
+
+	if (!json_object_is_type(value, json_type_array))
+		return reading_scalar(in, value);
+	return reading_list(in, value, &items) < 0 ? NULL : strv_join(&items, ",");
+}
+
 static int add_option(struct reading *in, const char *name, struct json_object *value,
 		      struct json_object *options)
 {
-	AUTO_FREE char *text = reading_scalar(in, value);
+	AUTO_FREE char *text = option_text(in, value);
 
 	if (!text)
 		return in->e->code;

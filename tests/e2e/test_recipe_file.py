@@ -69,7 +69,7 @@ def test_properties_are_resolved(repo, show):
     recipe = show(
         {
             "build": {"dockerfile": "Dockerfile", "context": "..", "target": "dev", "args": {"N": 3}},
-            "features": {"r.test/f/go:1": "1.22", "./own": {"on": True}, "r.test/f/off": False},
+            "features": {"r.test/f/go:1": "1.22", "./own": {"on": True, "l": ["a", "b"]}, "r.test/f/off": False},
             "containerEnv": {"A": "${containerWorkspaceFolder}/${localWorkspaceFolderBasename} ${HOME}"},
             "remoteEnv": {"PATH": "${containerEnv:PATH}:/x", "GONE": None, "ID": "${devcontainerId}"},
             "containerUser": "1000:1000",
@@ -90,7 +90,7 @@ def test_properties_are_resolved(repo, show):
         "context": str(repo.path),
         "target": "dev",
         "args": {"N": "3"},
-        "features": {"r.test/f/go:1": {"version": "1.22"}, "./own": {"on": True}},
+        "features": {"r.test/f/go:1": {"version": "1.22"}, "./own": {"on": True, "l": "a,b"}},
         "containerEnv": {"A": "/workspaces/repo/repo ${HOME}"},
         "remoteEnv": {"PATH": "${containerEnv:PATH}:/x", "GONE": None},
         "containerUser": "1000:1000",
@@ -262,6 +262,10 @@ def as_commands(written):
     return {name: ["/bin/sh", "-c", c] if isinstance(c, str) else c for name, c in named.items() if c}
 
 
+def as_option(written):
+    return ",".join(written) if isinstance(written, list) else written if isinstance(written, bool) else str(written)
+
+
 def compare(ours, reference, repo):
     theirs, folder = reference["configuration"], repo / ".devcontainer"
     for key in ("name", "remoteUser", "userEnvProbe"):
@@ -277,8 +281,7 @@ def compare(ours, reference, repo):
             assert ours["docker"] and "docker" in name
         else:
             options = {"version": options} if isinstance(options, str) else options
-            as_text = {k: v if isinstance(v, bool) else str(v) for k, v in options.items()}
-            assert ours["features"][name] == as_text
+            assert ours["features"][name] == {key: as_option(value) for key, value in options.items()}
     for mount in theirs.get("mounts", []):
         if mount["type"] == "bind":
             assert {"source": mount["source"], "target": mount["target"]} in ours["binds"]
