@@ -230,6 +230,7 @@ static int add_entry(struct stack *s, int fd, struct archive *a, struct archive_
 	if (S_ISREG(f.mode) && find_content(s, a, entry, &f, e) < 0)
 		return e->code;
 	if (S_ISLNK(f.mode)) {
+		f.mode |= 0777;
 		f.target = (char *)arc.archive_entry_symlink(entry);
 		if (!f.target || !*f.target || strlen(f.target) >= PATH_MAX)
 			return err_msg(e, -EBADMSG, "it is a symlink whose target is empty or too long");

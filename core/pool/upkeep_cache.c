@@ -21,6 +21,7 @@ struct unit {
 	int64_t used;
 	uint64_t size;
 	bool needed;
+	bool is_late; /* it goes only after all that is quicker to make again */
 };
 
 struct units {
@@ -81,7 +82,7 @@ static void unit_add_path(struct unit *unit, const char *path)
 static struct unit *unit_add(struct units *all, enum junk kind, const char *path)
 {
 	all->v = xresize(all->v, all->n + 1, sizeof(*all->v));
-	all->v[all->n] = (struct unit){ .kind = kind };
+	all->v[all->n] = (struct unit){ .kind = kind, .is_late = kind == JUNK_IMAGES };
 	unit_add_path(&all->v[all->n], path);
 	return &all->v[all->n++];
 }
@@ -135,10 +136,21 @@ static char *image_id(const char *path)
 	return len > 0 ? xstrndup(target, (size_t)len) : xstrndup(name, strcspn(name, "."));
 }
 
+/* They count as late, since an image from a registry is downloaded again once its blobs are gone. */
+static void add_blobs(struct units *all, const char *folder)
+{
+	AUTO_STRV struct strv paths = { 0 };
+
+	list_paths(folder, &paths);
+	for (size_t i = 0; i < paths.n; i++)
+		unit_add(all, JUNK_DOWNLOADS, paths.v[i])->is_late = true;
+}
+
 static void add_images(struct units *all, bool has_sandboxes)
 {
 	AUTO_STRV struct strv paths = { 0 }, ids = { 0 };
 	const size_t first = all->n;
+	const char *blobs = NULL;
 	bool is_building = false;
 
 	list_place(PLACE_CACHE, "images", &paths);
@@ -149,6 +161,10 @@ static void add_images(struct units *all, bool has_sandboxes)
 
 		if (text_ends(path, ".lock")) {
 			is_building |= is_locked(path);
+			continue;
+		}
+		if (text_is(id, "oci")) {
+			blobs = path;
 			continue;
 		}
 		while (at < ids.n && !text_is(ids.v[at], id))
@@ -166,6 +182,8 @@ static void add_images(struct units *all, bool has_sandboxes)
 			unit->needed = is_kernel && has_sandboxes;
 		}
 	}
+	if (blobs)
+		add_blobs(all, blobs);
 	for (size_t i = first; i < all->n; i++)
 		all->v[i].needed |= is_building;
 }
@@ -241,11 +259,10 @@ static bool remove_unit(struct upkeep *u, struct unit *unit)
 	return is_free;
 }
 
-/* Images last, as they take the longest to make again. */
 static int by_turn(const void *a, const void *b)
 {
 	const struct unit *x = a, *y = b;
-	const int order = (x->kind == JUNK_IMAGES) - (y->kind == JUNK_IMAGES);
+	const int order = x->is_late - y->is_late;
 
 	return order ? order : (x->used > y->used) - (x->used < y->used);
 }

@@ -11,7 +11,8 @@
 #define UNTAR_CALLS(X) \
 	X(archive_read_new) X(archive_read_support_format_tar) X(archive_read_open_fd) X(archive_read_next_header) \
 	X(archive_read_extract2) X(archive_write_disk_new) X(archive_write_disk_set_options) X(archive_write_close) \
-	X(archive_error_string) X(archive_entry_filetype) X(archive_entry_hardlink) X(archive_errno)
+	X(archive_error_string) X(archive_entry_filetype) X(archive_entry_hardlink) X(archive_errno) \
+	X(archive_entry_uid) X(archive_entry_gid) X(archive_entry_set_uid) X(archive_entry_set_gid)
 /* clang-format on */
 DL_DECLARE(untar, UNTAR_CALLS);
 DL_DEFINE(untar, UNTAR_CALLS, "libarchive13", "libarchive.so.13");
@@ -34,6 +35,17 @@ static bool is_wanted(struct archive_entry *entry)
 
 	return type == AE_IFREG || type == AE_IFDIR || type == AE_IFLNK ||
 	       untar.archive_entry_hardlink(entry);
+}
+
+/* An id that the sandbox lacks would leave the file to root. */
+static void fit_owner(struct archive_entry *entry)
+{
+	enum { NOBODY = 65534 };
+
+	if (untar.archive_entry_uid(entry) >= USERNS_IDS)
+		untar.archive_entry_set_uid(entry, NOBODY);
+	if (untar.archive_entry_gid(entry) >= USERNS_IDS)
+		untar.archive_entry_set_gid(entry, NOBODY);
 }
 
 /* In a process that ends afterwards, and so frees nothing. */
@@ -59,6 +71,7 @@ static int unpack(void *ctx, struct err *e)
 	r = untar.archive_read_open_fd(in, u->tar, 1 << 20);
 	while (r >= ARCHIVE_WARN && (r = untar.archive_read_next_header(in, &entry)) != ARCHIVE_EOF &&
 	       r >= ARCHIVE_WARN) {
+		fit_owner(entry);
 		r = is_wanted(entry) ? untar.archive_read_extract2(in, entry, out) : ARCHIVE_OK;
 		/* A short write is only a warning to libarchive. */
 		if (r == ARCHIVE_WARN &&

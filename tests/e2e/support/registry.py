@@ -215,20 +215,22 @@ class Registry:
 
 
 @contextlib.contextmanager
-def running_registry(folder: Path, login: Optional[str] = None) -> Iterator[Registry]:
-    """With a login, USER:PASSWORD, it asks for Basic authentication."""
+def running_registry(
+    folder: Path, login: Optional[str] = None, tls: Optional[Mapping[str, str]] = None, **sections: Any
+) -> Iterator[Registry]:
+    """With a login, USER:PASSWORD, it asks for Basic authentication. sections replace those of its settings."""
     (port,) = free_ports(1)
     folder.mkdir(parents=True, exist_ok=True)
     settings = {
         "version": "0.1",
         "log": {"level": "error", "accesslog": {"disabled": True}},
         "storage": {"filesystem": {"rootdirectory": str(folder)}},
-        "http": {"addr": f"127.0.0.1:{port}", "secret": "made-up"},
+        "http": {"addr": f"127.0.0.1:{port}", "secret": "made-up", "tls": tls or {}},
     }
     if login:
         (folder / "users").write_bytes(subprocess.check_output(["htpasswd", "-nbB", *login.split(":", 1)]))
         settings["auth"] = {"htpasswd": {"realm": "tests", "path": str(folder / "users")}}
-    (folder / "settings.yml").write_text(json.dumps(settings))
+    (folder / "settings.yml").write_text(json.dumps(settings | sections))
     with open(folder / "log", "w") as log:
         with daemon([program("docker-registry"), "serve", folder / "settings.yml"], port, stderr=log):
             yield Registry(folder, port, login)
