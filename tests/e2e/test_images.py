@@ -19,9 +19,9 @@ from support.registry_front import Front, TokenServer
 from support.servers import Certificates, CompanyProxy, program, serving
 from support.wks import prefix
 
-NOISE = layer({"noise": random.Random(1).randbytes(600_000)})
+NOISE = layer({"noise": random.Random(1).randbytes(1_200_000)})
 NOISE_BLOB = digest(compressed(NOISE, "gzip"))
-NET_RAW = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0)
+BIND_SERVICE = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
 DOCKER_TYPE = "application/vnd.docker.distribution.manifest.{}v2+json"
 
 
@@ -186,7 +186,7 @@ def test_nested_indexes(pull, registry):
 def test_a_layer_in_several_members(pull, registry, how):
     blob = compressed(NOISE[:1000], how) + compressed(NOISE[1000:], how)
     registry.push_layers(how, [(compressed(b"", how), how), (blob, how)], [digest(b""), digest(NOISE)])
-    assert len(pull.files(f"{registry.host}/{how}")["noise"]) == 600_000
+    assert len(pull.files(f"{registry.host}/{how}")["noise"]) == 1_200_000
 
 
 def test_digests_are_verified(pull, registry, front):
@@ -300,7 +300,7 @@ def test_gc_removes_blobs(pull, noise, cli):
     pull("--cached", "pull", noise, WKS_HOME=str(cli.home))
     for path in (images / "oci").iterdir():
         os.utime(path, (1, 1), follow_symlinks=False)
-    cli.configure(retention={"size": "100K"})
+    cli.configure(retention={"size": "1M"})
     cli("gc")
     assert not (images / "oci" / NOISE_BLOB.removeprefix("sha256:")).exists()
     cli("gc", "--all")
@@ -314,7 +314,7 @@ def use_image(wks, repo, reference):
 
 @pytest.mark.slow_when_emulated
 def test_layers_in_a_sandbox(wks, repo, registry, tmp_path):
-    capability = {"SCHILY.xattr.security.capability": NET_RAW.decode(), "SCHILY.xattr.com.apple.x": "1"}
+    capability = {"SCHILY.xattr.security.capability": BIND_SERVICE.decode(), "SCHILY.xattr.com.apple.x": "1"}
     long_name = "t/" + "é" * 120
     lower = layer(
         {"t/gone": "", "t/opaque/old": "", "t/first": "shared", long_name: "long\n"},
@@ -324,6 +324,7 @@ def test_layers_in_a_sandbox(wks, repo, registry, tmp_path):
         entry("t/far", uid=3_000_000, gid=3_000_000),
         entry("t/device", type=tarfile.CHRTYPE, devmajor=1, devminor=3),
         entry("t/capable/busybox", Path(program("busybox")).read_bytes(), pax_headers=capability),
+        entry("t/noted/", pax_headers={"SCHILY.xattr.user.note": "a\nb"}),
         entry("t/out", symlink=str(tmp_path)),
     )
     upper = layer(
@@ -337,12 +338,11 @@ def test_layers_in_a_sandbox(wks, repo, registry, tmp_path):
     lines = wks.sh(
         f"""cd /t; echo $(ls opaque); cat /{long_name}; test ! -e gone -a ! -e first -a second -ef third
         stat -c '%h %s' second; stat -c '%u %g %a' owned; stat -c %u far
-        capable/busybox grep CapEff /proc/self/status; grep CapEff /proc/self/status; grep NoNewPrivs /proc/self/status"""
+        capable/busybox grep CapEff /proc/self/status; grep CapEff /proc/self/status"""
     ).out.splitlines()
-    print(lines)
     assert lines[:4] == ["linked new", "long", "2 6", "1234 5678 4750"]
     assert lines[4] == ("65534" if wks.tier == "ns" else "3000000")
-    assert [int(line.split()[1], 16) for line in lines[5:7]] == [1 << 13, 0]
+    assert [int(line.split()[1], 16) for line in lines[5:7]] == [1 << 10, 0]
     assert not {"through", "up", "absolute"} & set(os.listdir(tmp_path))
 
 
