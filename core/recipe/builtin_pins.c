@@ -27,25 +27,26 @@ struct language {
 	const char *const *files;
 	const char *const *programs; /* the first tells the version */
 	const char *ask;
-	/* Patterns for folders of programs: a variable that names the manager's folder, its default, the rest. */
+	/* Patterns for folders of programs: a variable that names the manager's folder, its default, the
+	 * rest. */
 	const char *const *managers;
 };
 
-#define ASDF_AND_MISE(asdf, mise) \
-	"ASDF_DATA_DIR", ".asdf", "installs/" asdf "/bin", "MISE_DATA_DIR", ".local/share/mise", \
-		"installs/" mise "/bin"
+#define ASDF_AND_MISE(asdf, mise) "ASDF_DATA_DIR", ".asdf", asdf, "MISE_DATA_DIR", ".local/share/mise", mise
 
 static const struct language languages[] = {
-	{ "node", "20.19", ARGV(".nvmrc", ".node-version", "package.json"), ARGV("node", "npm", "npx"), "--version",
+	{ "node", "20.19", ARGV(".nvmrc", ".node-version", "package.json"), ARGV("node", "npm", "npx"),
+	  "--version",
 	  ARGV("NVM_DIR", ".nvm", "versions/node/*/bin", "FNM_DIR", ".local/share/fnm",
 	       "node-versions/*/installation/bin", "VOLTA_HOME", ".volta", "tools/image/node/*/bin",
-	       "NODENV_ROOT", ".nodenv", "versions/*/bin", ASDF_AND_MISE("nodejs/*", "node/*")) },
+	       "NODENV_ROOT", ".nodenv", "versions/*/bin",
+	       ASDF_AND_MISE("installs/nodejs/*/bin", "installs/node/*/bin")) },
 	{ "python", "3.13", ARGV(".python-version"), ARGV("python3"), "--version",
 	  ARGV("PYENV_ROOT", ".pyenv", "versions/*/bin", "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python",
-	       "cpython-*/bin", ASDF_AND_MISE("python/*", "python/*")) },
+	       "cpython-*/bin", ASDF_AND_MISE("installs/python/*/bin", "installs/python/*/bin")) },
 	{ "go", "1.24", ARGV("go.mod"), ARGV("go", "gofmt"), "version",
 	  ARGV("", "sdk", "go*/bin", "GOENV_ROOT", ".goenv", "versions/*/bin",
-	       ASDF_AND_MISE("golang/*/go", "go/*")) },
+	       ASDF_AND_MISE("installs/golang/*/go/bin", "installs/go/*/bin")) },
 	{ "rust", "1.85", ARGV("rust-toolchain", "rust-toolchain.toml"), ARGV("rustc", "cargo", "rustdoc"),
 	  "--version", ARGV("RUSTUP_HOME", ".rustup", "toolchains/*/bin") },
 };
@@ -154,7 +155,8 @@ static void read_word(const char *text, struct pin *pin)
 			word = node_names[i][1];
 	if (text_after(word, "nightly") || text_after(word, "beta"))
 		memcpy(pin->text, word,
-		       min_size(strspn(word, "abcdefghijklmnopqrstuvwxyz0123456789-"), sizeof(pin->text) - 1));
+		       min_size(strspn(word, "abcdefghijklmnopqrstuvwxyz0123456789-"),
+				sizeof(pin->text) - 1));
 	else
 		take_number(word, pin);
 }
@@ -240,7 +242,8 @@ static char *find_on_host(const struct language *language, const struct pin *pin
 	for (size_t i = 0; i < dirs.n; i++) {
 		const struct version v = ask_version(language, dirs.v[i], root);
 
-		if (!(suits(pin, v) || (v.n && strstr(dirs.v[i], channel))) || (found && compare(v, best) <= 0))
+		if (!(suits(pin, v) || (v.n && strstr(dirs.v[i], channel))) ||
+		    (found && compare(v, best) <= 0))
 			continue;
 		found = dirs.v[i];
 		best = v;

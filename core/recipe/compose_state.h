@@ -23,8 +23,8 @@ enum { COMPOSE_ITEMS_MAX = 1000 }; /* in one list or mapping of a service */
 #define json_is(value, type) json_object_is_type(value, json_type_##type)
 #define FOR_ITEMS(item, list) \
 	for (size_t item##_at = 0; item##_at < compose_length(list); item##_at++) \
-		for (struct json_object *item = json_object_array_get_idx(list, item##_at), \
-					**once = &(item); \
+		for (struct json_object * (item) = json_object_array_get_idx(list, item##_at), \
+					  **once = &(item); \
 		     once; once = NULL)
 
 static inline size_t compose_length(struct json_object *list)

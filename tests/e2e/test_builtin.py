@@ -48,7 +48,8 @@ def test_the_repos_files_decide(cli, repo, files, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_written_file_behaves_the_same_and_asks_nothing(cli, repo, name):
     repo.commit({"go.mod": "module m\n"})
-    before = shown(cli, repo, name)
+    before = shown(cli, repo, "--recipe", name)
+    del before["settings"]["recipe"]
     assert RECIPE in cli("init", "--recipe", name, cwd=repo).err
     after = shown(cli, repo)
     assert cli("trust", "--json", cwd=repo).json()["granted"]
@@ -126,13 +127,15 @@ def test_other_package_managers(wks, repo, env, pin, lockfile, link):
     manager = pin.split("@")[0]
     Path(env["HOME"], ".npmrc").write_text(f"registry={own_npm_registry()}\n")
     monorepo(repo, link, packageManager=f"{pin}+sha512.0")
-    repo.write("packages/lib/package.json", repo.read("packages/lib/package.json").replace("leaf", "is-number"))
+    library = {"name": "lib", "version": "1.0.0", "dependencies": {"is-number": "7.0.0"}}
+    repo.write("packages/lib/package.json", json.dumps(library))
     repo.write("packages/lib/index.js", "module.exports = require('is-number')(5)")
     if manager == "pnpm":
         repo.write("pnpm-workspace.yaml", "packages: ['packages/*']\n")
     repo.commit()
-    assert sh(wks, f"{manager} install >&2; {manager} --version", "--apply").out == pin.split("@")[1] + "\n"
-    assert (repo / lockfile).exists()
+    version, lock = sh(wks, f"{manager} install >&2; {manager} --version; cat {lockfile}").out.split("\n", 1)
+    assert pin == f"{manager}@{version}"
+    repo.write(lockfile, lock)
     manifest = json.loads(repo.read("package.json"))
     del manifest["packageManager"]
     repo.commit({"package.json": json.dumps(manifest)})
