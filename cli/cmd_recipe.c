@@ -129,6 +129,7 @@ static void print_as_text(const struct recipe *r, const struct settings *s, cons
 	add_services(&p, r);
 	rows(&p, trust->granted ? "is trusted to" : "asks your trust to", &trust->lines);
 	pair_rows(&p, "left aside", &r->aside, ": ");
+	row(&p, "cannot run", r->unusable);
 	rows(&p, "warnings", &r->warnings);
 	print_buf(&p.text);
 	buf_free(&p.text);

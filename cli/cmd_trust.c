@@ -69,14 +69,19 @@ int settings_for_run(const char *repo_root, const struct settings *flags, struct
 	/* The file is read again after a yes, and may ask for something else by then. */
 	for (;; query.progress = NULL) {
 		AUTO_TRUST struct trust_request request = { 0 };
+		bool hopeless;
 
 		if (load(query, recipe, out, &request, e) < 0)
 			return e->code;
-		if (request.granted)
+		/* An initializeCommand may yet write the missing file. */
+		hopeless = recipe->unusable && !recipe->steps[STAGE_INITIALIZE].n;
+		if (hopeless)
+			err_msg(e, -ENOENT, "%s", recipe->unusable);
+		else if (request.granted)
 			return 0;
 		settings_free(out);
 		recipe_free(recipe);
-		if (obtain_trust(repo_root, flags, &request, e) < 0)
+		if (hopeless || obtain_trust(repo_root, flags, &request, e) < 0)
 			return e->code;
 	}
 }

@@ -79,6 +79,8 @@ int recipe_merge(struct recipe *r, struct json_object *fragments, struct err *e)
 	const size_t n =
 		json_object_is_type(fragments, json_type_array) ? json_object_array_length(fragments) : 0;
 
+	if (r->unusable)
+		return err_msg(e, -ENOENT, "%s", r->unusable);
 	for (size_t i = 0; i < n; i++) {
 		struct json_object *fragment = json_object_array_get_idx(fragments, i);
 

@@ -50,6 +50,7 @@ static const struct field {
 	{ "binds", PAIRS, AT(binds), "source", "target" },
 	{ "hostVariables", LIST, AT(host_variables) },
 	{ "aside", PAIRS, AT(aside), "property", "why" },
+	{ "unusable", TEXT, AT(unusable) },
 	{ "warnings", LIST, AT(warnings) },
 };
 

@@ -1,5 +1,6 @@
 /* source.c: where a recipe's image comes from: a registry, an archive, a Dockerfile or Compose; and Features.
  */
+#include "base/fs.h"
 #include "base/text.h"
 #include "image/oci.h"
 #include "recipe/compose.h"
@@ -122,6 +123,21 @@ static int read_compose_names(struct reading *in, struct json_object *json, stru
 	return others ? reading_list(in, others, &query->run_services) : 0;
 }
 
+/* An initializeCommand may be about to write it, so the rest of the recipe must still resolve. */
+static bool lacks_a_file(struct reading *in, struct json_object *json)
+{
+	for (const char *const *file = strv_items(&in->r->compose_files); *file; file++) {
+		if (access(*file, F_OK) == 0 || errno != ENOENT)
+			continue;
+		in->property = "dockerComposeFile";
+		reading_refuse(in, json_get(json, in->property),
+			       "there is no file %s; add it, or correct the path", *file);
+		in->r->unusable = xstrdup(in->e->msg);
+		return true;
+	}
+	return false;
+}
+
 static int read_compose(struct reading *in, struct json_object *json)
 {
 	struct compose_query query = {
@@ -137,7 +153,10 @@ static int read_compose(struct reading *in, struct json_object *json)
 	if (r == 0) {
 		in->property = "service";
 		query.service = service = reading_text(in, json_get(json, "service"));
-		r = service ? compose_resolve(&query, in->r, in->e) : in->e->code;
+		if (!service)
+			r = in->e->code;
+		else if (!lacks_a_file(in, json))
+			r = compose_resolve(&query, in->r, in->e);
 	}
 	strv_free(&query.files);
 	strv_free(&query.run_services);

@@ -213,6 +213,11 @@ def test_values_stay_out_until_trusted(cli, repo, show):
     assert "copy into the sandbox: /srv" in disguised["requests"] and not disguised["granted"]
 
 
+def test_a_missing_compose_file_is_shown_and_refused_at_a_run(cli, repo, show):
+    assert "c.yml" in show({"dockerComposeFile": "c.yml", "service": "w"})["unusable"]
+    assert f"{FILE}:1:2: dockerComposeFile: there is no file" in cli("run", "true", cwd=repo, status=125).err
+
+
 def test_a_long_command_is_shown_whole(cli, repo):
     repo.write(FILE, json.dumps({"initializeCommand": "true" + " " * 20000 + "; echo the-end"}))
     assert "echo the-end" in cli("trust", cwd=repo, status=1).err
@@ -250,7 +255,9 @@ def test_every_real_file_resolves(cli, devcontainers, make_repo):
         repo = lay_out(sample, make_repo)
         written = json.loads((sample / "expected.json").read_text())
         recipe = cli("recipe", "show", "--json", cwd=repo).json()
-        assert recipe["image"] or recipe["dockerfile"], sample.name
+        lacks_compose_file = not all(map(os.path.exists, recipe["dockerComposeFile"]))
+        assert bool(recipe["image"] or recipe["dockerfile"]) != lacks_compose_file, sample.name
+        assert bool(recipe["unusable"]) == lacks_compose_file
         assert recipe["name"] == written.get("name")
         assert [s for s in STAGES if recipe[s]] == [s for s in STAGES if written.get(s)], sample.name
         assert not [why for why in aside(recipe).values() if why.startswith("not a property")], sample.name
