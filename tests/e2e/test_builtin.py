@@ -54,7 +54,7 @@ def test_the_written_file_behaves_the_same_and_asks_nothing(cli, repo, name):
     after = shown(cli, repo)
     assert cli("trust", "--json", cwd=repo).json()["granted"]
     differing = {key for key in before | after if before.get(key) != after.get(key)}
-    assert differing <= {"file", "name", "trust"}, [(before.get(key), after.get(key)) for key in differing]
+    assert differing <= {"file", "requests"}, [(before.get(key), after.get(key)) for key in differing]
 
 
 @pytest.mark.parametrize("path", [RECIPE, ".devcontainer.json", ".devcontainer/a/devcontainer.json"])
