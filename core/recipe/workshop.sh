@@ -100,15 +100,15 @@ job_feature() {
 # The first argument is a folder on the disk itself, since overlays do not stack. The file `bases` has on each
 # line an archive and the name for its image. Further arguments are buildah's.
 job_dockerfile() {
-	mkdir -p "$1" /var/lib/containers "$build/context"
-	mount --bind "$1" /var/lib/containers
+	mkdir -p "$1/tmp" "$build/context"
+	printf '[storage]\ndriver = "overlay"\ngraphroot = "%s/store"\nrunroot = "%s/run"\n' "$1" "$1" >"$1/storage.conf"
+	export CONTAINERS_STORAGE_CONF="$1/storage.conf" TMPDIR="$1/tmp" BUILDAH_ISOLATION=chroot
 	shift
-	export STORAGE_DRIVER=overlay BUILDAH_ISOLATION=chroot
 	while read -r archive name; do
 		buildah tag "$(buildah pull --quiet "oci-archive:$build/$archive")" "$name"
 		rm "$build/$archive"
 	done <"$build/bases"
-	cp -RL /etc/ssl/certs/ca-certificates.crt "$build/trust"
+	cp /etc/ssl/certs/ca-certificates.crt "$build/trust"
 	: >"$build/no-ignore"
 	buildah build --format docker --pull=never --network host --ignorefile "$build/no-ignore" \
 		--file "$build/Dockerfile" --tag "docker-archive:$build/image.tar" "$@" "$build/context"
