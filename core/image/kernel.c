@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/paths.h"
+#include "base/proc.h"
 #include "base/text.h"
 #include "config/digest.h"
 #include "image/apt.h"
@@ -255,12 +256,19 @@ static int get(const struct debian_source *source, const char *override, struct 
 
 int kernel_get(const struct debian_source *source, const char *override, struct kernel *out, struct err *e)
 {
+	AUTO_FREE char *apt = NULL;
+
 	*out = (struct kernel){ 0 };
 	if (get(source, override, out, e) == 0)
 		return 0;
 	kernel_free(out);
 	if (override)
 		return err_wrap(e, "cannot use %s (the setting `kernel`)", override);
+	apt = proc_which("apt-get");
+	if (!apt)
+		return err_msg(e, e->code,
+			       "a VM needs a kernel, and this host has no apt to fetch Debian's; name one in "
+			       "the setting `kernel`");
 	return err_wrap(e, "cannot get Debian's kernel");
 }
 
