@@ -11,6 +11,11 @@ static int read_fragment(struct reading *in, struct json_object *fragment)
 	AUTO_JSON struct json_object *said = json_object_new_object();
 	int r;
 
+	/* Its entrypoint would start a second dockerd. */
+	if (id && is_docker_feature(id)) {
+		in->r->docker = true;
+		return 0;
+	}
 	/* A Feature's containerEnv is in the image's ENV already, with $PATH and the like filled in. */
 	json_object_object_foreach (fragment, name, value) {
 		if (!id || !text_is(name, "containerEnv"))
@@ -58,6 +63,7 @@ static void lay_over(struct recipe *r, struct recipe *weak)
 	for (size_t i = 0; i < weak->volumes.n; i++)
 		if (!recipe_has_mount(r, weak->volumes.v[i]))
 			strv_add(&r->volumes, weak->volumes.v[i]);
+	r->docker = r->docker || weak->docker;
 	r->cpus = r->cpus > weak->cpus ? r->cpus : weak->cpus;
 	r->memory = r->memory > weak->memory ? r->memory : weak->memory;
 	r->disk = r->disk > weak->disk ? r->disk : weak->disk;

@@ -270,12 +270,12 @@ static const char *add_mount(struct reading *in, struct mount *m)
 	const char *why = tidy_place(in, &m->target);
 	struct recipe *r = in->r;
 
-	if (bind && in->origin)
-		return "only the repo's own file can ask for files of the host";
 	if (bind && (is_docker_socket(m->target) || (m->source && is_docker_socket(m->source)))) {
 		r->docker = true;
 		return OWN_DOCKER;
 	}
+	if (bind && in->origin)
+		return "only the repo's own file can ask for files of the host";
 	if (why)
 		return why;
 	if (!bind && !text_is(m->type, "volume") && !text_is(m->type, "tmpfs"))

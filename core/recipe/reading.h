@@ -70,6 +70,7 @@ int read_properties(struct reading *in, struct json_object *json);
 /* source.c */
 bool names_an_image(struct json_object *json);
 int read_source(struct reading *in, struct json_object *json); /* with the workspace; before all else */
+bool is_docker_feature(const char *id);
 int read_features(struct reading *in, struct json_object *value);
 
 /* mounts.c */

@@ -124,6 +124,8 @@ static int resolve(const struct layers *l, const struct settings *settings, enum
 	    (l->builtin.json && read_properties(&builtin, l->builtin.json) < 0) ||
 	    (l->file.json && read_properties(&file, l->file.json) < 0))
 		return e->code;
+	if (l->file.json && !json_get(l->file.json, "name"))
+		text_replace(&r->name, NULL);
 	if (strv_getenv(&settings->services, "docker"))
 		r->docker = true;
 	return 0;

@@ -93,7 +93,7 @@ int recipe_load(const struct recipe_query *query, struct recipe *out, struct set
 
 /* `fragments` is an array: the image's label devcontainer.metadata, then one for each Feature in install
  * order (with "id"). They are weaker than the file, and nothing in them reaches the host: what would is set
- * aside. Fails for a recipe that is `unusable`. */
+ * aside. It may set `docker`. Fails for a recipe that is `unusable`. */
 int recipe_merge(struct recipe *r, struct json_object *fragments, struct err *e);
 /* The container's variables (NAME=value) with the recipe's remote_env laid over them. */
 void recipe_remote_env(const struct recipe *r, const struct strv *container, struct strv *env);

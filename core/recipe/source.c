@@ -185,7 +185,7 @@ int read_source(struct reading *in, struct json_object *json)
 	return image ? read_image(in, image) : 0;
 }
 
-static bool is_docker_feature(const char *id)
+bool is_docker_feature(const char *id)
 {
 	const char *slash = strrchr(id, '/'), *last = slash ? slash + 1 : id;
 	AUTO_FREE char *name = xstrndup(last, strcspn(last, ":@"));

@@ -256,7 +256,7 @@ def test_every_real_file_resolves(cli, devcontainers, make_repo):
         written = json.loads((sample / "expected.json").read_text())
         recipe = cli("recipe", "show", "--json", cwd=repo).json()
         lacks_compose_file = not all(map(os.path.exists, recipe["dockerComposeFile"]))
-        assert bool(recipe["image"] or recipe["dockerfile"]) != lacks_compose_file, sample.name
+        assert bool(recipe["image"] or recipe["dockerfile"] or recipe["builtin"]) != lacks_compose_file, sample.name
         assert bool(recipe["unusable"]) == lacks_compose_file
         assert recipe["name"] == written.get("name")
         assert [s for s in STAGES if recipe[s]] == [s for s in STAGES if written.get(s)], sample.name
@@ -275,8 +275,10 @@ def as_option(written):
 
 def compare(ours, reference, repo):
     theirs, folder = reference["configuration"], repo / ".devcontainer"
+    if ours["builtin"]:
+        assert not theirs.keys() & {"image", "build", "dockerFile", "dockerComposeFile"}
     for key in ("name", "remoteUser", "userEnvProbe"):
-        assert ours[key] == theirs.get(key), key
+        assert ours[key] == theirs.get(key) or (ours["builtin"] and key == "userEnvProbe" and key not in theirs), key
     for stage in STAGES:
         assert commands(ours, stage) == as_commands(theirs.get(stage)), stage
     assert ours["remoteEnv"] == theirs.get("remoteEnv", {})
@@ -305,7 +307,7 @@ def compare(ours, reference, repo):
         for key in ("dockerfile", "context"):
             assert ours[key] == os.path.normpath(folder / build[key])
     else:
-        assert ours["image"] == theirs["image"]
+        assert ours["image"] == theirs.get("image")
 
 
 @pytest.mark.slow

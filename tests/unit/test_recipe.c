@@ -86,6 +86,15 @@ static void a_label_reaches_nothing_of_the_host(void **state)
 	assert_true(strv_has(&recipe.aside, "mounts /h of the image"));
 }
 
+static void a_label_that_wants_docker_gets_the_sandboxs_own(void **state)
+{
+	(void)state;
+	read_and_merge("{}", "[{'id': 'r.test/f/docker-in-docker:2', 'entrypoint': '/start-dockerd'}]");
+	assert_true(recipe.docker && !recipe.entrypoints.n);
+	read_and_merge("{}", "[{'mounts': ['type=bind,src=/var/run/docker.sock,dst=/d']}]");
+	assert_true(recipe.docker && !recipe.binds.n);
+}
+
 static void remote_env_lies_over_the_containers(void **state)
 {
 	AUTO_STRV struct strv container = { 0 }, env = { 0 };
@@ -144,6 +153,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_file_wins_over_features_and_they_over_the_image),
 		cmocka_unit_test(a_label_reaches_nothing_of_the_host),
+		cmocka_unit_test(a_label_that_wants_docker_gets_the_sandboxs_own),
 		cmocka_unit_test(remote_env_lies_over_the_containers),
 		cmocka_unit_test(a_recipe_that_asks_nothing_leaves_the_hash_alone),
 		cmocka_unit_test(a_recipe_survives_the_trip_to_another_process),
