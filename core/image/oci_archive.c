@@ -158,7 +158,7 @@ int oci_archive_load(const char *path, const struct progress *progress, struct d
 
 struct saving {
 	struct archive *writer;
-	const char *scratch;
+	char *scratch;
 	struct strv written;
 };
 
@@ -259,15 +259,15 @@ static int save(struct saving *s, const struct oci_image *image, const char *nam
 int oci_save(const struct oci_image *image, const char *name, const char *dest, struct err *e)
 {
 	AUTO_FD int fd = open(dest, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-	AUTO_FREE char *scratch = NULL;
-	AUTO_WRITER struct archive *a = NULL;
 	struct saving s = { 0 };
 	int r;
 
 	if (fd < 0)
 		return err_set(e, -errno, "create %s", dest);
-	s.scratch = scratch = path_parent(dest);
-	r = (s.writer = a = tar_writer(fd, e)) ? save(&s, image, name, e) : e->code;
+	s.scratch = path_parent(dest);
+	r = (s.writer = tar_writer(fd, e)) ? save(&s, image, name, e) : e->code;
+	tar_writer_drop(&s.writer);
+	free(s.scratch);
 	strv_free(&s.written);
 	if (r < 0)
 		unlink(dest);

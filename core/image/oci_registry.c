@@ -52,9 +52,9 @@ static const char *read_value(const char *at, struct buf *out)
 	return at + (*at == '"');
 }
 
-char *challenge_parameter(const char *at, const char *name)
+char *challenge_parameter(const char *challenge, const char *name)
 {
-	while (*(at += strspn(at, ", \t"))) {
+	for (const char *at = challenge; *(at += strspn(at, ", \t"));) {
 		const size_t len = strcspn(at, "=, \t");
 		const bool is_wanted = len == strlen(name) && strncasecmp(at, name, len) == 0;
 		AUTO_BUF struct buf value = { 0 };
