@@ -82,17 +82,18 @@ static int parse_mount_object(struct reading *in, struct json_object *value, str
 	return 0;
 }
 
-static int parse_mount(struct reading *in, struct json_object *value, struct mount *m)
+static bool parse_mount(struct reading *in, struct json_object *value, struct mount *m)
 {
 	if ((json_object_is_type(value, json_type_string) && parse_mount_text(in, value, m) < 0) ||
 	    (json_object_is_type(value, json_type_object) && parse_mount_object(in, value, m) < 0))
-		return in->e->code;
-	if (!m->target)
-		return reading_refuse(in, value,
-				      "expected a mount, as in \"type=volume,source=data,target=/data\"");
+		return false;
+	if (!m->target) {
+		reading_refuse(in, value, "expected a mount, as in \"type=volume,source=data,target=/data\"");
+		return false;
+	}
 	if (!m->type)
 		m->type = xstrdup("volume");
-	return 0;
+	return true;
 }
 
 /* Makes *path tidy. Returns why no files can be put there, or NULL. */
@@ -103,7 +104,7 @@ static const char *tidy_place(const struct reading *in, char **path)
 	if (**path != '/')
 		return "it does not start with /";
 	text_replace(path, path_tidy(*path));
-	if (text_is(*path, "/"))
+	if (strcmp(*path, "/") == 0)
 		return "it is the top of the sandbox";
 	if (strlen(*path) >= PATH_MAX / 2)
 		return "it is longer than the limit of 2047 bytes";
@@ -151,7 +152,7 @@ static int read_workspace_mount(struct reading *in, struct json_object *value, c
 	const char *above, *part;
 
 	in->property = "workspaceMount";
-	if (parse_mount(in, value, &m) < 0)
+	if (!parse_mount(in, value, &m))
 		return in->e->code;
 	source = text_is(m.type, "bind") && m.source ? reading_resolve(in, m.source) : xstrdup(r->root);
 	above = path_under(r->root, source);
@@ -301,7 +302,7 @@ int read_mounts(struct reading *in, struct json_object *value)
 		AUTO_MOUNT struct mount m = { 0 };
 		const char *why;
 
-		if (parse_mount(in, item ? item : value, &m) < 0)
+		if (!parse_mount(in, item ? item : value, &m))
 			return in->e->code;
 		why = add_mount(in, &m);
 		if (why)

@@ -301,7 +301,7 @@ char *path_tidy(const char *path)
 
 const char *path_under(const char *path, const char *top)
 {
-	const char *rest = text_after(path, text_is(top, "/") && !text_is(path, "/") ? "" : top);
+	const char *rest = text_after(path, strcmp(top, "/") == 0 && strcmp(path, "/") != 0 ? "" : top);
 
 	return rest && (!*rest || *rest == '/') ? rest : NULL;
 }
