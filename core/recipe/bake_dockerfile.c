@@ -7,7 +7,7 @@
 #include "recipe/workshop.h"
 
 /* Where RUN steps find the builder's authorities. */
-#define TRUST "/dev/wks-authorities.pem"
+#define TRUST "/run/wks-authorities.pem"
 #define BASE_NAME "localhost/wks-base-%zu"
 
 struct inputs {
@@ -138,7 +138,7 @@ static int run_buildah(const struct bake_step *step, const struct image_work *wo
 	AUTO_WORKSHOP struct workshop w = { 0 };
 	struct digest_text id;
 
-	strv_add(&packages, "buildah");
+	STRV_ADD(&packages, "buildah", "netavark"); /* it looks for that even where it makes no network */
 	STRV_ADD(&args, "dockerfile", GUEST_DISK "/containers");
 	if (bake_push_default(b, &packages, &tools, e) < 0 || workshop_open(&w, tools, true, e) < 0)
 		return e->code;

@@ -105,7 +105,8 @@ job_dockerfile() {
 	export CONTAINERS_STORAGE_CONF="$1/storage.conf" TMPDIR="$1/tmp" BUILDAH_ISOLATION=chroot
 	shift
 	while read -r archive name; do
-		buildah tag "$(buildah pull --quiet "oci-archive:$build/$archive")" "$name"
+		image=$(buildah pull --quiet "oci-archive:$build/$archive")
+		buildah tag "$image" "$name"
 		rm "$build/$archive"
 	done <"$build/bases"
 	cp /etc/ssl/certs/ca-certificates.crt "$build/trust"

@@ -182,7 +182,7 @@ def test_packages_come_through_the_images_own_apt(wks, repo, registry):
 def test_a_host_with_no_apt_pulls_the_default_image(wks, repo, registry, tmp_path):
     programs = tmp_path / "bin"
     programs.mkdir()
-    for name in ("git", "newuidmap", "newgidmap", "sh"):
+    for name in ("git", "newuidmap", "newgidmap", "sh", "apt-config"):  # the last only tells where the mirror is
         (programs / name).symlink_to(shutil.which(name, path=host.SYSTEM_PATH))
     gone = layer({"etc/sudoers.d/.wh.dev": "", ".wh.workspaces": "", "pulled": "pulled\n"})
     wks.configure(defaultImage=registry.push_image("plain", [debian_layer(), gone]), packages=["jq"])
