@@ -18,9 +18,9 @@ struct denial {
 struct network {
 	struct peer *peer;
 	const struct run_request *request;
-struct run_request bare; /* borrowed parts of one, before a run */
-const char *during; /* then, what for */
-struct vault *vault;
+	struct run_request bare; /* borrowed parts of one, before a run */
+	const char *during; /* then, what for */
+	struct vault *vault;
 	struct proxy *proxy;
 	struct publisher *publisher;
 	struct link *link;
@@ -71,8 +71,8 @@ static void record(const struct network *n, const struct net_event *event, const
 	json_set(json, "duration",
 		 json_seconds(event->ended > event->started ? event->ended - event->started : 0));
 	if (n->during)
-json_set_text(json, "during", n->during);
-peer_record(n->peer, EVENT_NET, json);
+		json_set_text(json, "during", n->during);
+	peer_record(n->peer, EVENT_NET, json);
 }
 
 static void on_outbound(void *ctx, const struct net_event *event)
@@ -138,7 +138,8 @@ static bool is_published(const struct strv *ports, uint16_t inside)
 	return false;
 }
 
-/* Nobody chose a recipe's ports for this run, so one that is taken, as by another run, moves to a free one. */
+/* Nobody chose a recipe's ports for this run, so one that is taken, as by another run, moves to a free one.
+ */
 static struct publisher *bind_ports(const struct run_request *r, struct err *e)
 {
 	AUTO_RECIPE struct recipe recipe = { 0 };
@@ -152,7 +153,8 @@ static struct publisher *bind_ports(const struct run_request *r, struct err *e)
 	strv_add_all(&ports, strv_items(&r->publish));
 	given = ports.n;
 	for (size_t i = 0; i < recipe.ports.n && ports.n < PUBLISHED_MAX; i++)
-		if (!strchr(recipe.ports.v[i], ':') && published_parse(recipe.ports.v[i], &port) && !is_published(&ports, port.inside)) {
+		if (!strchr(recipe.ports.v[i], ':') && published_parse(recipe.ports.v[i], &port) &&
+		    !is_published(&ports, port.inside)) {
 			AUTO_STRV struct strv one = { 0 };
 
 			strv_add(&one, recipe.ports.v[i]);
@@ -181,15 +183,15 @@ static struct network *set_up(struct network *n, bool open, struct err *e)
 	n->vault = vault_new(&settings->secrets, &request->user_env, request->root, e);
 	n->publisher = n->vault ? bind_ports(request, e) : NULL;
 	policy = n->publisher ? policy_new(settings, &request->user_env, request->root, e) : NULL;
-	/* The user's mirror may have a private address. */
-	if (!policy || (open && policy_add(policy, VERDICT_ALLOW, "@apt", e) < 0)) {
-		if (policy)
-			policy_free(policy);
+	if (!policy) {
 		network_free(n);
 		return NULL;
 	}
-	if (open)
+	if (open) {
+		/* The user's mirror may have a private address. A host without apt may have none. */
+		policy_add(policy, VERDICT_ALLOW, "@apt", &(struct err){ 0 });
 		policy_open(policy);
+	}
 	policy_guest_env(policy, &n->env);
 	vault_guest_env(n->vault, &n->env);
 	n->proxy = proxy_new(&(struct proxy_options){
@@ -214,14 +216,17 @@ struct network *network_new(struct peer *peer, const struct run_request *request
 	return set_up(n, false, e);
 }
 
-struct network *network_before_run(struct peer *peer, const struct run_request *request, const char *during, bool open, struct err *e)
+struct network *network_before_run(struct peer *peer, const struct run_request *request, const char *during,
+				   bool open, struct err *e)
 {
 	struct network *n = xalloc(sizeof(*n));
 
 	*n = (struct network){
 		.peer = peer,
 		.request = &n->bare,
-		.bare = { .root = request->root, .settings = request->settings, .user_env = request->user_env },
+		.bare = { .root = request->root,
+			  .settings = request->settings,
+			  .user_env = request->user_env },
 		.during = during,
 	};
 	n->bare.settings.secrets = (struct strv){ 0 };
@@ -246,7 +251,8 @@ void network_clean_dotenv(struct network *n, const char *path, struct buf *text)
 	vault_clean_dotenv(n->vault, path, text, &n->peer->progress);
 }
 
-int network_attach(struct network *n, struct sandbox *sb, struct files *guest, struct strv *env, struct err *e)
+int network_attach(struct network *n, struct sandbox *sb, struct files *guest, struct strv *env,
+		   struct err *e)
 {
 	const struct run_request *r = n->request;
 
