@@ -93,7 +93,7 @@ static int make_tar(const struct image_step *step, const char *link, struct imag
 	const int r = root ? step->make(step->ctx, &work, e) : e->code;
 	AUTO_JSON struct json_object *notes = work.notes;
 
-	if (r < 0 || (notes && store_notes(&work, json_text(notes), e) < 0))
+	if (!root || r < 0 || (notes && store_notes(&work, json_text(notes), e) < 0))
 		return e->code;
 	*out = (struct image){ work.id, form_path(&work.id, NULL) };
 	if (publish(root, out->path, e) < 0)
