@@ -100,6 +100,7 @@ get_packages() {
 	packages="$BUILD_PACKAGES $RUN_PACKAGES"
 	[ "$system" != ubuntu ] || packages="$packages $UBUNTU_PACKAGES"
 	[ "$mode" != test ] || packages="$packages $TEST_PACKAGES"
+	[ "$mode" != test ] || have npm || packages="$packages nodejs npm"
 	# shellcheck disable=SC2086 # a list
 	set -- $packages
 	if [ "$system" = other ]; then list_packages "$@"; else install_packages "$@"; fi

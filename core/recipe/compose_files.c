@@ -111,8 +111,8 @@ int compose_read(struct compose *c, const char *path, bool guarded, struct buf *
 void compose_defer(struct compose *c, struct json_object *at, struct err *e)
 {
 	yaml_blame(at, e);
-	if (!c->r->fault)
-		c->r->fault = xstrdup(e->msg);
+	if (!c->r->unusable)
+		c->r->unusable = xstrdup(e->msg);
 	compose_warn(c, "%s", e->msg);
 }
 

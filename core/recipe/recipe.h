@@ -72,7 +72,6 @@ struct recipe {
 
 	struct strv host_variables; /* the names of the user's variables that shaped it */
 	struct strv aside; /* pairs: a property that wks does not honour, then why */
-	char *fault; /* why it cannot be built or run, though it can be shown; or NULL */
 	char *unusable; /* why it can only be shown, and not run; or NULL */
 	struct strv warnings; /* for the user, on each run */
 };

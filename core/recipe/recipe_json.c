@@ -28,7 +28,6 @@ static const struct field {
 	{ "file", TEXT, AT(file) },
 	{ "builtin", TEXT, AT(builtin) },
 	{ "reason", TEXT, AT(reason) },
-	{ "fault", TEXT, AT(fault) },
 	{ "image", TEXT, AT(image) },
 	{ "dockerfile", TEXT, AT(build.file) },
 	{ "context", TEXT, AT(build.context) },

@@ -95,7 +95,8 @@ int task_run(struct sandbox *sb, const struct task *task, struct err *e)
 	if (status <= task->tolerated)
 		return status < 0 ? sandbox_blame(sb, e) : 0;
 	strain = sandbox_strain(sb, strain);
-	return err_msg(e, -EIO, "%.300s ended with status %d%s%s%s", shown, status,
+	return err_msg(e, -EIO, "%.100s%s ended with status %d%s%s%s", shown,
+		       strlen(shown) > 100 ? "..." : "", status,
 		       strain & STRAIN_MEMORY ? ", out of memory"
 		       : strain & STRAIN_DISK ? ", out of disk space"
 					      : "",

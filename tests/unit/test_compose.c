@@ -118,7 +118,7 @@ static void the_workspace_comes_from_its_service(void **state)
 	list_is(&r.volumes, "/deps");
 	list_is(&r.binds, "/home/u/.m2 /m2");
 	list_is(&r.host_variables, "HOME");
-	assert_true(r.docker && !r.compose && !r.fault && strv_has(&r.aside, "services.app.privileged"));
+	assert_true(r.docker && !r.compose && !r.unusable && strv_has(&r.aside, "services.app.privileged"));
 }
 
 static void variables_are_filled_in(void **state)
@@ -200,14 +200,14 @@ static void ignored_files_need_include(void **state)
 	add("c.yml", "services:\n  app: {image: 'i$TAG', env_file: a.local}\n"
 		     "  db: {image: i, env_file: [plain.env, a.local]}\n");
 	resolve();
-	has(r.fault, "c.yml:2:35: git ignores a.local");
-	has(r.fault, "`include`");
+	has(r.unusable, "c.yml:2:35: git ignores a.local");
+	has(r.unusable, "`include`");
 	has(r.warnings.v[0], "git ignores .env");
 	assert_string_equal(r.image, "i");
 	assert_int_equal(r.container_env.n, 0);
 	STRV_ADD(&include, "*.local", ".env");
 	resolve();
-	assert_null(r.fault);
+	assert_null(r.unusable);
 	assert_string_equal(r.image, "ihidden");
 	list_is(&r.container_env, "KEY=hidden");
 	model_is("/services/db",
@@ -227,7 +227,7 @@ static void nothing_outside_the_repo_is_read(void **state)
 		strv_free(&query.files);
 		add("c.yml", text);
 		resolve();
-		has(r.fault, "outside the repo");
+		has(r.unusable, "outside the repo");
 		assert_int_equal(r.container_env.n, 0);
 	}
 }
@@ -273,7 +273,7 @@ static void errors_say_where(void **state)
 	(void)state;
 	add("c.yml", "services: {app: {image: '${A:?pick one}'}}");
 	resolve();
-	has(r.fault, "c.yml:1:25: the variable A needs a value: pick one");
+	has(r.unusable, "c.yml:1:25: the variable A needs a value: pick one");
 	for (size_t i = 0; i < COUNT(cases); i++) {
 		put("c.yml", cases[i][0]);
 		assert_true(attempt() < 0);
@@ -290,7 +290,7 @@ static void errors_say_where(void **state)
 	assert_int_equal(attempt(), -E2BIG);
 	strv_addf(&query.files, "%s/absent.yml", root);
 	resolve();
-	has(r.fault, "absent.yml is missing");
+	has(r.unusable, "absent.yml is missing");
 }
 
 int main(void)
