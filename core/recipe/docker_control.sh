@@ -85,24 +85,60 @@ answers() {
 	[ -S /run/docker.sock ] && docker version >/dev/null 2>&1
 }
 
+containerd_listens() {
+	[ -S /run/containerd/containerd.sock ]
+}
+
+# NAME TEST ARGUMENT...: starts a daemon, and waits until the test passes.
+start_daemon() {
+	name=$1 test=$2 deadline=$(($(now) + patience))
+	shift 2
+	(
+		echo -500 >/proc/self/oom_score_adj
+		PATH=$home/bin:/usr/local/bin:/usr/bin:/bin:$home/applets exec $home/bin/busybox setsid "$name" "$@"
+	) </dev/null >>$log 2>&1 &
+	echo $! >"/run/wks/$name.pid"
+	until "$test"; do
+		kill -0 $! 2>/dev/null || fail "$name ended: $(tail -n 6 $log)"
+		[ "$(now)" -lt $deadline ] || fail "$name does not answer: $(tail -n 6 $log)"
+		sleep 0.2
+	done
+}
+
+stop_daemon() {
+	read -r daemon <"/run/wks/$1.pid"
+	deadline=$(($(now) + patience))
+	kill "$daemon" 2>/dev/null || true
+	while kill -0 "$daemon" 2>/dev/null; do
+		[ "$(now)" -lt $deadline ] || fail "$1 does not end: $(tail -n 6 $log)"
+		sleep 0.2
+	done
+}
+
+# dockerd would start it too, but gives up after 15 seconds, which is too soon for a busy emulated VM.
+start_containerd() {
+	cat >$home/containerd.toml <<-END
+		version = 2
+		root = "/var/lib/docker/containerd"
+		disabled_plugins = ["io.containerd.grpc.v1.cri"]
+		[timeouts]
+		"io.containerd.timeout.shim.cleanup" = "60s"
+		"io.containerd.timeout.shim.load" = "60s"
+		"io.containerd.timeout.shim.shutdown" = "60s"
+		"io.containerd.timeout.task.state" = "60s"
+	END
+	start_daemon containerd containerd_listens --config $home/containerd.toml --log-level warn
+}
+
 # USER CATCH_PORT
 do_start() {
 	[ -e $home/installed ] || install_clients
 	[ -e /run/wks/docker-prepared ] || prepare_machine "$2"
 	write_container_files
 	! answers || return 0
-	rm -rf /run/docker.pid /run/docker.sock
-	(
-		echo -500 >/proc/self/oom_score_adj
-		PATH=$home/bin:/usr/local/bin:/usr/bin:/bin:$home/applets exec $home/bin/busybox setsid dockerd \
-			--group 0 --log-level warn
-	) </dev/null >$log 2>&1 &
-	daemon=$! deadline=$(($(now) + patience))
-	until answers; do
-		kill -0 $daemon 2>/dev/null || fail "$(tail -n 6 $log)"
-		[ "$(now)" -lt $deadline ] || fail "dockerd does not answer: $(tail -n 6 $log)"
-		sleep 0.2
-	done
+	rm -rf /run/docker.pid /run/docker.sock /run/containerd/containerd.sock $log
+	start_containerd
+	start_daemon dockerd answers --containerd /run/containerd/containerd.sock --group 0 --log-level warn
 	chown "${1%%:*}" /run/docker.sock
 }
 
@@ -116,12 +152,8 @@ do_stop() {
 	project=${1-}
 	[ -z "$project" ] || compose $patience stop
 	docker ps -q | tac >$home/running
-	daemon=$(cat /run/docker.pid) deadline=$(($(now) + patience))
-	kill "$daemon"
-	while kill -0 "$daemon" 2>/dev/null; do
-		[ "$(now)" -lt $deadline ] || fail "$(tail -n 6 $log)"
-		sleep 0.1
-	done
+	stop_daemon dockerd
+	stop_daemon containerd
 }
 
 do_load() {

@@ -35,7 +35,11 @@ services:
     command: httpd -f -h /www
     volumes: ["./www:/www"]
     networks: {{default: {{aliases: [database]}}}}
-    healthcheck: {{test: [CMD, wget, -qO-, "http://127.0.0.1/page"], interval: 5s, timeout: 60s}}
+    healthcheck:
+      test: wget -qO- http://127.0.0.1/page
+      interval: 1h
+      start_period: 10m
+      start_interval: 2s
   built:
     build: side
     init: true
