@@ -87,7 +87,7 @@ def test_containers_obey_the_policy(docker):
     script = "curl -sS http://api.test/allowed; curl -sS -o out -w ' %{http_code}' http://outside.test/; echo made >made"
     result = docker.wks.sh(f'docker run --rm -v "$PWD:/w" -w /w tools sh -c "{script}"')
     assert result.out == "ok 403"
-    assert docker.app.paths() == ["/allowed"]
+    assert docker.app.paths() == ["GET /allowed"]
     assert docker.log(host="outside.test", verdict="deny")
     assert "+made" in docker.wks("diff").out
 
