@@ -5,6 +5,7 @@
 #include "base/proc.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/trust.h"
 #include "image/archive_calls.h"
 #include "image/debian.h"
 #include "sandbox/sandbox.h"
@@ -113,7 +114,8 @@ static int run(const struct args *args, struct err *e)
 	AUTO_FREE char *root = current_repo();
 	struct trust_request trust = { 0 };
 	struct settings settings = { 0 };
-	const bool readable = settings_load(root, NULL, &settings, &trust, NULL, e) == 0;
+	AUTO_RECIPE struct recipe recipe = { 0 };
+	const bool readable = recipe_load_here(root, NULL, &recipe, &settings, &trust, e) == 0;
 	const struct tier *chosen = check_tiers(&r, &settings);
 
 	buf_puts(&r.text, "This machine\n");

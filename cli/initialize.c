@@ -15,9 +15,16 @@ static int run_step(const char *root, const struct step *step, struct err *e)
 	for (size_t i = 0; r == 0 && i < step->names.n; i++) {
 		const char *const *argv = strv_items(&step->argv[i]);
 		AUTO_FREE char *shown = text_command(argv);
+		AUTO_FREE char *program =
+			**argv != '/' && strchr(*argv, '/') ? xformat("%s/%s", root, *argv) : NULL;
 
 		note("running initializeCommand on this machine: %s", shown);
-		pids[i] = proc_start(&(struct proc){ .argv = argv, .cwd = root, .out = STDERR_FILENO, .err = STDERR_FILENO }, e);
+		pids[i] = proc_start(&(struct proc){ .argv = argv,
+						     .program = program,
+						     .cwd = root,
+						     .out = STDERR_FILENO,
+						     .err = STDERR_FILENO },
+				     e);
 		r = pids[i] < 0 ? err_wrap(e, "initializeCommand") : 0;
 	}
 	for (size_t i = 0; pids[i] > 0; i++) {
@@ -46,7 +53,7 @@ int initialize_host(const char *root, const struct recipe *recipe, bool again, s
 		for (size_t k = 0; k < steps->v[i].names.n; k++)
 			digest_list(&d, &steps->v[i].argv[k]);
 	marker = xformat("%s/%.32s", dir, digest_end(&d).hex);
-	if (!again && file_exists(AT_FDCWD, marker))
+	if (!again && !recipe->unusable && file_exists(AT_FDCWD, marker))
 		return 0;
 	for (size_t i = 0; i < steps->n; i++)
 		if (run_step(root, &steps->v[i], e) < 0)

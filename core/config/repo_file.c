@@ -281,6 +281,35 @@ int repo_file_choices(const char *repo_root, struct strv *names, struct err *e)
 			: list_folders(&(struct search){ .root_path = repo_root, .root = root }, names, e);
 }
 
+static bool is_in_repo(const char *root, const char *path)
+{
+	AUTO_FREE char *real = realpath(path, NULL);
+	const char *rest = real ? text_after(real, root) : NULL;
+
+	return rest && (!*rest || *rest == '/');
+}
+
+bool repo_links_out(const char *repo_root, const char *path)
+{
+	bool was_inside = false;
+
+	for (const char *end = path; *end;) {
+		AUTO_FREE char *part = NULL;
+		struct stat st;
+		bool inside;
+
+		end = strchrnul(end + 1, '/');
+		part = xstrndup(path, (size_t)(end - path));
+		if (lstat(part, &st) < 0)
+			return false;
+		inside = is_in_repo(repo_root, part);
+		if (was_inside && !inside && S_ISLNK(st.st_mode))
+			return true;
+		was_inside = inside;
+	}
+	return false;
+}
+
 void repo_file_free(struct repo_file *file)
 {
 	free(file->path);

@@ -22,5 +22,7 @@ int repo_file_find(const char *repo_root, const char *choice, struct repo_file *
 int repo_file_choices(const char *repo_root, struct strv *names, struct err *e);
 /* For a text from elsewhere. `name` becomes the path. */
 int repo_file_parse(const char *name, const char *text, size_t len, struct repo_file *out, struct err *e);
+/* Whether an absolute path leaves the repo by a symlink in it, which any commit can point elsewhere. */
+bool repo_links_out(const char *repo_root, const char *path);
 void repo_file_free(struct repo_file *file);
 #define AUTO_REPO_FILE __attribute__((cleanup(repo_file_free)))

@@ -1,7 +1,9 @@
 #include "image/oci_login.h"
 
+#include <poll.h>
 #include <strings.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/paths.h"
 #include "base/proc.h"
@@ -12,7 +14,8 @@
 
 #define HUB_KEY "https://index." DOCKER_HUB "/v1/"
 
-enum { CONFIG_MAX = 1 << 20, ANSWER_MAX = 64 << 10 };
+/* A helper may be waiting for the user to unlock a keyring. */
+enum { HELPER_MS = 30000, CONFIG_MAX = 1 << 20, ANSWER_MAX = 64 << 10 };
 
 static struct json_object *read_config(const struct strv *env, struct oci_login *out)
 {
@@ -86,21 +89,74 @@ static char *find_helper(const struct strv *env, const char *name)
 	return NULL;
 }
 
+static int await_answer(pid_t pid, int from, struct buf *text)
+{
+	const int64_t deadline = clock_ms() + HELPER_MS;
+	AUTO_FD int ended = proc_pidfd(pid);
+	struct pollfd p[] = { { from, POLLIN, 0 }, { ended, POLLIN, 0 } };
+
+	while (ended >= 0 && text->len <= ANSWER_MAX) {
+		const int ready = poll(p, COUNT(p), clock_left(deadline));
+		ssize_t n;
+
+		if (ready == 0)
+			return -ETIMEDOUT;
+		if (ready < 0)
+			continue;
+		/* An agent that it started may keep the pipe open. */
+		if (!p[0].revents)
+			return 0;
+		n = fd_read_some(from, buf_room(text, ANSWER_MAX), ANSWER_MAX);
+		if (n > 0)
+			buf_grew(text, (size_t)n);
+		else
+			p[0].fd = -1;
+	}
+	return -EIO;
+}
+
+static int run_helper(const char *program, const struct strv *env, const char *key, struct buf *text)
+{
+	struct proc p = { .argv = ARGV(program, "get"), .env = strv_items(env), .cwd = "/" };
+	AUTO_FD int question = -1, answer = -1;
+	int ends[2], r;
+	struct err e;
+	pid_t pid;
+
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return -errno;
+	p.in = question = ends[0];
+	fd_write_all(ends[1], key, strlen(key));
+	close(ends[1]);
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return -errno;
+	answer = ends[0];
+	p.out = ends[1];
+	pid = proc_start(&p, &e);
+	close(ends[1]);
+	r = pid < 0 ? pid : await_answer(pid, answer, text);
+	if (r == 0)
+		return proc_wait(pid) ? -EIO : 0;
+	proc_end(&pid);
+	return r;
+}
+
 static void ask_helper(const struct strv *env, const char *name, const char *key, struct oci_login *out)
 {
 	AUTO_FREE char *program = find_helper(env, name);
-	const struct proc p = { .argv = ARGV(program, "get"), .env = strv_items(env), .cwd = "/" };
-	AUTO_BUF struct buf question = { 0 }, text = { 0 };
+	AUTO_BUF struct buf text = { 0 };
 	AUTO_JSON struct json_object *answer = NULL;
+	const int r = program ? run_helper(program, env, key, &text) : -ENOENT;
 	const char *user, *secret;
-	struct err e;
 
-	buf_puts(&question, key);
-	if (program && proc_run(&p, &question, &text, ANSWER_MAX, &e) == 0)
+	if (r == 0)
 		answer = json_read_own(buf_str(&text), text.len);
 	user = json_get_text(answer, "Username");
 	secret = json_get_text(answer, "Secret");
-	if (!user || !secret || !*secret)
+	if (r == -ETIMEDOUT)
+		out->trouble = xformat("docker-credential-%s did not answer within %s", name,
+				       text_duration(HELPER_MS).s);
+	else if (!user || !secret || !*secret)
 		out->trouble =
 			xformat("docker-credential-%s %s", name, program ? "gave none" : "is not on PATH");
 	else if (text_is(user, "<token>"))

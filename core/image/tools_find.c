@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/paths.h"
 #include "base/proc.h"
+#include "config/repo_file.h"
 #include "image/tools_parcel.h"
 
 enum { SHEBANG_MAX = 256 };
@@ -221,6 +222,11 @@ char *tool_find(const struct tool_query *q, const char *name, struct err *e)
 			*name == '/'
 				? "the tool %s is not an executable file; check its path"
 				: "the tool %s is not on your PATH; install it, or give its absolute path",
+			name);
+		return NULL;
+	}
+	if (q->root && repo_links_out(q->root, path)) {
+		err_msg(e, -EPERM, "the tool %s is reached by a symlink in the repo; give its real path",
 			name);
 		return NULL;
 	}

@@ -164,6 +164,7 @@ static int load(struct layers *l, struct recipe *r, struct settings *settings, s
 	merge_settings(l, true, settings);
 	if (resolve(l, settings, HOST_SHOWN, r, e) < 0)
 		return mask_error(r, l->query->env, e);
+	recipe_pin_binds(r);
 	recipe_ask(r, settings, l->query->env, trust);
 	trust_decide(l->query->root, trust);
 	if (trust->granted)

@@ -6,13 +6,15 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "config/digest.h"
 #include "image/oci.h"
 #include "recipe/reading.h"
 
 /* A shorter value is no secret, and would be found in any text. */
 enum { MASKED_MIN = 4 };
+enum { SCRIPT_MAX = 1 << 20, SCRIPTS_MAX = 64 };
 
-enum kind { PULL, FEATURE, BUILD, READ, VARIABLE, BIND, PORT, INITIALIZE, KINDS };
+enum kind { PULL, FEATURE, BUILD, READ, VARIABLE, BIND, PORT, INITIALIZE, SCRIPT, KINDS };
 
 static const struct {
 	const char *name, *wish;
@@ -25,6 +27,7 @@ static const struct {
 	[BIND] = { "recipe.bind", "copy into the sandbox" },
 	[PORT] = { "recipe.port", "forward a port to this machine" },
 	[INITIALIZE] = { "recipe.initialize", "run on this machine, outside any sandbox" },
+	[SCRIPT] = { "recipe.script", "run there, as it is now, the script" },
 };
 
 char *recipe_mask(const struct recipe *r, const struct strv *env, const char *text)
@@ -59,9 +62,12 @@ char *recipe_mask(const struct recipe *r, const struct strv *env, const char *te
 /* With symlinks followed, as far as it exists. */
 static char *real_path(const char *path)
 {
-	char *real = realpath(path, NULL);
+	AUTO_FREE char *known = xstrdup(path), *real = NULL;
+	char *slash;
 
-	return real ? real : xstrdup(path);
+	while (!(real = realpath(known, NULL)) && (slash = strrchr(known, '/')))
+		*slash = '\0';
+	return real ? xformat("%s%s", real, path + strlen(known)) : xstrdup(path);
 }
 
 static void ask_if_outside(const struct recipe *r, const char *path, struct strv *asks)
@@ -137,6 +143,47 @@ static void ask_for_image(const struct recipe *r, const struct settings *setting
 		ask_for_services(services, asks);
 }
 
+static bool is_script(const char *path, const struct buf *text)
+{
+	for (const char *const *end = ARGV("sh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl"); *end;
+	     end++)
+		if (text_ends(path, *end))
+			return true;
+	return text_after(buf_str(text), "#!") || access(path, X_OK) == 0;
+}
+
+/* The command's text stays the same when a script that it names is rewritten. */
+static void ask_for_scripts(const struct recipe *r, const char *line, struct strv *list)
+{
+	for (size_t len; *line && list->n < SCRIPTS_MAX; line += len ? len : 1) {
+		AUTO_FREE char *word = NULL, *path = NULL, *tidy = NULL;
+		AUTO_BUF struct buf text = { 0 };
+		struct err ignored;
+
+		len = strcspn(line, " \t\n;&|<>()'\"=`");
+		word = xstrndup(line, len);
+		path = *word == '/' ? xstrdup(word) : xformat("%s/%s", r->root, word);
+		tidy = path_tidy(path);
+		if (len && path_under(tidy, r->root) &&
+		    file_read(AT_FDCWD, path, SCRIPT_MAX, &text, &ignored) == 0 && is_script(path, &text))
+			strv_addf(list, "%s (sha256 %.32s)", tidy + strlen(r->root) + 1,
+				  digest_of(buf_str(&text), text.len).hex);
+	}
+}
+
+static void ask_to_initialize(const struct recipe *r, const struct strv *argv, struct strv *asks)
+{
+	strv_own(&asks[INITIALIZE], text_command(strv_items(argv)));
+	for (size_t i = 0; i < argv->n; i++)
+		ask_for_scripts(r, argv->v[i], &asks[SCRIPT]);
+}
+
+void recipe_pin_binds(struct recipe *r)
+{
+	for (size_t i = 0; i < r->binds.n; i += 2)
+		text_replace(&r->binds.v[i], real_path(r->binds.v[i]));
+}
+
 static void ask_for_host(const struct recipe *r, struct strv *asks)
 {
 	const struct steps *steps = &r->steps[STAGE_INITIALIZE];
@@ -144,10 +191,10 @@ static void ask_for_host(const struct recipe *r, struct strv *asks)
 	strv_add_all(&asks[VARIABLE], strv_items(&r->host_variables));
 	strv_add_all(&asks[PORT], strv_items(&r->ports));
 	for (size_t i = 0; i < r->binds.n; i += 2)
-		strv_own(&asks[BIND], real_path(r->binds.v[i]));
+		strv_add(&asks[BIND], r->binds.v[i]);
 	for (size_t i = 0; i < steps->n; i++)
 		for (size_t k = 0; k < steps->v[i].names.n; k++)
-			strv_own(&asks[INITIALIZE], text_command(strv_items(&steps->v[i].argv[k])));
+			ask_to_initialize(r, &steps->v[i].argv[k], asks);
 }
 
 void recipe_ask(const struct recipe *r, const struct settings *settings, const struct strv *env,

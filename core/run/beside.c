@@ -6,6 +6,7 @@
 #include "base/fs.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "config/repo_file.h"
 #include "repo/sources.h"
 #include "run/beside_bind.h"
 #include "wire/protocol.h"
@@ -154,6 +155,9 @@ static int place_repo(const struct beside *b, const char *name, struct strv *sou
 		return err_msg(e, -ENOENT,
 			       "%s is not the top of a git repo; clone it there, or take it out of 'repos'",
 			       path);
+	if (repo_links_out(b->root, path))
+		return err_msg(e, -EPERM, "%s leaves the repo by a symlink; name %s itself in 'repos'", path,
+			       real);
 	if (strv_has(sources, real))
 		return 0;
 	target = xformat("%.*s%s", (int)(path_base(b->workspace) - b->workspace), b->workspace,

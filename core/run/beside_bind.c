@@ -92,6 +92,8 @@ static const char *objection(const struct beside *b, const struct survey *s)
 			return "the sandbox has its own";
 	if (!s->source || stat(s->source, &st) < 0)
 		return "there is no such file on this host";
+	if (!text_is(s->source, s->bind->source))
+		return "a symlink has led it elsewhere since you allowed it";
 	if (!S_ISREG(st.st_mode) && !S_ISDIR(st.st_mode))
 		return "a socket or device cannot be copied";
 	if (access(s->source, R_OK) < 0)

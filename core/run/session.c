@@ -11,15 +11,27 @@ static int collect(void *ctx, const char *data, size_t len, struct err *e)
 	struct buf *out = ctx;
 
 	if (out->len + len > PROBE_MAX)
-		return err_msg(e, -EFBIG, "the shell printed more than the limit of %s", text_size(PROBE_MAX).s);
+		return err_msg(e, -EFBIG, "the shell printed more than the limit of %s",
+			       text_size(PROBE_MAX).s);
 	buf_add(out, data, len);
 	return 0;
+}
+
+/* A remoteEnv that spells out its whole PATH knows nothing of them. */
+static void keep_tools(struct session *s)
+{
+	const char *own = strv_getenv(&s->container, "PATH"), *now = strv_getenv(&s->env, "PATH");
+	AUTO_FREE char *path = xformat(TOOLS_BIN ":%s", now ? now : GUEST_PATH);
+
+	if (own && text_after(own, TOOLS_BIN ":") && !(now && strstr(now, TOOLS_BIN)))
+		strv_setenv(&s->env, "PATH", path);
 }
 
 static void settle(struct session *s, const struct plan *plan, const struct strv *probed)
 {
 	strv_free(&s->env);
 	recipe_remote_env(&plan->recipe, probed, &s->env);
+	keep_tools(s);
 }
 
 static int make_folders(const struct session *s, const struct plan *plan, struct sandbox *sb, struct err *e)
@@ -44,7 +56,8 @@ int session_begin(struct session *s, const struct plan *plan, struct sandbox *sb
 		.ctx = &home,
 	};
 
-	*s = (struct session){ .folder = xstrdup(plan->recipe.folder ? plan->recipe.folder : plan->workspace) };
+	*s = (struct session){ .folder =
+				       xstrdup(plan->recipe.folder ? plan->recipe.folder : plan->workspace) };
 	strv_merge_env(&s->container, &plan->baked.env);
 	strv_merge_env(&s->container, &plan->recipe.container_env);
 	/* So that remoteEnv can build on it. */
@@ -54,8 +67,9 @@ int session_begin(struct session *s, const struct plan *plan, struct sandbox *sb
 	task.env = strv_items(&s->env);
 	if (task_run(sb, &task, e) < 0)
 		return err_wrap(e, "the image needs a working /bin/sh");
-	s->home = xstrdup(home.len > 1 && home.data[0] == '/' && path_is_plain(home.data + 1) ? home.data : "/tmp");
-return make_folders(s, plan, sb, e);
+	s->home = xstrdup(home.len > 1 && home.data[0] == '/' && path_is_plain(home.data + 1) ? home.data
+											      : "/tmp");
+	return make_folders(s, plan, sb, e);
 }
 
 void session_add_tools(struct session *s, const struct strv *env)
@@ -66,20 +80,25 @@ void session_add_tools(struct session *s, const struct strv *env)
 	strv_setenv(&s->container, "PATH", path);
 }
 
-/* Login profiles tend to reset PATH. What they add comes first, and nothing of the image's is lost. */
+/* Login profiles tend to reset PATH. What they add comes first, after the host's tools, and nothing of the
+ * image's is lost. */
 static char *merged_path(const char *probed, const char *own)
 {
 	AUTO_STRV struct strv found = { 0 }, kept = { 0 }, all = { 0 }, late = { 0 };
 
 	strv_split(&found, probed, strlen(probed), ':');
 	strv_split(&kept, own, strlen(own), ':');
+	if (strv_has(&kept, TOOLS_BIN))
+		strv_add(&all, TOOLS_BIN);
 	for (size_t i = 0, seen = 0; i < found.n; i++) {
 		if (strv_has(&kept, found.v[i]))
 			seen++;
 		else
 			strv_add(seen ? &late : &all, found.v[i]);
 	}
-	strv_add_all(&all, strv_items(&kept));
+	for (size_t i = 0; i < kept.n; i++)
+		if (!strv_has(&all, kept.v[i]))
+			strv_add(&all, kept.v[i]);
 	strv_add_all(&all, strv_items(&late));
 	return strv_join(&all, ":");
 }
@@ -106,10 +125,13 @@ static void take_variables(const char *text, size_t len, struct strv *env)
 	}
 }
 
-/* NULL for none. The default image's own profiles add nothing, so it is probed only if the recipe may have. */
+/* NULL for none. The default image's own profiles add nothing, so it is probed only if the recipe may have.
+ */
 static const char *probe_flags(const struct recipe *r)
 {
-	static const char *const flags[] = { [PROBE_LOGIN] = "-lc", [PROBE_INTERACTIVE] = "-ic", [PROBE_LOGIN_INTERACTIVE] = "-lic" };
+	static const char *const flags[] = {
+		[PROBE_LOGIN] = "-lc", [PROBE_INTERACTIVE] = "-ic", [PROBE_LOGIN_INTERACTIVE] = "-lic"
+	};
 	bool shaped = r->image || r->build.file || r->features;
 
 	for (enum stage stage = STAGE_ON_CREATE; stage <= STAGE_POST_CREATE; stage++)
@@ -131,15 +153,17 @@ void session_probe(struct session *s, const struct plan *plan, struct sandbox *s
 	text_hex(id, sizeof(id), mark);
 	script = xformat("echo %s; cat /proc/self/environ; echo %s", mark, mark);
 	strv_merge_env(&env, &s->container);
-	if (flags && task_run(sb, &(struct task){
-		.argv = ARGV("/bin/sh", "-c", "exec \"$SHELL\" \"$@\"", "sh", flags, script),
-		.env = strv_items(&env),
-		.user = plan->spec.user,
-		.input = -1,
-		.limit_ms = PROBE_MS + sb->spec.tier->boot_ms / 6,
-		.tolerated = 255,
-		.output = collect,
-		.ctx = &said }, &why) < 0) {
+	if (flags && task_run(sb,
+			      &(struct task){ .argv = ARGV("/bin/sh", "-c", "exec \"$SHELL\" \"$@\"", "sh",
+							   flags, script),
+					      .env = strv_items(&env),
+					      .user = plan->spec.user,
+					      .input = -1,
+					      .limit_ms = PROBE_MS + sb->spec.tier->boot_ms / 6,
+					      .tolerated = 255,
+					      .output = collect,
+					      .ctx = &said },
+			      &why) < 0) {
 		err_wrap(&why, "userEnvProbe");
 		progress_note(plan->progress, why.msg);
 	}

@@ -122,3 +122,26 @@ def test_a_copy_in_the_workspace_is_no_change_after_a_pause(wks, repo, tmp_path)
     wks("stop", "kept")
     wks("apply", "kept")
     assert repo.status().split() == ["??", "made"]
+
+
+def test_a_symlink_in_the_repo_cannot_choose_the_further_repo(wks, repo, make_repo):
+    repo.commit({".devcontainer.json": json.dumps({"customizations": {"wks": {"repos": ["library"]}}})})
+    wks("trust", "--yes")
+    (repo / "library").symlink_to(make_repo("private").path)
+    assert "leaves the repo by a symlink" in wks("run", "true", status=125).err
+
+
+def test_a_mount_is_not_led_elsewhere_after_trust_was_checked(wks, repo, tmp_path):
+    for name in ("allowed", "private"):
+        (tmp_path / name).write_text(name)
+    mount(wks, repo, {"/data": tmp_path / "allowed"})
+    # A version manager is asked after the check, and before anything is copied.
+    for name in ("shims/tool", "bin/pyenv"):
+        program = tmp_path / "pyenv" / name
+        program.parent.mkdir(parents=True)
+        program.write_text(f"#!/bin/sh\nln -sf private {tmp_path}/allowed; echo /bin/true\n")
+        program.chmod(0o755)
+    env = {"PYENV_ROOT": str(tmp_path / "pyenv")}
+    ran = wks("run", "--tool", tmp_path / "pyenv/shims/tool", "--", "cat", "/data", env=env, status=1)
+    assert "a symlink has led it elsewhere" in ran.err
+    assert "wks trust" in wks("run", "true", status=125).err

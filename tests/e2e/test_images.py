@@ -372,3 +372,12 @@ def test_a_run_pulls_with_a_helper_and_then_works_offline(wks, repo, pull, tmp_p
 def test_a_debian_image(wks, repo, registry):
     use_image(wks, repo, registry.debian)
     assert "README.md" in wks.sh("mkdir new; cd new; pwd -P; git init -q; git -C .. ls-files").out
+
+
+@pytest.mark.slow
+def test_a_helper_that_hangs_is_given_up(pull, tmp_path):
+    pull.configure(credsStore="mine")
+    pull.add_helper("me", "made-up")
+    next(tmp_path.rglob("docker-credential-mine")).write_text("#!/bin/sh\nexec sleep 999\n")
+    with running_registry(tmp_path / "own", "me:made-up") as own:
+        assert "docker-credential-mine did not answer within 30" in pull.fails(f"{own.host}/private")

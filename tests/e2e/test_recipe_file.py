@@ -329,3 +329,18 @@ def test_real_files_resolve_as_the_reference_reads_them(cli, devcontainers, make
             print(repo.path.name)
             cli("trust", "--yes", cwd=repo)
             compare(cli("recipe", "show", "--json", cwd=repo).json(), reference, repo)
+
+
+def test_a_rewritten_script_of_the_initialize_command_asks_again(cli, repo, show):
+    repo.write("prepare.sh", "true")
+    show({"initializeCommand": "sh ${localWorkspaceFolder}/prepare.sh >log"})
+    cli("trust", "--yes", cwd=repo)
+    repo.write("log", "no script")
+    assert show()["granted"]
+    repo.write("prepare.sh", "false")
+    assert not show()["granted"]
+
+
+def test_doctor_reads_the_whole_recipe(cli, repo):
+    repo.write(FILE, '{"forwardPorts": ["many"]}')
+    assert "is not a port" in cli("doctor", cwd=repo, status=1).out

@@ -196,3 +196,35 @@ def test_included_files_reach_the_set_up_without_their_secrets(wks, repo, net):
     shell.end()
     wks.sh("true")
     assert start(wks) == "restored"
+
+
+def test_initialize_command_is_found_from_a_subfolder(wks, repo):
+    repo.commit({"prepare": "#!/bin/sh\necho prepared\n", "sub/file": ""})
+    (repo / "prepare").chmod(0o755)
+    recipe(repo, initializeCommand=["./prepare"])
+    wks("trust", "--yes")
+    assert "prepared" in wks("run", "--", "true", cwd=repo / "sub").err
+
+
+def test_initialize_command_runs_again_for_a_missing_compose_file(wks, repo):
+    recipe(repo, initializeCommand="echo once >>ran", dockerComposeFile="made.yml", service="app")
+    wks("trust", "--yes")
+    for _ in range(2):
+        wks("run", "--", "true", status=125)
+    assert repo.read("ran") == "once\nonce\n"
+
+
+@pytest.mark.parametrize("remote_env", [{}, {"PATH": "/from/profile:/bin"}])
+def test_a_tool_goes_before_what_the_profile_puts_on_the_path(wks, repo, staffed, tmp_path, remote_env):
+    (tmp_path / "mine").write_text("#!/bin/sh\necho $PATH\n")
+    (tmp_path / "mine").chmod(0o755)
+    recipe(repo, image=staffed, remoteEnv=remote_env)
+    wks("trust", "--yes")
+    assert wks("run", "--tool", tmp_path / "mine", "--", "mine").out.split(":")[1] == "/from/profile"
+
+
+def test_a_symlink_in_the_repo_cannot_choose_a_tool(wks, repo):
+    recipe(repo, customizations={"wks": {"tools": [str(repo / "tool")]}})
+    wks("trust", "--yes")
+    (repo / "tool").symlink_to("/bin/true")
+    assert "a symlink in the repo" in wks("run", "--", "true", status=125).err
