@@ -153,6 +153,9 @@ static int add_port(struct reading *in, struct json_object *value)
 	if (colon && published && !text_is(text, port))
 		reading_aside(in, text,
 			      "a port is forwarded to your loopback, under the number that it has inside");
+	if (!host_is_loopback(host))
+		reading_aside(in, port,
+			      "only the workspace's own ports are forwarded; reach this one from inside");
 	if (number && !strv_has(&in->r->ports, port))
 		strv_add(&in->r->ports, port);
 	return 0;

@@ -8,6 +8,9 @@
 #include "base/text.h"
 #include "config/digest.h"
 #include "image/oci.h"
+#include "recipe/context.h"
+#include "recipe/docker_services.h"
+#include "recipe/dockerfile.h"
 #include "recipe/reading.h"
 
 /* A shorter value is no secret, and would be found in any text. */
@@ -116,6 +119,22 @@ static void ask_for_services(struct json_object *services, struct strv *asks)
 	}
 }
 
+/* The host pulls them, with the user's credentials. A Dockerfile that cannot be read builds nothing. */
+static void ask_for_bases(const struct recipe *r, struct strv *asks)
+{
+	AUTO_DOCKERFILE_NEEDS struct dockerfile_needs needs = { 0 };
+	struct err ignored;
+	AUTO_FREE char *file = r->build.file ? context_confine(r->root, r, r->build.file, &ignored) : NULL;
+	AUTO_STRV struct strv images = { 0 };
+	AUTO_BUF struct buf text = { 0 };
+
+	if (file && dockerfile_read(&r->build, &text, &needs, &ignored) == 0)
+		strv_add_all(&images, strv_items(&needs.images));
+	services_images(r->root, r, &images, &ignored);
+	for (size_t i = 0; i < images.n; i++)
+		ask_to_pull(images.v[i], &asks[PULL]);
+}
+
 static void ask_for_image(const struct recipe *r, const struct settings *settings, struct strv *asks)
 {
 	struct json_object *services = json_get(json_get(r->compose, "model"), "services");
@@ -203,6 +222,7 @@ void recipe_ask(const struct recipe *r, const struct settings *settings, const s
 	struct strv asks[KINDS] = { 0 };
 
 	ask_for_image(r, settings, asks);
+	ask_for_bases(r, asks);
 	ask_for_host(r, asks);
 	for (enum kind kind = PULL; kind < KINDS; kind++) {
 		for (size_t i = 0; kind != VARIABLE && i < asks[kind].n; i++)

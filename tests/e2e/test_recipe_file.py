@@ -106,7 +106,7 @@ def test_properties_are_resolved(repo, show):
     assert commands(recipe, "onCreateCommand") == {"": ["/bin/sh", "-c", "echo ${USER-nobody}"]}
     assert commands(recipe, "postCreateCommand") == {"": ["make", "a b"]}
     assert commands(recipe, "postStartCommand") == {"one": ["/bin/sh", "-c", "true"], "two": ["false"]}
-    assert set(aside(recipe)) == {"hostRequirements gpu", "appPort 8000"}
+    assert set(aside(recipe)) == {"hostRequirements gpu", "appPort 8000", "forwardPorts db:5432"}
 
 
 def test_where_the_repo_lies(show):
@@ -344,3 +344,22 @@ def test_a_rewritten_script_of_the_initialize_command_asks_again(cli, repo, show
 def test_doctor_reads_the_whole_recipe(cli, repo):
     repo.write(FILE, '{"forwardPorts": ["many"]}')
     assert "is not a port" in cli("doctor", cwd=repo, status=1).out
+
+
+@pytest.mark.parametrize("service", [None, "app", "other"])
+def test_the_images_that_a_dockerfile_names_need_trust(cli, repo, show, service):
+    services = {"app": {"image": "one", "volumes": ["..:/src"]}, "other": {"image": "one"}}
+    services.get(service, {}).update(build=".", image="built")
+    repo.write(".devcontainer/compose.yml", json.dumps({"services": services}))
+    repo.write(".devcontainer/Dockerfile", "FROM one:1\n")
+    show({"dockerComposeFile": "compose.yml", "service": "app"} if service else {"dockerFile": "Dockerfile"})
+    cli("trust", "--yes", cwd=repo)
+    repo.write(".devcontainer/Dockerfile", "FROM one:2\nRUN true\n")
+    assert show()["granted"]
+    repo.write(".devcontainer/Dockerfile", "FROM one:2\nCOPY --from=corp.test/private / /\n")
+    assert not show()["granted"]
+    assert "pull the image: corp.test/private" in show()["requests"]
+
+
+def test_a_port_of_another_host_is_listed_as_left_aside(show):
+    assert list(aside(show({"forwardPorts": [80, "db:5432"]}))) == ["forwardPorts db:5432"]
