@@ -125,7 +125,8 @@ static int run_helper(const char *program, const struct strv *env, const char *k
 
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return -errno;
-	p.in = question = ends[0];
+	question = ends[0];
+	p.in = question;
 	fd_write_all(ends[1], key, strlen(key));
 	close(ends[1]);
 	if (pipe2(ends, O_CLOEXEC) < 0)

@@ -119,9 +119,9 @@ static void take_variables(const char *text, size_t len, struct strv *env)
 		for (size_t k = 0; k < COUNT(passing); k++)
 			wanted &= !text_is(name, passing[k]);
 		if (wanted && text_is(name, "PATH"))
-			value = path = merged_path(value, strv_getenv(env, "PATH"));
+			path = merged_path(value, strv_getenv(env, "PATH"));
 		if (wanted)
-			strv_setenv(env, name, value);
+			strv_setenv(env, name, path ? path : value);
 	}
 }
 
