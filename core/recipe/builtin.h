@@ -16,7 +16,7 @@ const char *builtin_choose(const char *root, const char **reason);
 
 /* The versions that the repo pins. Where the host has a match that the image lacks, it joins `tools`; each
  * difference gets a line in `notes`. Not on the hot path. builtin_pins_digest() adds what this depends on in
- * the repo, and is cheap. */
+ * the repo and in the version managers' folders, and is cheap. */
 void builtin_pins(const char *name, const char *root, const struct strv *user_env, struct strv *tools,
 		  struct strv *notes);
-void builtin_pins_digest(const char *name, const char *root, struct digest *d);
+void builtin_pins_digest(const char *name, const char *root, const struct strv *user_env, struct digest *d);

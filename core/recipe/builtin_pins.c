@@ -134,6 +134,7 @@ static void read_go(const char *text, struct pin *pin)
 	char *dot;
 
 	take_number(line_after(text, "toolchain go") ?: line_after(text, "go ") ?: "", pin);
+	pin->at_least = !line_after(text, "toolchain go");
 	/* The go command itself fetches a later patch. */
 	dot = strchr(pin->text, '.');
 	if (dot)
@@ -192,15 +193,21 @@ static bool is_shim(const char *dir)
 	return text_ends(dir, "/shims") || text_ends(dir, "/.cargo/bin") || text_ends(dir, "/.volta/bin");
 }
 
+static char *manager_pattern(const char *const *row, const struct strv *env)
+{
+	const char *own = strv_getenv(env, row[0]);
+
+	return own ? xformat("%s/%s", own, row[2])
+		   : xformat("%s/%s/%s", strv_getenv(env, "HOME"), row[1], row[2]);
+}
+
 static void list_folders(const struct language *language, const struct strv *env, struct strv *out)
 {
 	const char *path = strv_getenv(env, "PATH") ?: "", *home = strv_getenv(env, "HOME");
 
 	strv_split(out, path, strlen(path), ':');
 	for (const char *const *row = language->managers; home && *row; row += 3) {
-		const char *own = strv_getenv(env, row[0]);
-		AUTO_FREE char *pattern =
-			own ? xformat("%s/%s", own, row[2]) : xformat("%s/%s/%s", home, row[1], row[2]);
+		AUTO_FREE char *pattern = manager_pattern(row, env);
 		glob_t found = { 0 };
 
 		if (glob(pattern, 0, NULL, &found) == 0)
@@ -288,13 +295,22 @@ void builtin_pins(const char *name, const char *root, const struct strv *user_en
 	}
 }
 
-void builtin_pins_digest(const char *name, const char *root, struct digest *d)
+void builtin_pins_digest(const char *name, const char *root, const struct strv *user_env, struct digest *d)
 {
 	const struct language *language = language_of(name);
 	struct pin pin;
 
-	if (language && find_pin(language, root, &pin)) {
-		digest_text(d, pin.text);
-		digest_number(d, pin.at_least);
+	if (!language || !find_pin(language, root, &pin))
+		return;
+	digest_text(d, pin.text);
+	digest_number(d, pin.at_least);
+	if (suits(&pin, version_in(language->in_image)) || !strv_getenv(user_env, "HOME"))
+		return;
+	for (const char *const *row = language->managers; *row; row += 3) {
+		AUTO_FREE char *pattern = manager_pattern(row, user_env), *versions = NULL;
+
+		strrchr(pattern, '*')[1] = '\0';
+		versions = path_parent(pattern);
+		digest_file_stamp(d, versions);
 	}
 }

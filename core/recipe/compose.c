@@ -5,6 +5,9 @@ enum { SERVICES_MAX = 200 };
 static void compose_free(struct compose *c)
 {
 	json_object_put(c->dotenv);
+	json_object_put(c->private_names);
+	json_object_put(c->private_values);
+	strv_free(&c->drawn);
 	free(c->unread_dotenv);
 	strv_free(&c->names);
 	strv_free(&c->asked);
@@ -31,6 +34,8 @@ static int resolve(struct compose *c, struct err *e)
 	struct json_object *services;
 
 	c->dotenv = json_object_new_object();
+	c->private_names = json_object_new_object();
+	c->private_values = json_object_new_object();
 	c->budget = YAML_BUDGET;
 	if (compose_load(c, &c->query->files, &project, e) < 0)
 		return e->code;
@@ -92,6 +97,7 @@ int compose_resolve(const struct compose_query *query, struct recipe *r, struct 
 
 	if (!query->files.n || !query->service)
 		return err_msg(e, -EINVAL, "a Compose recipe needs both dockerComposeFile and service");
+	r->docker = true;
 	if (lacks_a_file(&c, e))
 		return 0;
 	if (resolve(&c, e) < 0 || (query->env && c.asked.n && check_reach(&c, e) < 0))

@@ -17,8 +17,7 @@ struct compose_query {
  * container_user, container_env, volumes and binds. Adds to its host_variables (those that the files name and
  * do not give a value themselves), aside and warnings. What a missing file or variable
  * spoils goes to r->unusable, and is no error here. While query->env is NULL, a bind that depends on a
- * variable has its text from the file as its source. Starts no process unless the project has a .env or names
- * a further file: then git is asked whether it ignores that one.
+ * variable has its text from the file as its source. It asks git whether it ignores each file.
  *
  * r->compose gets what a dockerd inside is to run, or stays NULL if no other service is to start:
  *   project     its name

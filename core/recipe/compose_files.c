@@ -2,7 +2,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "proxy/vault.h"
 #include "recipe/compose_state.h"
 #include "repo/git.h"
 
@@ -66,46 +65,58 @@ static bool is_included(const struct compose *c, const char *relative)
 	return false;
 }
 
-static int hide_secrets(const struct compose *c, const char *relative, struct buf *text, struct err *e)
+static int hide_secrets(const struct compose *c, struct buf *text, struct err *e)
 {
-	AUTO_STRV struct strv own = { 0 };
-	struct vault *vault;
-
-	strv_add_all(&own, (const char *const *)environ);
-	vault = vault_new(&(struct strv){ 0 }, c->query->env ?: &own, c->query->root, e);
-	if (!vault)
-		return e->code;
-	vault_clean_dotenv(vault, relative, text, NULL);
-	vault_free(vault);
-	return FILE_INCLUDED;
+	return recipe_hide_secrets(c->query->root, c->query->env, text, e) < 0 ? e->code : FILE_INCLUDED;
 }
 
-int compose_read(struct compose *c, const char *path, bool guarded, struct buf *out, struct err *e)
+/* Gives the real path of a file that may be read. Returns as compose_read() does. */
+static int admit(const struct compose *c, const char *path, char **real, struct err *e)
 {
 	const char *shown = compose_shown(c, path), *relative;
 	AUTO_FREE char *root = realpath(c->query->root, NULL);
-	AUTO_FREE char *real = NULL;
-	bool ignored;
 
-	if (c->names.n >= FILES_MAX)
-		return err_msg(e, -E2BIG, "the Compose project reads more than the limit of %d files",
-			       FILES_MAX);
-	strv_add(&c->names, shown);
-	if (shown != path && !(real = realpath(path, NULL)))
+	if (shown != path && !(*real = realpath(path, NULL)))
 		return err_set(e, -errno, "read %s", shown);
-	relative = root && real ? compose_below(real, root) : NULL;
+	relative = root && *real ? compose_below(*real, root) : NULL;
 	if (!relative || !*relative++ || git_path_is_reserved(relative))
 		return err_msg(e, -EXDEV, "%s is outside the repo's files, so it is not read; move it in",
 			       shown);
-	ignored = guarded && is_ignored(root, real, relative);
-	if (ignored && !is_included(c, relative))
-		return err_msg(e, -EPERM,
-			       "git ignores %s, so it stays outside; name it in the setting `include`, or "
-			       "pass --include %s",
-			       relative, relative);
-	if (file_read(AT_FDCWD, real, YAML_SIZE_MAX, out, e) < 0)
+	if (!is_ignored(root, *real, relative))
+		return FILE_TRACKED;
+	if (is_included(c, relative))
+		return FILE_INCLUDED;
+	return err_msg(e, -EPERM,
+		       "git ignores %s, so it stays outside; name it in the setting `include`, or "
+		       "pass --include %s",
+		       relative, relative);
+}
+
+static int count_file(struct compose *c, const char *path, struct err *e)
+{
+	if (c->names.n >= FILES_MAX)
+		return err_msg(e, -E2BIG, "the Compose project reads more than the limit of %d files",
+			       FILES_MAX);
+	strv_add(&c->names, compose_shown(c, path));
+	return 0;
+}
+
+int compose_read(struct compose *c, const char *path, struct buf *out, struct err *e)
+{
+	AUTO_FREE char *real = NULL;
+	const int status = count_file(c, path, e) < 0 ? e->code : admit(c, path, &real, e);
+
+	if (status < 0 || file_read(AT_FDCWD, real, YAML_SIZE_MAX, out, e) < 0)
 		return e->code;
-	return ignored ? hide_secrets(c, relative, out, e) : FILE_TRACKED;
+	return status == FILE_INCLUDED ? hide_secrets(c, out, e) : FILE_TRACKED;
+}
+
+void compose_need(struct compose *c, const char *path, struct json_object *at, struct err *e)
+{
+	AUTO_FREE char *real = NULL;
+
+	if (count_file(c, path, e) < 0 || admit(c, path, &real, e) == -EPERM)
+		compose_defer(c, at, e);
 }
 
 void compose_defer(struct compose *c, struct json_object *at, struct err *e)

@@ -20,7 +20,8 @@ static void merge_lists(const char *key, struct json_object *base, struct json_o
 	FOR_ITEMS (item, over) {
 		struct json_object *place = json_get(places, identity(key, item));
 
-		json_object_array_put_idx(base, place ? (size_t)json_object_get_int64(place) : compose_length(base),
+		json_object_array_put_idx(base,
+					  place ? (size_t)json_object_get_int64(place) : compose_length(base),
 					  json_object_get(item));
 	}
 }
@@ -54,13 +55,13 @@ static void drop_resets(struct json_object *map)
 }
 
 /* `dir` is what the file's relative paths start from. */
-static int read_file(struct compose *c, const char *path, const char *dir, bool guarded,
-		     struct json_object **out, struct err *e)
+static int read_file(struct compose *c, const char *path, const char *dir, struct json_object **out,
+		     struct err *e)
 {
 	AUTO_JSON struct json_object *documents = NULL, *whole = json_object_new_object();
 	AUTO_BUF struct buf text = { 0 };
 
-	if (compose_read(c, path, guarded, &text, e) < 0 ||
+	if (compose_read(c, path, &text, e) < 0 ||
 	    yaml_read(c->names.v[c->names.n - 1], buf_str(&text), text.len, &c->budget, &documents, e) < 0)
 		return e->code;
 	FOR_ITEMS (document, documents) {
@@ -97,7 +98,7 @@ static int extend(struct compose *c, struct json_object *services, const char *n
 	if (json_get_text(extends, "file")) {
 		path = compose_path(dir, json_get_text(extends, "file"));
 		other_dir = path_parent(path);
-		if (read_file(c, path, other_dir, true, &file, e) < 0)
+		if (read_file(c, path, other_dir, &file, e) < 0)
 			return yaml_blame(extends, e);
 		others = json_get(file, "services");
 	}
@@ -163,7 +164,7 @@ static int add_file(struct compose *c, struct json_object *project, const char *
 	AUTO_JSON struct json_object *file = NULL;
 	struct json_object *services;
 
-	if (read_file(c, path, dir, depth > 0, &file, e) < 0)
+	if (read_file(c, path, dir, &file, e) < 0)
 		return e->code;
 	FOR_ITEMS (item, json_get(file, "include")) {
 		AUTO_JSON struct json_object *included = NULL;

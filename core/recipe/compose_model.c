@@ -77,6 +77,10 @@ static int choose(struct model *m, const char *name, struct json_object *asker)
 		return 0;
 	if (!json_get_text(service, "image") && !json_get(service, "build"))
 		return yaml_fail(service, m->e, "the service %s needs an image or a build", name);
+	/* This prefix names a file of the host's. */
+	if (text_after(json_get_text(service, "image") ?: "", "archive:"))
+		return yaml_fail(json_get(service, "image"), m->e,
+				 "a service's image must come from a registry");
 	if (compose_is_crowded(json_get(service, "volumes")) ||
 	    compose_is_crowded(json_get(service, "links")) ||
 	    compose_is_crowded(json_get(service, "networks")) ||
@@ -198,15 +202,27 @@ static void move_mount(const struct model *m, struct json_object *mount)
 	}
 }
 
+static void move_context(const struct model *m, struct json_object *parent, const char *key)
+{
+	if (text_after(json_get_text(parent, key) ?: "", "/") && !move_inside(m, parent, key)) {
+		err_msg(m->e, -EXDEV, "the build's context must be in the repo");
+		compose_defer(m->c, parent, m->e);
+	}
+}
+
 static void move_build(const struct model *m, struct json_object *build)
 {
+	struct json_object *others = json_get(build, "additional_contexts");
+
 	if (!json_get_text(build, "context"))
 		json_set_text(build, "context", json_get_text(build, "x-folder") ?: "/");
 	json_object_object_del(build, "x-folder");
 	move_inside(m, build, "dockerfile");
-	if (*json_get_text(build, "context") == '/' && !move_inside(m, build, "context")) {
-		err_msg(m->e, -EXDEV, "the build's context must be in the repo");
-		compose_defer(m->c, build, m->e);
+	move_context(m, build, "context");
+	if (json_is(others, object)) {
+		json_object_object_foreach (others, name, path)
+			if (path)
+				move_context(m, others, name);
 	}
 }
 
@@ -214,7 +230,8 @@ static int adapt(const struct model *m, const char *name, struct json_object *se
 {
 	struct json_object *from = json_get(service, "volumes_from");
 
-	if (compose_environment(m->c, service, true, m->e) < 0)
+	if (compose_environment(m->c, service, true, m->e) < 0 ||
+	    compose_guard_build(m->c, json_get(service, "build"), m->e) < 0)
 		return m->e->code;
 	FOR_ITEMS (mount, json_get(service, "volumes"))
 		move_mount(m, mount);
@@ -254,6 +271,22 @@ static bool is_used(struct json_object *services, const char *section, const cha
 	return false;
 }
 
+/* What lies outside the repo is copied in. */
+static void move_source(const struct model *m, struct json_object *parent, const char *key)
+{
+	const char *path = json_get_text(parent, key);
+
+	if (!path)
+		return;
+	if (compose_below(path, m->c->query->root) && !text_is(path, m->c->query->root))
+		compose_need(m->c, path, parent, m->e);
+	if (move_inside(m, parent, key))
+		return;
+	json_set_text(parent, "source", path);
+	json_set_text(parent, key, compose_bind(m->c, parent, NULL));
+	json_object_object_del(parent, "source");
+}
+
 /* A new dockerd has nothing external, so it makes those too. */
 static void add_section(const struct model *m, struct json_object *model, const char *key,
 			struct json_object *section)
@@ -267,10 +300,15 @@ static void add_section(const struct model *m, struct json_object *model, const 
 		json_set(compose_map(model, key), name, json_object_get(entry));
 		if (text_is(key, "networks") || text_is(key, "volumes"))
 			json_object_object_del(entry, "external");
-		if (json_get_text(entry, "file") && !move_inside(m, entry, "file")) {
-			json_set_text(entry, "source", json_get_text(entry, "file"));
-			json_set_text(entry, "file", compose_bind(m->c, entry, NULL));
-			json_object_object_del(entry, "source");
+		move_source(m, entry, "file");
+		if (!compose_is_system(json_get_text(compose_bound_device(entry), "device") ?: "/"))
+			move_source(m, compose_bound_device(entry), "device");
+		if (json_get(entry, "environment")) {
+			err_msg(m->e, -ENOTSUP,
+				"%s.%.100s cannot come from `environment`, since your variables stay "
+				"outside; give it a `file`",
+				key, name);
+			compose_defer(m->c, entry, m->e);
 		}
 	}
 }
@@ -342,7 +380,6 @@ static int make_model(struct model *m, struct json_object *project)
 	project = json_read_own(text, strlen(text));
 	if (!project)
 		return yaml_fail(m->services, m->e, "the services are nested too deeply");
-	m->c->r->docker = true;
 	m->c->r->compose = json_object_new_object();
 	json_set_text(m->c->r->compose, "project", name);
 	json_set_text(m->c->r->compose, "service", m->name);

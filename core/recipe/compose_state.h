@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "recipe/compose.h"
+#include "recipe/secrets.h"
 #include "recipe/yaml.h"
 
 struct compose {
@@ -14,6 +15,10 @@ struct compose {
 	struct strv names; /* of the files read, for the origins of their values */
 	struct strv asked; /* the user's variables that were looked up */
 	struct strv bound; /* the sources of binds, as the trust question has them */
+	struct strv drawn; /* the private variables that the value at hand has looked up */
+	struct json_object
+		*private_names; /* of dotenv: those from an included file, or made of private ones */
+	struct json_object *private_values; /* from a place in a file to the private variables used there */
 	size_t lookups; /* of the user's variables, repeats included */
 	size_t budget;
 };
@@ -46,9 +51,11 @@ char *compose_path(const char *dir, const char *path) NEVER_NULL;
 const char *compose_below(const char *path, const char *dir);
 /* From the repo's top, for people. */
 const char *compose_shown(const struct compose *c, const char *path) NEVER_NULL;
-/* Reads a file of the repo's. If `guarded`, one that git ignores gives -EPERM unless the setting `include`
+/* Reads a file of the repo's. One that git ignores gives -EPERM unless the setting `include`
  * covers it, and then has placeholders for secrets. Returns FILE_TRACKED or FILE_INCLUDED. */
-int compose_read(struct compose *c, const char *path, bool guarded, struct buf *out, struct err *e);
+int compose_read(struct compose *c, const char *path, struct buf *out, struct err *e);
+/* For a file that is read inside: defers an error if git ignores it and `include` does not cover it. */
+void compose_need(struct compose *c, const char *path, struct json_object *at, struct err *e);
 /* Keeps e's message, with the place of `at`, as the reason why the recipe cannot be built. */
 void compose_defer(struct compose *c, struct json_object *at, struct err *e);
 void compose_warn(struct compose *c, const char *fmt, ...) PRINTF_LIKE(2, 3);
@@ -62,8 +69,16 @@ int compose_env_text(struct compose *c, const char *name, const char *text, bool
 		     struct json_object *into, struct err *e);
 int compose_load_dotenv(struct compose *c, const char *path, struct err *e);
 
+/* compose_private.c */
+/* Moves c->drawn to the value's account. */
+void compose_note_private(struct compose *c, struct json_object *value);
+/* Lists the private variables that a build (which may be NULL) gets, and takes stored secrets out. */
+int compose_guard_build(struct compose *c, struct json_object *build, struct err *e);
+
 /* compose_syntax.c: to the long syntax, with the paths made absolute from dir. */
 int compose_lengthen(struct compose *c, struct json_object *document, const char *dir, struct err *e);
+/* The driver_opts of a volume whose `device` is a folder to bind; or NULL. */
+struct json_object *compose_bound_device(struct json_object *volume);
 /* A member that is an object, made if it is missing. */
 struct json_object *compose_map(struct json_object *parent, const char *key);
 

@@ -257,6 +257,20 @@ static int reshape(const struct syntax *s, struct json_object *parent, const str
 	return 0;
 }
 
+/* It has no place of its own in the file, so it shares that of its mapping. */
+static void inherit_variable(const struct syntax *s, struct json_object *map, const char *name)
+{
+	struct json_object *value;
+
+	strv_free(&s->c->drawn);
+	json_set_text(map, name, compose_variable(s->c, name));
+	value = json_get(map, name);
+	if (value && yaml_origin(yaml_in_place_of(value, map)))
+		yaml_origin(value)->mark = MARK_NONE;
+	if (value)
+		compose_note_private(s->c, value);
+}
+
 /* Makes each value a text. One that is left out comes from the variable of its name. */
 static int fill_variables(const struct syntax *s, struct json_object *map)
 {
@@ -266,7 +280,7 @@ static int fill_variables(const struct syntax *s, struct json_object *map)
 		if (!*name || strchr(name, '='))
 			return yaml_fail(value ?: map, s->e, "'%.100s' cannot be a variable's name", name);
 		if (!value)
-			json_set_text(map, name, compose_variable(s->c, name));
+			inherit_variable(s, map, name);
 		else if (is_scalar(value))
 			json_set(map, name,
 				 yaml_in_place_of(json_object_new_string(json_object_get_string(value)),
@@ -275,6 +289,21 @@ static int fill_variables(const struct syntax *s, struct json_object *map)
 			return yaml_fail(value, s->e, "the value of %.100s must be a text; put it in quotes",
 					 name);
 	}
+	return 0;
+}
+
+static int lengthen_contexts(const struct syntax *s, struct json_object *build)
+{
+	struct json_object *contexts;
+
+	if (reshape(s, build, &(struct form){ "additional_contexts", pair_item, true }) < 0)
+		return s->e->code;
+	contexts = json_get(build, "additional_contexts");
+	if (!is_given(contexts))
+		return 0;
+	json_object_object_foreach (contexts, name, value)
+		if (json_is(value, string) && !strchr(json_object_get_string(value), ':'))
+			make_absolute(s, contexts, name);
 	return 0;
 }
 
@@ -295,7 +324,8 @@ static int lengthen_build(const struct syntax *s, struct json_object *service)
 	if (context && !strstr(context, "://") && !text_after(context, "git@"))
 		make_absolute(s, build, "context");
 	json_set_text(build, "x-folder", s->dir);
-	if (reshape(s, build, &(struct form){ "args", pair_item, true }) < 0)
+	if (reshape(s, build, &(struct form){ "args", pair_item, true }) < 0 ||
+	    lengthen_contexts(s, build) < 0)
 		return s->e->code;
 	return fill_variables(s, json_get(build, "args"));
 }
@@ -328,6 +358,14 @@ static int lengthen_service(const struct syntax *s, const char *name, struct jso
 	return lengthen_build(s, service);
 }
 
+struct json_object *compose_bound_device(struct json_object *volume)
+{
+	struct json_object *options = json_get(volume, "driver_opts");
+
+	return strstr(json_get_text(options, "o") ?: "", "bind") && json_get_text(options, "device") ? options
+												     : NULL;
+}
+
 int compose_lengthen(struct compose *c, struct json_object *document, const char *dir, struct err *e)
 {
 	const struct syntax s = { c, dir, e };
@@ -346,7 +384,9 @@ int compose_lengthen(struct compose *c, struct json_object *document, const char
 				yaml_origin(value)->mark = MARK_NONE;
 				json_set(section, name, value);
 			}
-			if (!text_is(*key, "services"))
+			if (text_is(*key, "volumes") && compose_bound_device(value))
+				make_absolute(&s, compose_bound_device(value), "device");
+			else if (!text_is(*key, "services"))
 				make_absolute(&s, value, "file");
 			else if (is_given(value) && lengthen_service(&s, name, value) < 0)
 				return e->code;

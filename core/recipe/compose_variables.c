@@ -20,6 +20,9 @@ const char *compose_variable(struct compose *c, const char *name)
 	const char *value = json_get_text(c->dotenv, name);
 	AUTO_FREE char *unread = NULL;
 
+	if ((!value || json_get(c->private_names, name)) && c->drawn.n < VARIABLES_MAX &&
+	    !strv_has(&c->drawn, name))
+		strv_add(&c->drawn, name);
 	if (value)
 		return value;
 	unread = TAKE(c->unread_dotenv);
@@ -88,7 +91,8 @@ static int expand_variable(struct expansion *x, unsigned depth, bool used, struc
 		return expand_choice(x, depth, used, name, value, out);
 	x->at += braces;
 	if (!value && used && x->c->query->env)
-		compose_warn(x->c, "the variable %.100s is not set, so it is empty in the Compose file", name);
+		compose_warn(x->c, "the variable %.100s is not set, so it is empty in the Compose file",
+			     name);
 	return put(x, value ?: "", out);
 }
 
@@ -122,8 +126,10 @@ static int interpolate_text(struct compose *c, struct json_object *value, struct
 
 	if (!strchr(x.at, '$'))
 		return 0;
+	strv_free(&c->drawn);
 	if (expand(&x, 0, true, &out) < 0)
 		return yaml_blame(value, e);
+	compose_note_private(c, value);
 	if (c->lookups != lookups && origin && !origin->written)
 		origin->written = xstrdup(json_object_get_string(value));
 	json_object_set_string(value, buf_str(&out));
@@ -188,7 +194,8 @@ static int read_env_value(struct expansion *x, const char **at, struct buf *out)
 }
 
 /* The line may hold a secret, so no message quotes it. */
-static int read_env_line(struct compose *c, const char **at, bool raw, struct json_object *into, struct err *e)
+static int read_env_line(struct compose *c, const char **at, bool raw, struct json_object *into,
+			 struct err *e)
 {
 	struct expansion x = { .c = c, .near = into, .e = e };
 	const char *p = text_after(*at, "export ") ?: *at, *inherited;
@@ -216,8 +223,8 @@ static int read_env_line(struct compose *c, const char **at, bool raw, struct js
 	return yaml_spend(&c->budget, strlen(name) + value.len, e);
 }
 
-int compose_env_text(struct compose *c, const char *name, const char *text, bool raw, struct json_object *into,
-		     struct err *e)
+int compose_env_text(struct compose *c, const char *name, const char *text, bool raw,
+		     struct json_object *into, struct err *e)
 {
 	for (const char *p = text_after(text, "\xef\xbb\xbf") ?: text;; p = strchrnul(p, '\n')) {
 		const char *start = p += strspn(p, " \t\r\n");
@@ -245,16 +252,22 @@ int compose_load_dotenv(struct compose *c, const char *path, struct err *e)
 	/* A Python environment may go by this name. */
 	if (stat(path, &st) < 0 || S_ISDIR(st.st_mode))
 		return 0;
-	status = compose_read(c, path, true, &text, e);
+	status = compose_read(c, path, &text, e);
 	if (status == -EPERM || status == -EXDEV) {
 		free(c->unread_dotenv);
 		c->unread_dotenv = xstrdup(e->msg);
 		return 0;
 	}
+	strv_free(&c->drawn);
 	if (status < 0 || compose_env_text(c, compose_shown(c, path), buf_str(&text), false, values, e) < 0)
 		return e->code;
-	json_object_object_foreach (values, name, value)
-		if (!json_get(c->dotenv, name))
-			json_set(c->dotenv, name, json_object_get(value));
+	json_object_object_foreach (values, name, value) {
+		if (json_get(c->dotenv, name))
+			continue;
+		json_set(c->dotenv, name, json_object_get(value));
+		/* Lines may draw on each other, so one private line counts for all. */
+		if (status == FILE_INCLUDED || c->drawn.n)
+			json_set_bool(c->private_names, name, true);
+	}
 	return 0;
 }

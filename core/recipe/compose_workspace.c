@@ -53,7 +53,7 @@ static int read_env_file(struct compose *c, struct json_object *entry, struct js
 	const char *path = json_get_text(entry, "path");
 	AUTO_BUF struct buf text = { 0 };
 	AUTO_FREE char *inside = NULL;
-	const int status = compose_read(c, path, true, &text, e);
+	const int status = compose_read(c, path, &text, e);
 
 	if (status < 0) {
 		if (!text_is(json_object_get_string(json_get(entry, "required")), "false"))
@@ -120,6 +120,10 @@ static void take_build(struct compose *c, struct json_object *build, struct err 
 		err_msg(e, -ENOTSUP,
 			"the workspace cannot have a dockerfile_inline; move it into a Dockerfile");
 		compose_defer(c, build, e);
+	} else if (json_get(build, "additional_contexts")) {
+		err_msg(e, -ENOTSUP,
+			"the workspace's build cannot have additional_contexts; copy from its context");
+		compose_defer(c, build, e);
 	} else if (!compose_below(context, c->query->root) || !compose_below(file, c->query->root)) {
 		err_msg(e, -EXDEV, "the build's context and Dockerfile must be in the repo");
 		compose_defer(c, build, e);
@@ -172,7 +176,6 @@ static void take_mount(struct compose *c, struct json_object *mount)
 	} else if (!source) {
 		strv_add(&c->r->volumes, target);
 	} else if (compose_is_docker_socket(source)) {
-		c->r->docker = true;
 		compose_aside(c, c->query->service, key, "the sandbox has a Docker of its own instead");
 	} else if (compose_is_system(source)) {
 		compose_aside(c, c->query->service, key, "the sandbox has its own system");
@@ -216,14 +219,12 @@ int compose_workspace(struct compose *c, struct json_object *service, struct err
 	const char *user = json_object_get_string(json_get(service, "user"));
 	struct recipe *r = c->r;
 
+	if (compose_guard_build(c, json_get(service, "build"), e) < 0)
+		return e->code;
 	if (json_get(service, "build"))
 		take_build(c, json_get(service, "build"), e);
 	else
 		r->image = xstrdup(json_get_text(service, "image"));
-	/* This prefix names a file of the host's. */
-	if (r->image && text_after(r->image, "archive:"))
-		return yaml_fail(json_get(service, "image"), e,
-				 "a service's image must come from a registry");
 	if (user && *user && !r->container_user)
 		r->container_user = xstrdup(user);
 	if (compose_environment(c, service, false, e) < 0)

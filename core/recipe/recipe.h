@@ -71,6 +71,8 @@ struct recipe {
 	uint64_t memory, disk;
 
 	struct strv host_variables; /* the names of the user's variables that shaped it */
+	struct strv build_variables; /* those of them, and of an included .env, that a build gets */
+	struct strv registries; /* the servers that its trust requests name: HOST[:PORT] */
 	struct strv aside; /* pairs: a property that wks does not honour, then why */
 	char *unusable; /* why it can only be shown, and not run; or NULL */
 	struct strv warnings; /* for the user, on each run */

@@ -48,6 +48,8 @@ static const struct field {
 	{ "volumes", LIST, AT(volumes) },
 	{ "binds", PAIRS, AT(binds), "source", "target" },
 	{ "hostVariables", LIST, AT(host_variables) },
+	{ "buildVariables", LIST, AT(build_variables) },
+	{ "registries", LIST, AT(registries) },
 	{ "aside", PAIRS, AT(aside), "property", "why" },
 	{ "unusable", TEXT, AT(unusable) },
 	{ "warnings", LIST, AT(warnings) },

@@ -61,12 +61,14 @@ static int choose_tier(struct plan *p, struct err *e)
 	enum isolation isolation = p->settings->isolation;
 
 	if (p->recipe.docker && isolation == ISOLATION_NS)
-		return err_msg(e, -ENOTSUP, "this recipe needs Docker, which runs only in a VM; use --isolation vm");
+		return err_msg(e, -ENOTSUP,
+			       "this recipe needs Docker, which runs only in a VM; use --isolation vm");
 	if (p->recipe.docker && isolation == ISOLATION_AUTO)
 		isolation = ISOLATION_VM;
 	p->spec.tier = tier_choose(isolation, e);
 	if (!p->spec.tier)
-		return p->recipe.docker ? err_wrap(e, "this recipe needs Docker, which runs only in a VM") : e->code;
+		return p->recipe.docker ? err_wrap(e, "this recipe needs Docker, which runs only in a VM")
+					: e->code;
 	tell_tier(p);
 	return fit_kernel(p, &p->spec, e);
 }
@@ -76,8 +78,8 @@ struct oven {
 	struct network *network;
 };
 
-/* The builder is of the run's own tier, or a VM: never a weaker one. It has the default size at the least, since
- * a small --memory is meant for the run. */
+/* The builder is of the run's own tier, or a VM: never a weaker one. It has the default size at the least,
+ * since a small --memory is meant for the run. */
 static int describe_builder(void *ctx, bool machine, struct sandbox_spec *out, struct err *e)
 {
 	struct plan *p = ((struct oven *)ctx)->plan;
@@ -162,7 +164,8 @@ static void offer_image(struct plan *p)
 {
 	struct err ignored;
 
-	p->oci.cached_only = p->recipe.image || p->recipe.build.file || p->recipe.features || p->recipe.docker;
+	p->oci.cached_only =
+		p->recipe.image || p->recipe.build.file || p->recipe.features || p->recipe.docker;
 	provide_image(p, &ignored);
 }
 
@@ -179,15 +182,18 @@ static void choose_size(struct plan *p)
 	const struct recipe *recipe = &p->recipe;
 	struct sandbox_spec *spec = &p->spec;
 
-	spec->cpus = settings->cpus ? settings->cpus : (unsigned)min_size(host_cpus(), larger(CPUS_DEFAULT_MAX, recipe->cpus));
-	spec->memory = settings->memory ? settings->memory : larger(MEMORY_DEFAULT, min_size(memory, recipe->memory));
+	spec->cpus = settings->cpus ? settings->cpus
+				    : (unsigned)min_size(host_cpus(), larger(CPUS_DEFAULT_MAX, recipe->cpus));
+	spec->memory = settings->memory ? settings->memory
+					: larger(MEMORY_DEFAULT, min_size(memory, recipe->memory));
 	spec->disk = settings->disk ? settings->disk : larger(DISK_DEFAULT, recipe->disk);
 	spec->asked = (settings->cpus ? LIMIT_CPUS : 0U) | (settings->memory ? LIMIT_MEMORY : 0U) |
 		      (settings->disk ? LIMIT_DISK : 0U);
 	if (spec->cpus < recipe->cpus || spec->memory < recipe->memory || spec->disk < recipe->disk) {
-		AUTO_FREE char *text = xformat(
-			"hostRequirements asks for more than the sandbox gets (%u processors, %s of memory, %s of disk)",
-			spec->cpus, text_size(spec->memory).s, text_size(spec->disk).s);
+		AUTO_FREE char *text =
+			xformat("hostRequirements asks for more than the sandbox gets (%u processors, %s of "
+				"memory, %s of disk)",
+				spec->cpus, text_size(spec->memory).s, text_size(spec->disk).s);
 
 		strv_add(&p->recipe.warnings, text);
 	}
@@ -200,7 +206,7 @@ static int digest_inputs(const struct plan *p, struct digest_text *out, struct e
 
 	digest_start(&d);
 	if (p->recipe.builtin)
-		builtin_pins_digest(p->recipe.builtin, p->root, &d);
+		builtin_pins_digest(p->recipe.builtin, p->root, &p->request->user_env, &d);
 	if (bake_inputs(p->root, &p->recipe, &d, e) < 0 || tools_digest(&tools, &d, e) < 0 ||
 	    (p->recipe.compose && docker_inputs(p->root, &p->recipe, &p->oci, &d, e) < 0))
 		return e->code;
@@ -216,7 +222,8 @@ bool plan_is_stale(const struct plan *p)
 	return digest_inputs(p, &now, &ignored) < 0 || !text_is(now.hex, p->inputs.hex);
 }
 
-int plan_make(struct plan *out, struct peer *peer, const struct run_request *request, bool cached_only, struct err *e)
+int plan_make(struct plan *out, struct peer *peer, const struct run_request *request, bool cached_only,
+	      struct err *e)
 {
 	const struct recipe *recipe = &out->recipe;
 	const char *name = path_base(request->root);
@@ -227,7 +234,8 @@ int plan_make(struct plan *out, struct peer *peer, const struct run_request *req
 		.root = request->root,
 		.settings = &request->settings,
 		.progress = &peer->progress,
-		.oci = { &request->user_env, request->settings.ca_file, &peer->progress, request->refresh, cached_only },
+		.oci = { &request->user_env, request->settings.ca_file, &peer->progress, request->refresh,
+			 cached_only },
 	};
 	if (recipe_from_json(request->recipe, &out->recipe, e) < 0 || choose_tier(out, e) < 0)
 		return e->code;
@@ -236,10 +244,14 @@ int plan_make(struct plan *out, struct peer *peer, const struct run_request *req
 	else if (digest_inputs(out, &out->inputs, e) < 0 || provide_recipes_image(out, e) < 0)
 		return cached_only && e->code == -ENOENT ? 1 : e->code;
 	out->oci.refresh = false;
-	out->workspace = recipe->workspace ? xstrdup(recipe->workspace) : xformat("/workspaces/%s", *name ? name : "repo");
+	out->workspace = recipe->workspace ? xstrdup(recipe->workspace)
+					   : xformat("/workspaces/%s", *name ? name : "repo");
 	out->spec.image = out->baked.image.path;
 	out->spec.workspace = out->workspace;
-	out->spec.user = recipe->remote_user ? recipe->remote_user : recipe->container_user ? recipe->container_user : out->baked.user ? out->baked.user : GUEST_USER;
+	out->spec.user = recipe->remote_user      ? recipe->remote_user
+			 : recipe->container_user ? recipe->container_user
+			 : out->baked.user        ? out->baked.user
+						  : GUEST_USER;
 	choose_size(out);
 	return 0;
 }

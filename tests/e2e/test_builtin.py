@@ -29,7 +29,7 @@ def sh(wks, script, *flags, **options):
     [
         (["Makefile"], "base"),
         (["package.json", "requirements.txt"], "node"),
-        (["pyproject.toml", "package.json"], "python"),
+        (["setup.py", "package.json"], "python"),
         (["requirements.txt"], "python"),
         (["go.mod", "package.json"], "go"),
         (["Cargo.toml"], "rust"),
@@ -184,7 +184,7 @@ def test_python_installs_into_a_venv_outside_the_workspace(wks, repo):
     "files, script, version",
     [
         (
-            {"go.mod": "module m\n\ngo 1.2\n", "m.go": 'package main\nfunc main() { println("ran") }\n'},
+            {"go.mod": "module m\n\ngo 1.2\ntoolchain go1.2.1\n", "m.go": 'package main\nfunc main() { println("ran") }\n'},
             "go run . 2>&1; go version",
             "1.24",
         ),

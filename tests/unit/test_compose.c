@@ -293,6 +293,60 @@ static void errors_say_where(void **state)
 	has(r.unusable, "absent.yml is missing");
 }
 
+static void an_ignored_compose_file_needs_include(void **state)
+{
+	(void)state;
+	add("c.yml", "services: {app: {image: i}}");
+	resolve();
+	assert_true(r.docker && !r.compose);
+	add("c.local", "services: {app: {environment: {KEY: mine}}}");
+	assert_int_equal(attempt(), -EPERM);
+	has(e.msg, "`include`");
+	strv_add(&include, "c.local");
+	resolve();
+	list_is(&r.container_env, "KEY=mine");
+}
+
+static void side_services_name_nothing_of_the_hosts(void **state)
+{
+	(void)state;
+	add("c.yml", "services: {app: {image: i}, db: {image: 'archive:/a.tar'}}");
+	assert_int_equal(attempt(), -EINVAL);
+	has(e.msg, "from a registry");
+	put("c.yml",
+	    "services: {app: {image: i}, db: {volumes: ['v:/v'], build: {additional_contexts: "
+	    "[a=./lib, 'b=docker-image://i']}}}\nvolumes: {v: {driver_opts: {o: bind, device: ./data}}}");
+	resolve();
+	model_is("/services/db/build/additional_contexts",
+		 "{'a': '/workspaces/App/lib', 'b': 'docker-image://i'}");
+	model_is("/volumes/v/driver_opts/device", "'/workspaces/App/data'");
+	put("key.local", "");
+	put("c.yml",
+	    "services: {app: {image: i}, db: {image: i, secrets: [s]}}\nsecrets: {s: {file: key.local}}");
+	resolve();
+	has(r.unusable, "--include key.local");
+	strv_add(&include, "key.local");
+	resolve();
+	assert_null(r.unusable);
+	put("c.yml",
+	    "services: {app: {image: i}, db: {image: i, secrets: [s]}}\nsecrets: {s: {environment: S}}");
+	resolve();
+	has(r.unusable, "secrets.s cannot come from `environment`");
+}
+
+static void private_build_arguments_are_listed(void **state)
+{
+	(void)state;
+	STRV_ADD(&env, "MINE=1", "BARE=2", "OTHER=3");
+	strv_add(&include, ".env");
+	put(".env", "FILED=4\nUNUSED=5\n");
+	add("c.yml", "services:\n  app: {build: {args: [A=$MINE, BARE, P=1]}, environment: {O: $OTHER}}\n"
+		     "  base: {profiles: [no], build: {args: {B: x$FILED}}}\n  db: {extends: base, profiles: "
+		     "!reset []}\n");
+	resolve();
+	list_is(&r.build_variables, "MINE BARE FILED");
+}
+
 int main(void)
 {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
@@ -305,6 +359,9 @@ int main(void)
 		TEST(nothing_outside_the_repo_is_read),
 		TEST(variables_cannot_hide_a_bind),
 		TEST(errors_say_where),
+		TEST(an_ignored_compose_file_needs_include),
+		TEST(side_services_name_nothing_of_the_hosts),
+		TEST(private_build_arguments_are_listed),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
