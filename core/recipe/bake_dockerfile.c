@@ -113,20 +113,6 @@ static void add_options(const struct dockerfile *build, const struct strv *lent,
 		strv_addf(args, "--target=%s", build->target);
 }
 
-static void tell_withheld(const struct bakery *b, const struct strv *withheld)
-{
-	AUTO_FREE char *more = withheld->n > 1 ? xformat(" and %zu like it", withheld->n - 1) : xstrdup("");
-	AUTO_FREE char *text = NULL;
-
-	if (!withheld->n)
-		return;
-	text = xformat(
-		"the build does not get %s%s, which git ignores and which may hold secrets; to hand one in, "
-		"COPY it by name and list it in the setting `include`",
-		withheld->v[0], more);
-	progress_note(b->oci.progress, text);
-}
-
 static int run_buildah(const struct bake_step *step, const struct image_work *work, const char *archive,
 		       struct strv *lent, struct err *e)
 {
@@ -143,7 +129,7 @@ static int run_buildah(const struct bake_step *step, const struct image_work *wo
 	if (bake_push_default(b, &packages, &tools, e) < 0 || workshop_open(&w, tools, true, e) < 0)
 		return e->code;
 	progress_note(b->oci.progress, "building the Dockerfile; this is done once");
-	tell_withheld(b, &in->withheld);
+	context_tell_withheld(&in->withheld, &in->needs.sources, b->oci.progress);
 	progress_step(b->oci.progress, "Copying to the builder", 0, 0);
 	if (files_store_begin(w.files, GUEST_BUILD, e) < 0 || send_bases(&w, in, work, &args, e) < 0 ||
 	    workshop_store_text(&w, "Dockerfile", text, e) < 0 ||
@@ -191,6 +177,7 @@ static int prepare(const struct bakery *b, struct inputs *in, struct digest *d, 
 
 	if (read_file(b->root, recipe, in, e) < 0)
 		return e->code;
+	dockerfile_drop_link(&in->text);
 	in->bases = xalloc((in->needs.images.n + 1) * sizeof(*in->bases));
 	for (size_t i = 0; i < in->needs.images.n; i++) {
 		AUTO_STRV struct strv triggers = { 0 };
@@ -203,7 +190,7 @@ static int prepare(const struct bakery *b, struct inputs *in, struct digest *d, 
 			strv_add(sources, ".");
 	}
 	if (context_of_build(b->root, recipe, &recipe->build, sources, &in->context, e) < 0 ||
-	    context_withhold(&in->context, b->root, sources, &b->settings->include, &in->withheld, e) < 0)
+	    context_withhold(&in->context, b->root, b->settings, &in->withheld, e) < 0)
 		return e->code;
 	return digest_inputs(recipe, in, d, e);
 }

@@ -133,6 +133,7 @@ static int install(struct workshop *w, const struct feature *f, size_t place, st
 	AUTO_FREE char *title = xformat("Installing %s", shown);
 	AUTO_STRV struct strv env = { 0 };
 
+	context_tell_withheld(&f->withheld, NULL, w->b->oci.progress);
 	if (files_store_begin(w->files, GUEST_BUILD, e) < 0 ||
 	    (f->archive ? feature_archive_send(f->archive, w->files, folder, e)
 			: send_local(w, f, folder, e)) < 0 ||
@@ -153,9 +154,12 @@ static int make(const struct bake_step *step, struct image_work *work, struct er
 	if (workshop_open(&w, step->below, false, e) < 0)
 		return e->code;
 	progress_note(step->b->oci.progress, "installing Features; this is done once");
-	if (all->wants_docker && !step->b->recipe->docker)
-		progress_note(step->b->oci.progress, "a Feature depends on Docker; to have it inside, add "
-						     "\"docker\": {} to the setting `services`");
+	if (all->wants_docker) {
+		struct json_object *fragment = json_object_new_object();
+
+		json_set_text(fragment, "id", "docker-in-docker");
+		json_object_array_add(json_get(w.notes, "fragments"), fragment);
+	}
 	for (size_t i = 0; i < all->n; i++) {
 		const struct feature *f = &all->v[all->order[i]];
 
@@ -177,17 +181,16 @@ static int prepare(const struct bakery *b, struct features *all, struct digest *
 		return e->code;
 	digest_text(d, b->recipe->container_user);
 	digest_text(d, b->recipe->remote_user);
+	digest_number(d, all->wants_docker);
 	for (size_t i = 0; i < all->n; i++) {
 		struct feature *f = &all->v[all->order[i]];
-		AUTO_STRV struct strv withheld = { 0 };
 
-		if (!f->archive && context_withhold(&f->files, b->root, &f->files.paths,
-						    &b->settings->include, &withheld, e) < 0)
+		if (!f->archive && context_withhold(&f->files, b->root, b->settings, &f->withheld, e) < 0)
 			return e->code;
 		digest_text(d, f->id);
 		digest_text(d, f->digest.hex);
 		bake_digest_list(d, &f->options);
-		bake_digest_list(d, &withheld);
+		bake_digest_list(d, &f->withheld);
 	}
 	return 0;
 }

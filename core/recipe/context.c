@@ -249,53 +249,123 @@ static bool looks_secret(const char *path)
 	return false;
 }
 
-static bool is_asked_for(const char *path, const char *from_root, const struct strv *sources,
-			 const struct strv *include)
+static bool any_covers(const struct strv *patterns, const char *path)
 {
-	bool named = false, included = false;
+	for (size_t i = 0; i < patterns->n; i++)
+		if (glob_covers(patterns->v[i], path))
+			return true;
+	return false;
+}
 
-	for (size_t i = 0; i < sources->n; i++) {
-		AUTO_FREE char *source = tidy(sources->v[i]);
+static int by_text(const void *key, const void *item)
+{
+	return strcmp(key, *(const char *const *)item);
+}
 
-		named |= text_is(source, path);
+static bool sorted_has(const struct strv *list, const char *path)
+{
+	return list->n && bsearch(path, (const void *)list->v, list->n, sizeof(*list->v), by_text);
+}
+
+static bool is_folder(const struct context *c, const char *path)
+{
+	AUTO_FREE char *full = xformat("%s/%s", c->folder, path);
+	struct stat st;
+
+	return lstat(full, &st) == 0 && S_ISDIR(st.st_mode);
+}
+
+/* What a run gets of the repo or submodule at `prefix`, which is "" or ends with a slash, in the context. */
+static int list_visible(const struct context *c, const char *from_root, const char *prefix,
+			const struct strv *exclude, struct strv *out, struct err *e)
+{
+	AUTO_FREE char *dir = xformat("%s/%s", c->folder, prefix);
+	AUTO_STRV struct strv lines = { 0 };
+	AUTO_BUF struct buf text = { 0 };
+
+	if (git_check(&(struct git){ .dir = dir },
+		      ARGV("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"), NULL, &text,
+		      e) < 0)
+		return e->code;
+	strv_split(&lines, buf_str(&text), text.len, '\0');
+	for (size_t i = 0; i < lines.n; i++) {
+		AUTO_FREE char *listed = xformat("%s%s", prefix, lines.v[i] + strlen("? ")),
+			       *path = tidy(listed);
+		AUTO_FREE char *whole = xformat("%s/%s", from_root, path), *inner = xformat("%s/", path);
+		AUTO_FREE char *own_git = xformat("%s/%s.git", c->folder, inner);
+
+		if (!sorted_has(&c->paths, path) || (lines.v[i][0] == '?' && any_covers(exclude, whole)))
+			continue;
+		strv_add(out, path);
+		if (strlen(inner) > strlen(prefix) && file_exists(AT_FDCWD, own_git) && is_folder(c, path) &&
+		    list_visible(c, from_root, inner, exclude, out, e) < 0)
+			return e->code;
 	}
-	for (size_t i = 0; from_root && i < include->n; i++)
-		included |= glob_covers(include->v[i], from_root);
-	return named && included;
+	return 0;
 }
 
-/* Asks in the file's own folder, which may be a submodule's. Where git cannot tell, the file stays outside.
- */
-static bool git_ignores(const char *path)
+/* Adds the folders that lead to the sorted paths. */
+static void add_folders(struct strv *paths)
 {
-	AUTO_FREE char *folder = path_parent(path), *name = xformat("./%s", path_base(path));
-	const struct git git = { .dir = folder, .env = ARGV("GIT_LITERAL_PATHSPECS=0") };
-	struct err ignored;
-
-	return git_run(&git, ARGV("check-ignore", "-q", "--", name), NULL, NULL, &ignored) != 1;
+	for (size_t i = 0, n = paths->n; i < n; i++)
+		for (const char *slash = paths->v[i]; (slash = strchr(slash, '/')); slash++)
+			if (!i ||
+			    strncmp(paths->v[i - 1], paths->v[i], (size_t)(slash - paths->v[i]) + 1) != 0)
+				strv_own(paths, xstrndup(paths->v[i], (size_t)(slash - paths->v[i])));
+	strv_sort(paths);
 }
 
-int context_withhold(struct context *c, const char *root, const struct strv *sources,
-		     const struct strv *include, struct strv *withheld, struct err *e)
+int context_withhold(struct context *c, const char *root, const struct settings *settings,
+		     struct strv *withheld, struct err *e)
 {
 	AUTO_FREE char *top = realpath(root, NULL);
+	const char *from_root = beneath(top, c->folder);
+	AUTO_STRV struct strv visible = { 0 };
 	struct strv kept = { 0 };
 
 	if (!top)
 		return err_set(e, -errno, "find %s", root);
+	if (from_root && c->paths.n && list_visible(c, from_root, "", &settings->exclude, &visible, e) < 0)
+		return e->code;
+	strv_sort(&visible);
 	for (size_t i = 0; i < c->paths.n; i++) {
 		const char *path = c->paths.v[i];
-		AUTO_FREE char *full = looks_secret(path) ? xformat("%s/%s", c->folder, path) : NULL;
-		struct stat st;
-		const bool withhold = full && lstat(full, &st) == 0 && S_ISREG(st.st_mode) &&
-				      !is_asked_for(path, beneath(top, full), sources, include) &&
-				      git_ignores(full);
+		AUTO_FREE char *whole = xformat("%s/%s", from_root ?: "", path);
 
-		strv_add(withhold ? withheld : &kept, path);
+		/* A recipe's own folder outside the repo has no git to ask. */
+		if (from_root ? sorted_has(&visible, path) || any_covers(&settings->include, whole)
+			      : !looks_secret(path))
+			strv_add(&kept, path);
+		else if (!is_folder(c, path))
+			strv_add(withheld, path);
 	}
+	add_folders(&kept);
 	strv_free(&c->paths);
 	c->paths = kept;
 	return 0;
+}
+
+void context_tell_withheld(const struct strv *withheld, const struct strv *sources,
+			   const struct progress *progress)
+{
+	AUTO_FREE char *more = NULL, *text = NULL;
+	const char *example;
+
+	if (!withheld->n)
+		return;
+	example = withheld->v[0];
+	for (size_t i = 0; sources && i < sources->n; i++) {
+		AUTO_FREE char *source = tidy(sources->v[i]);
+
+		if (sorted_has(withheld, source))
+			example = sources->v[i];
+	}
+	more = withheld->n > 1 ? xformat(" and %zu more", withheld->n - 1) : xstrdup("");
+	text = xformat(
+		"the build does not get %s%s, which git ignores or `exclude` names; to hand a file in, "
+		"list it in the setting `include`",
+		example, more);
+	progress_note(progress, text);
 }
 
 /* Gives a symlink's target, or a descriptor for a file. */

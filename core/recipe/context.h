@@ -22,10 +22,13 @@ int context_list(const char *folder, const struct strv *sources, const char *ign
 /* The same for a build's context and its .dockerignore, once both it and the Dockerfile are confined. */
 int context_of_build(const char *root, const struct recipe *recipe, const struct dockerfile *build,
 		     const struct strv *sources, struct context *out, struct err *e);
-/* Takes out the files like .env that git ignores, unless `sources` names one and `include` covers it. Their
- * paths are added to `withheld`. */
-int context_withhold(struct context *c, const char *root, const struct strv *sources,
-		     const struct strv *include, struct strv *withheld, struct err *e);
+/* Takes out what a run would not get: the files that git ignores or `exclude` names, unless `include` covers
+ * them. Their paths are added to `withheld`. */
+int context_withhold(struct context *c, const char *root, const struct settings *settings,
+		     struct strv *withheld, struct err *e);
+/* Tells of them, and by name of one that `sources` (which may be NULL) names. */
+void context_tell_withheld(const struct strv *withheld, const struct strv *sources,
+			   const struct progress *progress);
 
 int context_digest(const struct context *c, struct digest *d, struct err *e);
 /* Between files_store_begin() and files_store_end(): stores all beneath `prefix`. */

@@ -428,6 +428,43 @@ int dockerfile_scan(const struct dockerfile *build, const char *text, size_t len
 	return r;
 }
 
+/* Among the flags of the instruction that lies between `at` and `end`, as it is written. */
+static void blank_link(char *at, const char *end, char escape)
+{
+	const char stops[] = { ' ', '\t', '\r', '\n', escape, '\0' };
+
+	for (bool has_verb = false; (at += strspn(at, stops)) < end;) {
+		const size_t len = strcspn(at, *at == '#' ? "\n" : stops);
+
+		if (*at != '#' && has_verb && !text_after(at, "--"))
+			return;
+		has_verb |= *at != '#';
+		if (text_after(at, "--link=") || (len == strlen("--link") && text_after(at, "--link")))
+			memset(at, ' ', len);
+		at += len;
+	}
+}
+
+void dockerfile_drop_link(struct buf *text)
+{
+	AUTO_FREE struct scan *s = xalloc(sizeof(*s));
+	AUTO_BUF struct buf instruction = { 0 };
+
+	s->at = text_after(buf_str(text), "\xef\xbb\xbf") ?: buf_str(text);
+	s->end = buf_str(text) + text->len;
+	s->escape = '\\';
+	read_directives(s);
+	for (const char *start = s->at; next_instruction(s, &instruction); start = s->at) {
+		const char *line = skip_blanks(instruction.data);
+		const bool copies = strncasecmp(line, "COPY", 4) == 0 || strncasecmp(line, "ADD", 3) == 0;
+
+		if (copies)
+			blank_link(text->data + (start - text->data), s->at, s->escape);
+		if (copies || strncasecmp(line, "RUN", 3) == 0)
+			skip_documents(s, line);
+	}
+}
+
 int dockerfile_read(const struct dockerfile *build, struct buf *text, struct dockerfile_needs *out,
 		    struct err *e)
 {

@@ -19,6 +19,8 @@ int dockerfile_scan(const struct dockerfile *build, const char *text, size_t len
 /* Reads build->file into `text`, and scans that. */
 int dockerfile_read(const struct dockerfile *build, struct buf *text, struct dockerfile_needs *out,
 		    struct err *e);
+/* Blanks the flag --link of COPY and ADD, which only concerns a cache, and which buildah may refuse. */
+void dockerfile_drop_link(struct buf *text);
 void dockerfile_needs_free(struct dockerfile_needs *needs);
 #define AUTO_DOCKERFILE_NEEDS __attribute__((cleanup(dockerfile_needs_free)))
 

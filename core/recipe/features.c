@@ -222,6 +222,7 @@ static void feature_free(struct feature *f)
 	free(f->name);
 	free(f->archive);
 	context_free(&f->files);
+	strv_free(&f->withheld);
 	json_object_put(f->json);
 	strv_free(&f->options);
 	*f = (struct feature){ 0 };

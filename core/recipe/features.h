@@ -14,6 +14,7 @@ struct feature {
 	char *name; /* without its version: a repository, a URL or a real path */
 	char *archive; /* in the cache, or NULL for a local one */
 	struct context files; /* of a local one */
+	struct strv withheld; /* from those files */
 	struct digest_text digest;
 	struct json_object *json;
 	struct strv options; /* NAME=value, sorted, with the defaults */

@@ -46,7 +46,7 @@ FROM $BASE AS wanted
 COPY --from=first /word /fetched /
 COPY --from=pinned /extra /extra1
 COPY --from={registry.host}/extra@{pinned} /extra /extra2
-COPY app /app
+COPY --link app /app
 COPY app/named.env /
 ENV COLOUR="dark blue"
 LABEL devcontainer.metadata='[{{"containerEnv": {{"LABELLED": "yes"}}}}]'

@@ -189,3 +189,10 @@ def test_a_host_with_no_apt_pulls_the_default_image(wks, repo, registry, tmp_pat
     env = network_env() | {"PATH": str(programs)}
     result = wks.sh("cat /pulled; id -un; sudo id -un; echo [7] | jq .[0]", env=env, timeout=IMAGE_TIMEOUT)
     assert result.out.split() == ["pulled", "dev", "root", "7"]
+
+
+@once
+def test_a_feature_that_depends_on_docker_asks_for_it(wks, repo, registry):
+    write_feature(repo / ".devcontainer/whale", dependsOn={"ghcr.io/devcontainers/features/docker-in-docker:2": {}})
+    use(wks, repo, image=registry.busybox, features={"./whale": {}})
+    assert "needs Docker" in wks.sh("true", status=125).err

@@ -1,5 +1,6 @@
 #include "recipe/bake.h"
 #include "recipe/features.h"
+#include "repo/git.h"
 #include "scratch_home.h"
 
 static char file_name[] = "Dockerfile";
@@ -30,7 +31,8 @@ static void assert_needs(const char *text, const char *images, const char *sourc
 TEST(images_come_from_the_stages_that_are_needed)
 {
 	assert_needs("FROM a AS One\nFROM unused\nCOPY never /\nfrom one\nCOPY --from=b /x /\n", "a|b", "");
-	assert_needs("FROM a\nFROM scratch\nRUN --mount=from=0,target=/m --mount=type=cache,target=/c x", "a", "");
+	assert_needs("FROM a\nFROM scratch\nRUN --mount=from=0,target=/m --mount=type=cache,target=/c x", "a",
+		     "");
 	assert_needs("FROM node AS node\nFROM node", "node", "");
 	assert_needs("ARG GIVEN=no V=\"1\"\nFROM --platform=x $GIVEN:${V}${NONE:--slim}-$TARGETARCH",
 		     "given:1-slim-amd64", "");
@@ -38,7 +40,8 @@ TEST(images_come_from_the_stages_that_are_needed)
 
 TEST(sources_are_read_in_every_form)
 {
-	assert_needs("FROM a\nCOPY --chown=1 x \\\n# note\n\n y/*.c /d/\nADD [\"a b\", \"/\"]\nADD https://h.test/f /",
+	assert_needs("FROM a\nCOPY --chown=1 x \\\n# note\n\n y/*.c /d/\nADD [\"a b\", \"/\"]\nADD "
+		     "https://h.test/f /",
 		     "a", "a b|x|y/*.c");
 	assert_needs("ARG D=lib\nFROM a\nARG D\nENV F $D/f\nCOPY $F /", "a", "lib/f");
 	assert_needs("FROM a\nCOPY $FROM_THE_IMAGE/f /", "a", ".");
@@ -139,7 +142,8 @@ TEST(options_become_variables)
 
 TEST(a_feature_is_installed_once_for_each_set_of_options)
 {
-	const char *wanted = "{\"./a\": \"2\", \"./b\": {}, \"./off\": false, \"x.test/f/docker-in-docker:2\": {}}";
+	const char *wanted =
+		"{\"./a\": \"2\", \"./b\": {}, \"./off\": false, \"x.test/f/docker-in-docker:2\": {}}";
 	AUTO_FREE char *root = realpath(".", NULL);
 	AUTO_JSON struct json_object *features = json_read_own(wanted, strlen(wanted));
 	struct features all;
@@ -168,8 +172,51 @@ TEST(a_short_id_names_an_official_feature)
 	struct err e;
 
 	json_set_text(features, "golang", "latest");
-	assert_int_equal(features_resolve(".", &(struct recipe){ .features = features }, &offline, &all, &e), -ENOENT);
+	assert_int_equal(features_resolve(".", &(struct recipe){ .features = features }, &offline, &all, &e),
+			 -ENOENT);
 	assert_contains(e.msg, "devcontainers/features/go:1");
+}
+
+TEST(the_flag_link_is_dropped)
+{
+	AUTO_BUF struct buf text = { 0 };
+
+	buf_puts(&text, "FROM a\n# c\ncopy --link a --link /\nADD --chown=1 \\\n# --link\n --link=true b /\n"
+			"RUN x --link <<E\nCOPY --link\nE\n");
+	dockerfile_drop_link(&text);
+	assert_string_equal(
+		text.data,
+		"FROM a\n# c\ncopy        a --link /\nADD --chown=1 \\\n# --link\n             b /\n"
+		"RUN x --link <<E\nCOPY --link\nE\n");
+}
+
+TEST(a_build_gets_what_a_run_gets)
+{
+	AUTO_STRV struct strv all = { 0 }, withheld = { 0 };
+	AUTO_FREE char *folder = NULL;
+	AUTO_CONTEXT struct context c = { 0 };
+	struct settings settings = { 0 };
+	struct err e;
+
+	put("r/.gitignore", "*.db\nout/\n");
+	put("r/c/sub/.gitignore", "own\n");
+	for (const char *const *path = ARGV("r/c/a", "r/c/a.db", "r/c/forced.db", "r/c/out/x", "r/c/out/in/y",
+					    "r/c/big", "r/c/sub/own", "r/c/sub/s");
+	     *path; path++)
+		put(*path, "");
+	assert_int_equal(git_check(&(struct git){ .dir = "r" }, ARGV("init", "-q"), NULL, NULL, &e), 0);
+	assert_int_equal(git_check(&(struct git){ .dir = "r/c/sub" }, ARGV("init", "-q"), NULL, NULL, &e), 0);
+	assert_int_equal(
+		git_check(&(struct git){ .dir = "r" }, ARGV("add", "-f", "c/forced.db"), NULL, NULL, &e), 0);
+	strv_add(&all, ".");
+	strv_add(&settings.include, "c/out/in");
+	STRV_ADD(&settings.exclude, "/c/big", "forced.db");
+	folder = realpath("r/c", NULL);
+	assert_int_equal(context_list(folder, &all, NULL, &c, &e), 0);
+	assert_int_equal(context_withhold(&c, "r", &settings, &withheld, &e), 0);
+	settings_free(&settings);
+	assert_made(strv_join(&c.paths, " "), "a forced.db out out/in out/in/y sub sub/.gitignore sub/s");
+	assert_made(strv_join(&withheld, " "), "a.db big out/x sub/own");
 }
 
 int main(void)
@@ -182,6 +229,8 @@ int main(void)
 		SCRATCH_TEST(a_context_holds_what_is_copied_and_not_ignored),
 		SCRATCH_TEST(no_source_leads_out_of_the_context),
 		SCRATCH_TEST(inputs_change_with_what_is_copied_alone),
+		cmocka_unit_test(the_flag_link_is_dropped),
+		SCRATCH_TEST(a_build_gets_what_a_run_gets),
 		cmocka_unit_test(options_become_variables),
 		SCRATCH_TEST(a_feature_is_installed_once_for_each_set_of_options),
 		SCRATCH_TEST(a_short_id_names_an_official_feature),
