@@ -25,7 +25,9 @@ void slot_environment(const struct strv *user_env, struct strv *out)
 		"PATH=", "XDG_",
 		"WKS_HOME=", "WKS_ISOLATION=", "APT_CONFIG=", "SSL_CERT_FILE=", "CURL_CA_BUNDLE=",
 		"REQUESTS_CA_BUNDLE=", "NODE_EXTRA_CA_CERTS=", "GIT_SSL_CAINFO=", "PIP_CERT=",
-		"PIP_INDEX_URL=", "NPM_CONFIG_REGISTRY=", "npm_config_registry=", "GOPROXY=", "CARGO_HOME=", "RUSTUP_HOME=", "NVM_DIR=", "DOCKER_CONFIG=",
+		"PIP_INDEX_URL=", "NPM_CONFIG_REGISTRY=", "npm_config_registry=", "GOPROXY=", "CARGO_HOME=",
+		"RUSTUP_HOME=", "NVM_DIR=", "FNM_DIR=", "VOLTA_HOME=", "NODENV_ROOT=", "PYENV_ROOT=",
+		"UV_PYTHON_INSTALL_DIR=", "GOENV_ROOT=", "ASDF_DATA_DIR=", "MISE_DATA_DIR=", "DOCKER_CONFIG=",
 		"http_proxy=", "https_proxy=", "no_proxy=", "HTTP_PROXY=", "HTTPS_PROXY=", "NO_PROXY=");
 
 	for (size_t i = 0; i < user_env->n; i++)
@@ -36,8 +38,10 @@ void slot_environment(const struct strv *user_env, struct strv *out)
 struct digest_text slot_of(const struct run_request *r)
 {
 	/* What a run brings with it is left out: rules, secrets, includes and artifacts. */
-	static const char *const shaping[] = { "isolation", "cpus",  "memory", "disk",  "packages", "kernel",
-					       "mirror",    "setup", "health", "cache", "exclude", "tools", "recipe", "repos", "services", "defaultImage" };
+	static const char *const shaping[] = { "isolation", "cpus",   "memory",   "disk",
+					       "packages",  "kernel", "mirror",   "setup",
+					       "health",    "cache",  "exclude",  "tools",
+					       "recipe",    "repos",  "services", "defaultImage" };
 	AUTO_JSON struct json_object *settings = settings_to_json(&r->settings);
 	AUTO_STRV struct strv git = { 0 };
 	struct digest d;
@@ -46,7 +50,7 @@ struct digest_text slot_of(const struct run_request *r)
 	digest_start(&d);
 	digest_file_stamp(&d, "/proc/self/exe");
 	digest_text(&d, r->root);
-digest_text(&d, json_text(r->recipe));
+	digest_text(&d, json_text(r->recipe));
 	for (size_t i = 0; i < COUNT(shaping); i++)
 		digest_text(&d, json_text(json_get(settings, shaping[i])));
 	for (size_t i = 0; i < r->user_env.n; i++)

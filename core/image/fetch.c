@@ -141,6 +141,11 @@ struct fetcher *fetcher_new(const char *url, const struct strv *env, const char 
 	return f;
 }
 
+void fetcher_keep_public(struct fetcher *f)
+{
+	f->reach = REACH_PUBLIC;
+}
+
 void fetcher_drop(struct fetcher **f)
 {
 	while (*f && (*f)->idle_count)

@@ -25,6 +25,8 @@ bool fetch_may_connect(enum reach origin, const struct address *to, bool secure)
 struct fetcher;
 /* `url` is at the server that the user named. NULL on failure. */
 struct fetcher *fetcher_new(const char *url, const struct strv *env, const char *ca_file, struct err *e);
+/* Before its first request: the user did not name the server after all. */
+void fetcher_keep_public(struct fetcher *f);
 void fetcher_drop(struct fetcher **f);
 #define AUTO_FETCHER __attribute__((cleanup(fetcher_drop)))
 

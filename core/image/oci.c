@@ -170,9 +170,29 @@ static int from_registry(struct pull *p, const struct oci_reference *name, const
 	return r < 0 ? r : blob_name_set(key, &root, e);
 }
 
+char *oci_server(const char *reference_or_url)
+{
+	const char *rest =
+		text_after(reference_or_url, "https://") ?: text_after(reference_or_url, "http://");
+	struct oci_reference name;
+	struct err ignored;
+
+	if (rest)
+		return xstrndup(rest, strcspn(rest, "/?#"));
+	return oci_reference_parse(reference_or_url, &name, &ignored) == 0 ? xstrdup(name.registry) : NULL;
+}
+
+bool oci_is_stranger(const struct oci_client *client, const char *server)
+{
+	return client->agreed && !strv_has(client->agreed, server);
+}
+
 static int pull_named(struct pull *p, const struct oci_reference *name, struct err *e)
 {
-	AUTO_FREE char *key = xformat("%s/%s %s", name->registry, name->repository, name->version);
+	/* What a login once fetched is not in the cache for a stranger's name. */
+	AUTO_FREE char *key =
+		xformat("%s%s/%s %s", oci_is_stranger(p->client, name->registry) ? "anonymous " : "",
+			name->registry, name->repository, name->version);
 	const bool may_have_moved = p->client->refresh && !strchr(name->version, ':');
 	struct err ignored;
 	int r;
@@ -285,7 +305,8 @@ static int receive_file(void *blob, uint64_t at, const void *data, size_t len, s
 static int download_file(const struct oci_client *client, const char *url, struct digest_text *id,
 			 struct err *e)
 {
-	AUTO_FETCHER struct fetcher *fetcher = fetcher_new(url, client->env, client->ca_file, e);
+	AUTO_FREE char *server = oci_server(url);
+	AUTO_FETCHER struct fetcher *fetcher = registry_fetcher(client, server, url, e);
 	AUTO_NEW_BLOB struct new_blob blob = { 0 };
 	AUTO_FETCH struct fetch x = { .url = url, .sink = receive_file, .ctx = &blob };
 	AUTO_FREE char *step = xformat("Downloading %s", url);

@@ -12,6 +12,9 @@ struct oci_client {
 	const struct progress *progress;
 	bool refresh; /* ask the registry what a tag means now; otherwise the cache answers if it can */
 	bool cached_only; /* -ENOENT rather than a download */
+	/* If not NULL, the servers (HOST[:PORT]) that the user has agreed to. Any other is a stranger: it
+	 * gets no login, and must have a public address. */
+	const struct strv *agreed;
 };
 
 struct oci_image {
@@ -22,6 +25,10 @@ struct oci_image {
 
 /* "registry/repository" without the tag, or NULL with the reason if it is no reference. The caller frees. */
 char *oci_repository(const char *reference, struct err *e);
+
+/* The HOST[:PORT] of a reference or an http(s) URL, or NULL. The caller frees. */
+char *oci_server(const char *reference_or_url);
+bool oci_is_stranger(const struct oci_client *client, const char *server);
 
 /* Brings an image's blobs into the cache. `reference` may be "archive:" and the path of an OCI or docker-save
  * tar. From the cache this costs a few small reads, and loads no library. */

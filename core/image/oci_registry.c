@@ -91,6 +91,12 @@ int registry_refusal(const struct registry *r, const struct fetch *x, struct err
 	const char *host = r->name.registry, *trouble = r->login.trouble;
 	AUTO_FREE char *said = complaint(x);
 
+	if (is_denial(x) && oci_is_stranger(r->client, host))
+		return err_msg(e, -EACCES,
+			       "%s asks for credentials (%s), and gets none since `wks trust` lists nothing "
+			       "from it; "
+			       "name an image or a Feature of it in the recipe",
+			       host, said);
 	if (is_denial(x) && (r->login.basic || r->login.identity_token))
 		return err_msg(e, -EACCES,
 			       "%s refused your credentials (%s); check the name, or renew them with "
@@ -176,7 +182,7 @@ static int authenticate(struct registry *r, const char *refused, struct fetch *d
 {
 	if (r->authorization && !text_is(r->authorization, refused))
 		return 1;
-	if (!r->has_looked)
+	if (!r->has_looked && !oci_is_stranger(r->client, r->name.registry))
 		oci_login_find(r->client->env, r->name.registry, &r->login);
 	r->has_looked = true;
 	if (strncasecmp(denied->challenge, "Bearer", strlen("Bearer")) == 0)
@@ -187,6 +193,25 @@ static int authenticate(struct registry *r, const char *refused, struct fetch *d
 	return 1;
 }
 
+struct fetcher *registry_fetcher(const struct oci_client *client, const char *server, const char *url,
+				 struct err *e)
+{
+	const bool stranger = oci_is_stranger(client, server);
+	struct fetch_url parts;
+	struct fetcher *f;
+
+	if (stranger && fetch_url_check(url, REACH_PUBLIC, &parts, e) < 0) {
+		err_wrap(e,
+			 "`wks trust` lists nothing from %s; name an image or a Feature of it in the recipe",
+			 server);
+		return NULL;
+	}
+	f = fetcher_new(url, client->env, client->ca_file, e);
+	if (f && stranger)
+		fetcher_keep_public(f);
+	return f;
+}
+
 static int start(struct registry *r, struct err *e)
 {
 	AUTO_FREE char *url = xformat("https://%s/", r->authority);
@@ -195,7 +220,7 @@ static int start(struct registry *r, struct err *e)
 	if (fetch_url_check(url, REACH_UNKNOWN, &parts, e) < 0)
 		return e->code;
 	r->plain = host_is_loopback(parts.host);
-	r->fetcher = fetcher_new(url, r->client->env, r->client->ca_file, e);
+	r->fetcher = registry_fetcher(r->client, r->name.registry, url, e);
 	return r->fetcher ? 0 : e->code;
 }
 

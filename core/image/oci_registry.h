@@ -21,3 +21,7 @@ void registry_drop(struct registry **r);
 
 /* The value of a parameter in a WWW-Authenticate field, or NULL. The caller frees. */
 char *challenge_parameter(const char *challenge, const char *name);
+
+/* For a URL at that server, kept to public addresses if the server is a stranger. NULL on failure. */
+struct fetcher *registry_fetcher(const struct oci_client *client, const char *server, const char *url,
+				 struct err *e);

@@ -27,6 +27,15 @@ struct bakery {
 	void *ctx;
 };
 
+/* For what the repo or a Feature names, as opposed to the user's own settings. */
+static inline struct oci_client bake_client(const struct oci_client *client, const struct recipe *recipe)
+{
+	struct oci_client wary = *client;
+
+	wary.agreed = &recipe->registries;
+	return wary;
+}
+
 struct baked {
 	struct image image;
 	struct strv env; /* the image's ENV, with the Features' */

@@ -173,6 +173,7 @@ static int make(const struct bake_step *step, struct image_work *work, struct er
 static int prepare(const struct bakery *b, struct inputs *in, struct digest *d, struct err *e)
 {
 	const struct recipe *recipe = b->recipe;
+	const struct oci_client client = bake_client(&b->oci, recipe);
 	struct strv *sources = &in->needs.sources;
 
 	if (read_file(b->root, recipe, in, e) < 0)
@@ -182,7 +183,7 @@ static int prepare(const struct bakery *b, struct inputs *in, struct digest *d, 
 	for (size_t i = 0; i < in->needs.images.n; i++) {
 		AUTO_STRV struct strv triggers = { 0 };
 
-		if (oci_pull(&b->oci, in->needs.images.v[i], &in->bases[i], e) < 0)
+		if (oci_pull(&client, in->needs.images.v[i], &in->bases[i], e) < 0)
 			return err_wrap(e, "%s", recipe->build.file);
 		digest_text(d, in->bases[i].id.hex);
 		json_get_list(in->bases[i].config, "OnBuild", &triggers);

@@ -177,7 +177,9 @@ static void features_drop(void *own)
 
 static int prepare(const struct bakery *b, struct features *all, struct digest *d, struct err *e)
 {
-	if (features_resolve(b->root, b->recipe, &b->oci, all, e) < 0)
+	const struct oci_client client = bake_client(&b->oci, b->recipe);
+
+	if (features_resolve(b->root, b->recipe, &client, all, e) < 0)
 		return e->code;
 	digest_text(d, b->recipe->container_user);
 	digest_text(d, b->recipe->remote_user);

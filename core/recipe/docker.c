@@ -90,7 +90,7 @@ static int put(struct files *files, const char *path, mode_t mode, const char *t
 static int send_files(const struct docker_site *d, bool first, struct err *e)
 {
 	AUTO_JSON struct json_object *additions = container_additions(d->env);
-	AUTO_JSON struct json_object *model = services_model(d->recipe);
+	AUTO_JSON struct json_object *model = services_model(d->recipe, first);
 
 	if (files_store_begin(d->files, DOCKER_HOME, e) < 0 ||
 	    put(d->files, "bin/control", 0755, docker_control_sh, e) < 0 ||
@@ -125,13 +125,14 @@ static int control(const struct docker_site *d, const char *const *argv, int inp
 /* The host pulls, so that the user's credentials stay outside. */
 static int load_image(const struct docker_site *d, const char *reference, struct err *e)
 {
+	const struct oci_client client = bake_client(d->oci, d->recipe);
 	AUTO_FREE char *name = services_local_name(reference), *tar = NULL;
 	AUTO_FREE char *title = xformat("Loading %s", reference);
 	AUTO_OCI_IMAGE struct oci_image image = { 0 };
 	AUTO_SCRATCH struct scratch work = { 0 };
 	AUTO_FD int fd = -1;
 
-	if (oci_pull(d->oci, reference, &image, e) < 0 || scratch_new(&work, e) < 0)
+	if (oci_pull(&client, reference, &image, e) < 0 || scratch_new(&work, e) < 0)
 		return e->code;
 	step(d, title);
 	tar = scratch_path(&work, "image.tar");
@@ -158,18 +159,7 @@ static int provide_images(const struct docker_site *d, const char *project, stru
 	return control(d, ARGV(script, "build", project), -1, e) < 0 ? err_wrap(e, "a build failed") : 0;
 }
 
-static int start_services(const struct docker_site *d, bool first, struct err *e)
-{
-	const char *project = json_get_text(d->recipe->compose, "project");
-	const char *workspace = json_get_text(d->recipe->compose, "service");
-
-	if (first && provide_images(d, project, e) < 0)
-		return e->code;
-	step(d, "Starting the services");
-	return control(d, ARGV(script, "up", project, workspace), -1, e);
-}
-
-int docker_start(const struct docker_site *d, bool first, struct err *e)
+static int start_daemon(const struct docker_site *d, bool first, struct err *e)
 {
 	AUTO_FREE char *port = xformat("%d", GUEST_CATCH_PORT);
 
@@ -177,9 +167,30 @@ int docker_start(const struct docker_site *d, bool first, struct err *e)
 	if (send_files(d, first, e) < 0 ||
 	    control(d, ARGV(script, "start", d->user ? d->user : "root", port), -1, e) < 0)
 		return err_wrap(e, "cannot start Docker");
-	if (d->recipe->compose && start_services(d, first, e) < 0)
+	return 0;
+}
+
+int docker_prepare(const struct docker_site *d, struct err *e)
+{
+	if (start_daemon(d, true, e) < 0)
+		return e->code;
+	if (d->recipe->compose && provide_images(d, json_get_text(d->recipe->compose, "project"), e) < 0)
+		return err_wrap(e, "cannot make the images of the Compose services");
+	return 0;
+}
+
+int docker_start(const struct docker_site *d, struct err *e)
+{
+	const char *project = json_get_text(d->recipe->compose, "project");
+	const char *workspace = json_get_text(d->recipe->compose, "service");
+
+	if (start_daemon(d, false, e) < 0)
+		return e->code;
+	if (project)
+		step(d, "Starting the services");
+	if (project && control(d, ARGV(script, "up", project, workspace), -1, e) < 0)
 		return err_wrap(e, "cannot start the Compose services");
-	return first ? 0 : control(d, ARGV(script, "resume"), -1, e);
+	return control(d, ARGV(script, "resume"), -1, e);
 }
 
 int docker_stop(const struct docker_site *d, struct err *e)

@@ -20,12 +20,13 @@ struct docker_site {
 	const struct strv *env; /* of the sandbox's commands, for certificates and mirrors */
 };
 
-/* Starts dockerd and the Compose services, and returns once all are healthy and reachable by name. With
- * `first`, in a new template that is connected and holds the repo, their images are loaded or built
- * beforehand. */
-int docker_start(const struct docker_site *d, bool first, struct err *e);
+/* In a new template that is connected and holds the repo: starts dockerd, and loads or builds the images of
+ * the Compose services. It starts none of them, and needs no included file. */
+int docker_prepare(const struct docker_site *d, struct err *e);
+/* Starts dockerd and the Compose services, and returns once all are healthy and reachable by name. */
+int docker_start(const struct docker_site *d, struct err *e);
 /* Stops them cleanly, so that the template can be sealed. Containers and volumes stay. */
 int docker_stop(const struct docker_site *d, struct err *e);
-/* Adds what docker_start() would put into a template: the services' images and build inputs. */
+/* Adds what docker_prepare() would put into a template: the services' images and build inputs. */
 int docker_inputs(const char *root, const struct recipe *recipe, const struct oci_client *oci,
 		  struct digest *d, struct err *e);

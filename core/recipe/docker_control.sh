@@ -147,9 +147,39 @@ do_resume() {
 	[ ! -s $home/running ] || xargs docker start <$home/running >/dev/null 2>&1 || true
 }
 
+# PID PORT...: whether others can reach it on one of them. A database that is still making its files listens on
+# loopback at most, and many images expose further ports that they never open.
+listens() {
+	tables=/proc/$1/net
+	[ -d "$tables" ] || return 0
+	shift
+	for port; do
+		if grep -Ehs "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$port") [0-9A-F:]+ 0A " "$tables/tcp" "$tables/tcp6" |
+			grep -Eqv '^ *[0-9]+: ([0-9A-F]*7F|0{24}01000000):'; then
+			return 0
+		fi
+	done
+	return 1
+}
+
+# Those with no health check, so that none is stopped half-way through its first start.
+await_listeners() {
+	deadline=$(($(now) + patience / 5))
+	jq -r '.[] | select(.State.Running and .State.Health == null)
+		| [.Config.ExposedPorts // {} | keys[] | select(test("^[0-9]+/tcp$")) | rtrimstr("/tcp")] as $ports
+		| select($ports != []) | "\(.State.Pid) \($ports | join(" "))"' /run/wks/services.json |
+		while read -r pid ports; do
+			# shellcheck disable=SC2086
+			until listens "$pid" $ports || [ "$(now)" -ge $deadline ]; do
+				sleep 0.5
+			done
+		done
+}
+
 # [PROJECT]
 do_stop() {
 	project=${1-}
+	[ -z "$project" ] || [ -e $home/running ] || await_listeners
 	[ -z "$project" ] || compose $patience stop
 	docker ps -q | tac >$home/running
 	stop_daemon dockerd

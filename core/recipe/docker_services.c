@@ -54,7 +54,7 @@ static void name_workspace(struct json_object *service, const char *workspace)
 		append(service, "extra_hosts", json_object_new_string(line));
 }
 
-struct json_object *services_model(const struct recipe *r)
+struct json_object *services_model(const struct recipe *r, bool for_building)
 {
 	struct json_object *model = NULL;
 
@@ -67,6 +67,8 @@ struct json_object *services_model(const struct recipe *r)
 		(void)name;
 		if (!json_object_is_type(service, json_type_object))
 			continue;
+		if (for_building)
+			json_object_object_del(service, "env_file");
 		if (local)
 			json_set_text(service, "image", local);
 		name_workspace(service, json_get_text(r->compose, "service"));
@@ -189,6 +191,7 @@ int services_images(const char *root, const struct recipe *r, struct strv *out, 
 int docker_inputs(const char *root, const struct recipe *recipe, const struct oci_client *oci,
 		  struct digest *d, struct err *e)
 {
+	const struct oci_client client = bake_client(oci, recipe);
 	AUTO_STRV struct strv images = { 0 };
 
 	if (!services_of(recipe))
@@ -199,7 +202,7 @@ int docker_inputs(const char *root, const struct recipe *recipe, const struct oc
 	for (size_t i = 0; i < images.n; i++) {
 		AUTO_OCI_IMAGE struct oci_image image = { 0 };
 
-		if (oci_pull(oci, images.v[i], &image, e) < 0)
+		if (oci_pull(&client, images.v[i], &image, e) < 0)
 			return e->code;
 		digest_text(d, image.id.hex);
 	}

@@ -4,7 +4,7 @@
 #include "recipe/recipe.h"
 
 /* The Compose file that it runs, or NULL if the recipe has no services. The caller frees. */
-struct json_object *services_model(const struct recipe *r);
+struct json_object *services_model(const struct recipe *r, bool for_building);
 bool services_need_building(const struct recipe *r);
 /* The images that the services run or are built on, sorted. */
 int services_images(const char *root, const struct recipe *r, struct strv *out, struct err *e);

@@ -83,7 +83,8 @@ bool recipe_has_mount(const struct recipe *r, const char *target);
 /* requests.c */
 /* Follows the symlinks in their sources, so that what is copied later is what was trusted. */
 void recipe_pin_binds(struct recipe *r);
-void recipe_ask(const struct recipe *r, const struct settings *settings, const struct strv *env,
+/* It also sets r->registries. */
+void recipe_ask(struct recipe *r, const struct settings *settings, const struct strv *env,
 		struct trust_request *trust);
 /* A copy in which the values of the recipe's host variables have become ${NAME}. */
 char *recipe_mask(const struct recipe *r, const struct strv *env, const char *text) NEVER_NULL;

@@ -8,6 +8,7 @@
 #include "config/schema.h"
 #include "recipe/builtin.h"
 #include "recipe/reading.h"
+#include "recipe/secrets.h"
 
 struct layers {
 	const struct recipe_query *query;
@@ -100,6 +101,44 @@ static void start_recipe(const struct layers *l, struct recipe *r)
 	r->folder = xstrdup(r->workspace);
 }
 
+/* Lists the user's variables in a text as the file has it, and returns whether there are any. */
+static bool note_given(struct recipe *r, const char *written)
+{
+	bool any = false;
+
+	for (const char *at = written; (at = strstr(at, "${")); at += 2) {
+		const char *start = text_after(at, "${localEnv:") ?: text_after(at, "${env:");
+		AUTO_FREE char *name = start ? xstrndup(start, strcspn(start, ":}")) : NULL;
+
+		if (!name || !strv_has(&r->host_variables, name))
+			continue;
+		any = true;
+		if (!strv_has(&r->build_variables, name))
+			strv_add(&r->build_variables, name);
+	}
+	return any;
+}
+
+/* Those of a Compose file are guarded as it is read. */
+static int guard_arguments(const struct layers *l, enum host_values host, struct recipe *r, struct err *e)
+{
+	struct json_object *written = json_get(json_get(l->file.json, "build"), "args");
+
+	for (size_t i = 0; !r->compose_files.n && i < r->build.args.n; i++) {
+		char **argument = &r->build.args.v[i];
+		AUTO_FREE char *name = xstrndup(*argument, strcspn(*argument, "="));
+		AUTO_BUF struct buf line = { 0 };
+
+		if (!note_given(r, json_get_text(written, name) ?: "") || host != HOST_SHOWN)
+			continue;
+		buf_puts(&line, *argument);
+		if (recipe_hide_secrets(r->root, l->query->env, &line, e) < 0)
+			return e->code;
+		text_replace(argument, buf_take(&line));
+	}
+	return 0;
+}
+
 static int resolve(const struct layers *l, const struct settings *settings, enum host_values host,
 		   struct recipe *r, struct err *e)
 {
@@ -128,10 +167,11 @@ static int resolve(const struct layers *l, const struct settings *settings, enum
 		text_replace(&r->name, NULL);
 	if (strv_getenv(&settings->services, "docker"))
 		r->docker = true;
-	return 0;
+	return guard_arguments(l, host, r, e);
 }
 
-/* Puts in r's place a recipe that holds no value of the user's variables. */
+/* Puts in r's place a recipe that holds no value of the user's variables, or of files that only the repo's
+ * own `include` lets in. */
 static void hide_values(const struct layers *l, const struct settings *settings, struct recipe *r)
 {
 	AUTO_RECIPE struct recipe with_values = *r;
@@ -143,7 +183,8 @@ static void hide_values(const struct layers *l, const struct settings *settings,
 	recipe_free(r);
 	start_recipe(l, r);
 	strv_add_all(&r->host_variables, strv_items(&with_values.host_variables));
-	strv_addf(&r->warnings, "the rest depends on your variables, and is shown after `wks trust`: %s",
+	strv_addf(&r->warnings,
+		  "the rest depends on your variables or ignored files, and is shown after `wks trust`: %s",
 		  why.msg);
 }
 
@@ -169,10 +210,10 @@ static int load(struct layers *l, struct recipe *r, struct settings *settings, s
 	trust_decide(l->query->root, trust);
 	if (trust->granted)
 		return 0;
-	if (r->host_variables.n)
-		hide_values(l, settings, r);
 	settings_free(settings);
 	merge_settings(l, false, settings);
+	if (r->host_variables.n || (r->compose_files.n && l->repo.include.n))
+		hide_values(l, settings, r);
 	return 0;
 }
 

@@ -135,6 +135,32 @@ static void ask_for_bases(const struct recipe *r, struct strv *asks)
 		ask_to_pull(images.v[i], &asks[PULL]);
 }
 
+static void note_registries(struct recipe *r, const struct strv *names)
+{
+	for (size_t i = 0; i < names->n; i++) {
+		/* A Feature's short id names no server. */
+		char *server = strchr(names->v[i], '/') ? oci_server(names->v[i]) : NULL;
+
+		if (server)
+			strv_own(&r->registries, server);
+	}
+	strv_sort(&r->registries);
+}
+
+static void ask_to_give(const struct recipe *r, struct trust_request *trust)
+{
+	AUTO_STRV struct strv names = { 0 };
+
+	strv_add_all(&names, strv_items(&r->build_variables));
+	strv_sort(&names);
+	for (size_t i = 0; i < names.n; i++) {
+		AUTO_FREE char *shown = text_shown(names.v[i]);
+
+		STRV_ADD(&trust->subjects, "recipe.give", names.v[i]);
+		strv_addf(&trust->lines, "give %s to its image build", shown);
+	}
+}
+
 static void ask_for_image(const struct recipe *r, const struct settings *settings, struct strv *asks)
 {
 	struct json_object *services = json_get(json_get(r->compose, "model"), "services");
@@ -216,7 +242,7 @@ static void ask_for_host(const struct recipe *r, struct strv *asks)
 			ask_to_initialize(r, &steps->v[i].argv[k], asks);
 }
 
-void recipe_ask(const struct recipe *r, const struct settings *settings, const struct strv *env,
+void recipe_ask(struct recipe *r, const struct settings *settings, const struct strv *env,
 		struct trust_request *trust)
 {
 	struct strv asks[KINDS] = { 0 };
@@ -224,10 +250,13 @@ void recipe_ask(const struct recipe *r, const struct settings *settings, const s
 	ask_for_image(r, settings, asks);
 	ask_for_bases(r, asks);
 	ask_for_host(r, asks);
+	note_registries(r, &asks[PULL]);
+	note_registries(r, &asks[FEATURE]);
 	for (enum kind kind = PULL; kind < KINDS; kind++) {
 		for (size_t i = 0; kind != VARIABLE && i < asks[kind].n; i++)
 			text_replace(&asks[kind].v[i], recipe_mask(r, env, asks[kind].v[i]));
 		trust_ask(trust, kinds[kind].name, kinds[kind].wish, &asks[kind]);
 		strv_free(&asks[kind]);
 	}
+	ask_to_give(r, trust);
 }

@@ -235,7 +235,7 @@ int plan_make(struct plan *out, struct peer *peer, const struct run_request *req
 		.settings = &request->settings,
 		.progress = &peer->progress,
 		.oci = { &request->user_env, request->settings.ca_file, &peer->progress, request->refresh,
-			 cached_only },
+			 cached_only, NULL },
 	};
 	if (recipe_from_json(request->recipe, &out->recipe, e) < 0 || choose_tier(out, e) < 0)
 		return e->code;

@@ -48,18 +48,18 @@ static bool has_services(const struct plan *plan)
 	return plan->recipe.docker;
 }
 
-static int create_services(const struct stepper *s, struct err *e)
+static int prepare_docker(const struct stepper *s, struct err *e)
 {
 	const struct docker_site docker = docker_of(s);
 
-	return docker_start(&docker, true, e);
+	return docker_prepare(&docker, e);
 }
 
 static int start_services(const struct stepper *s, struct err *e)
 {
 	const struct docker_site docker = docker_of(s);
 
-	return s->plan->recipe.docker ? docker_start(&docker, false, e) : 0;
+	return s->plan->recipe.docker ? docker_start(&docker, e) : 0;
 }
 
 static int stop_services(const struct stepper *s, struct err *e)
@@ -76,6 +76,8 @@ static bool has_start_commands(const struct recipe *r)
 
 static int run_setup(const struct stepper *s, struct err *e)
 {
+	if (start_services(s, e) < 0)
+		return e->code;
 	for (enum stage stage = STAGE_ON_CREATE; stage <= STAGE_POST_CREATE; stage++) {
 		if (!s->plan->recipe.steps[stage].n)
 			continue;
@@ -135,16 +137,36 @@ static int tidy_workspace(const struct plan *plan, struct site *site, struct err
 	return mirror_doubt(site->mirror, site->files, e);
 }
 
+/* A build reaches any public host, so it runs before the user's tools, mounts and further repos come, and
+ * with the included files held back. */
+static int provide_docker(const struct plan *plan, struct site *site, struct err *e)
+{
+	const bool builds = services_need_building(&plan->recipe);
+	AUTO_STRV struct strv includes = { 0 };
+
+	if (builds)
+		setup_includes(plan, &includes);
+	if (includes.n) {
+		mirror_include(site->mirror, &(struct strv){ 0 });
+		if (site_sync(site, e) < 0)
+			return e->code;
+	}
+	if (connected(plan, site, "build", builds, prepare_docker, e) < 0)
+		return e->code;
+	if (!includes.n)
+		return 0;
+	mirror_include(site->mirror, &includes);
+	return site_sync(site, e);
+}
+
 int setup_template(const struct plan *plan, struct site *site, struct err *e)
 {
 	const struct recipe *recipe = &plan->recipe;
 
-	if (install_tools(plan, site, e) < 0 || setup_catch_up(plan, site, e) < 0)
+	if ((recipe->docker && provide_docker(plan, site, e) < 0) || install_tools(plan, site, e) < 0 ||
+	    setup_catch_up(plan, site, e) < 0)
 		return e->code;
 	session_probe(&site->session, plan, site->sandbox);
-	if (recipe->docker &&
-	    connected(plan, site, "build", services_need_building(recipe), create_services, e) < 0)
-		return e->code;
 	if ((has_setup(plan) || has_services(plan)) &&
 	    (connected(plan, site, "set-up", false, run_setup, e) < 0 || tidy_workspace(plan, site, e) < 0))
 		return e->code;

@@ -24,3 +24,19 @@ def test_an_ignored_env_file_needs_include_and_gives_no_secret(cli, repo):
     assert not included.json().get("unusable")
     assert "seen-inside" in included.out and included.out.count("https://me:") == 2
     assert KEY not in included.out + included.err
+
+
+def test_the_repos_own_include_waits_for_trust(cli, repo):
+    recipe = {"dockerComposeFile": "c.yml", "service": "app", "customizations": {"wks": {"include": [".env"]}}}
+    service = "services:\n  app: {build: {args: {A: $PLAIN, B: $MINE}}, env_file: .env}\n"
+    repo.commit({".gitignore": ".env\n", ".devcontainer.json": json.dumps(recipe), "c.yml": service})
+    repo.write(".env", "PLAIN=seen-inside\n")
+    cli.env["MINE"] = KEY
+    cli("secret", "add", "TOKEN", "--host", "api.test", "--from-env", "MINE")
+    before = cli("recipe", "show", "--json", cwd=repo)
+    assert "seen-inside" not in before.out + before.err
+    assert {"give PLAIN to its image build", "give MINE to its image build"} <= set(before.json()["requests"])
+    cli("trust", "--yes", cwd=repo)
+    after = cli("recipe", "show", "--json", cwd=repo)
+    assert after.json()["args"]["A"] == "seen-inside" and after.json()["args"]["B"]
+    assert KEY not in after.out

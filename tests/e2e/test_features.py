@@ -196,3 +196,13 @@ def test_a_feature_that_depends_on_docker_asks_for_it(wks, repo, registry):
     write_feature(repo / ".devcontainer/whale", dependsOn={"ghcr.io/devcontainers/features/docker-in-docker:2": {}})
     use(wks, repo, image=registry.busybox, features={"./whale": {}})
     assert "needs Docker" in wks.sh("true", status=125).err
+
+
+@once
+def test_a_dependency_on_an_unlisted_private_server_is_not_fetched(wks, repo, registry, servers):
+    wks.configure(caFile=str(servers.tls.ca))
+    server = f"localhost:{servers.https}"
+    for needed in (f"{server}/some/feature:1", f"https://{server}/files/feature.tgz"):
+        write_feature(repo / ".devcontainer/needy", dependsOn={needed: {}})
+        use(wks, repo, image=registry.busybox, features={"./needy": {}})
+        assert f"`wks trust` lists nothing from {server}" in wks.sh("true", status=125).err

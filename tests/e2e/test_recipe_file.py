@@ -363,3 +363,21 @@ def test_the_images_that_a_dockerfile_names_need_trust(cli, repo, show, service)
 
 def test_a_port_of_another_host_is_listed_as_left_aside(show):
     assert list(aside(show({"forwardPorts": [80, "db:5432"]}))) == ["forwardPorts db:5432"]
+
+
+def test_a_build_argument_is_asked_for_and_holds_no_secret(cli, repo, show):
+    cli.env.update(KEY="made-up-0123456789abcdef", PLAIN="plain", ELSEWHERE="other")
+    cli("secret", "add", "TOKEN", "--host", "api.test", "--from-env", "KEY")
+    build = {"dockerfile": "Dockerfile", "args": {"A": "x ${localEnv:KEY}", "B": "${env:PLAIN}"}}
+    requests = show({"build": build, "remoteEnv": {"C": "${localEnv:ELSEWHERE}"}})["requests"]
+    assert [r for r in requests if r.startswith("give")] == [f"give {n} to its image build" for n in ("KEY", "PLAIN")]
+    cli("trust", "--yes", cwd=repo)
+    args = show()["args"]
+    assert args["B"] == "plain" and args["A"].startswith("x ") and cli.env["KEY"] not in args["A"]
+
+
+def test_base_images_are_among_the_pulls(repo, show):
+    repo.write("Dockerfile", "FROM one.test/a:1 AS a\nFROM a\nCOPY --from=two.test/b /x /\n")
+    repo.write("c.yml", "services: {w: {image: one.test/a}, side: {build: .}}")
+    for config in ({"build": {"dockerfile": "../Dockerfile"}}, {"dockerComposeFile": "../c.yml", "service": "w"}):
+        assert show(config)["requests"] == ["pull the image: one.test/a", "pull the image: two.test/b", BUILD]

@@ -32,12 +32,14 @@ static void loaded_images_always_have_a_tag(void **state)
 
 static void each_kind_of_network_learns_the_workspace_name(void **state)
 {
-	AUTO_RECIPE struct recipe r = recipe_with("{'a':{'extra_hosts':['x:10.0.0.1']},'b':{'extra_hosts':{}},"
-						  "'c':{'network_mode':'host'},'d':{'network_mode':'service:a'}}");
-	AUTO_RECIPE struct recipe expected = recipe_with(
-		"{'a':{'extra_hosts':['x:10.0.0.1','app:198.18.0.1']},'b':{'extra_hosts':{'app':'198.18.0.1'}},"
-		"'c':{'network_mode':'host','volumes':['/etc/hosts:/etc/hosts:ro']},'d':{'network_mode':'service:a'}}");
-	AUTO_JSON struct json_object *model = services_model(&r);
+	AUTO_RECIPE struct recipe r =
+		recipe_with("{'a':{'extra_hosts':['x:10.0.0.1']},'b':{'extra_hosts':{}},"
+			    "'c':{'network_mode':'host'},'d':{'network_mode':'service:a'}}");
+	AUTO_RECIPE struct recipe expected = recipe_with("{'a':{'extra_hosts':['x:10.0.0.1','app:198.18.0.1']"
+							 "},'b':{'extra_hosts':{'app':'198.18.0.1'}},"
+							 "'c':{'network_mode':'host','volumes':['/etc/hosts:/"
+							 "etc/hosts:ro']},'d':{'network_mode':'service:a'}}");
+	AUTO_JSON struct json_object *model = services_model(&r, false);
 
 	(void)state;
 	assert_string_equal(json_text(model), json_text(json_get(expected.compose, "model")));
@@ -46,7 +48,8 @@ static void each_kind_of_network_learns_the_workspace_name(void **state)
 static void the_host_pulls_what_is_not_built_inside(void **state)
 {
 	AUTO_RECIPE struct recipe r = recipe_with(
-		"{'db':{'image':'postgres:17'},'worker':{'image':'mine:latest'},'web':{'image':'mine','build':"
+		"{'db':{'image':'postgres:17'},'worker':{'image':'mine:latest'},'web':{'image':'mine','build'"
+		":"
 		"{'context':'/ws','args':{'V':'22'},'additional_contexts':{'docs':'/ws/docs'}}}}");
 	AUTO_STRV struct strv images = { 0 };
 	AUTO_FREE char *list = NULL;
