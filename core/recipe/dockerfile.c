@@ -207,7 +207,7 @@ static void skip_documents(struct scan *s, const char *text)
 		const char *mark;
 
 		text = next_word(s, text, false, &word);
-		mark = starts ? strchr(word.v[0], '<') + 2 : "";
+		mark = starts && word.n ? strchr(word.v[0], '<') + 2 : "";
 		mark += *mark == '-';
 		while (*mark && !strchr(mark, '<')) {
 			AUTO_FREE char *line = next_line(s);
