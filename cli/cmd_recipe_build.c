@@ -41,13 +41,15 @@ const struct command cmd_recipe_build = {
 	.name = "recipe build",
 	.usage = "",
 	.summary = "Build this repo's image and template ahead of a run",
-	.flags = (const struct flag[]){
-		{ "recipe", 0, "NAME|PATH", "Use this dev container configuration, or this built-in recipe" },
-		{ "tool", 0, "PROGRAM", "Carry a program in from our PATH (may be repeated)" },
-		{ "isolation", 0, "TIER", "auto, vm, kvm, emulated or ns" },
-		{ "refresh", 0, NULL, "Ask registries what tags mean now, and run the set-up again" },
-		{ "quiet", 'q', NULL, "Say nothing but errors" },
-		{ 0 },
-	},
+	.flags =
+		(const struct flag[]){
+			{ "recipe", 0, "NAME|PATH",
+			  "Use this dev container configuration, or this built-in recipe" },
+			{ "tool", 0, "PROGRAM", "Carry a program in from our PATH (may be repeated)" },
+			{ "isolation", 0, "TIER", "auto, vm, kvm, emulated or ns" },
+			{ "refresh", 0, NULL, "Ask registries what tags mean now, and run the set-up again" },
+			{ "quiet", 'q', NULL, "Say nothing but errors" },
+			{ 0 },
+		},
 	.run = run,
 };

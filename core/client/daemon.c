@@ -134,14 +134,16 @@ static struct json_object *describe(const char *op, const struct run_request *r)
 					  .isolation_named = r->flags.isolation_named,
 					  .cpus = r->flags.cpus,
 					  .memory = r->flags.memory,
-					  .disk = r->flags.disk, .tools = r->flags.tools, .recipe = r->flags.recipe };
+					  .disk = r->flags.disk,
+					  .tools = r->flags.tools,
+					  .recipe = r->flags.recipe };
 	struct json_object *json = message_new(op);
 	AUTO_STRV struct strv env = { 0 };
 
 	slot_environment(&r->user_env, &env);
-for (size_t i = 0; i < r->variables.n; i++)
-if (strv_getenv(&r->user_env, r->variables.v[i]))
-strv_setenv(&env, r->variables.v[i], strv_getenv(&r->user_env, r->variables.v[i]));
+	for (size_t i = 0; i < r->variables.n; i++)
+		if (strv_getenv(&r->user_env, r->variables.v[i]))
+			strv_setenv(&env, r->variables.v[i], strv_getenv(&r->user_env, r->variables.v[i]));
 	anchor_home(&env);
 	json_set_text(json, "root", r->root);
 	json_set(json, "flags", settings_to_json(&shaping));

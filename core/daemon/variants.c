@@ -123,9 +123,9 @@ static struct json_object *variant_to_json(const struct variant *v)
 	struct json_object *json = json_object_new_object();
 	AUTO_STRV struct strv plain = { 0 }, env = { 0 };
 
-/* The variables that a recipe names may hold anything, so they stay in memory. */
-slot_environment(&v->request.user_env, &plain);
-for (const char *const *variable = strv_items(&plain); *variable; variable++)
+	/* The variables that a recipe names may hold anything, so they stay in memory. */
+	slot_environment(&v->request.user_env, &plain);
+	for (const char *const *variable = strv_items(&plain); *variable; variable++)
 		if (!may_hold_credential(*variable))
 			strv_add(&env, *variable);
 	json_set_text(json, "root", v->request.root);

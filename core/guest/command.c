@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "guest/guest.h"
 
-enum { STATUS_WKS = 125, STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127};
+enum { STATUS_WKS = 125, STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };
 
 static void give_up(int status, const char *what, const char *why) __attribute__((noreturn));
 static void give_up(int status, const char *what, const char *why)
@@ -109,7 +109,7 @@ static void become_user(const char *name, struct strv *env)
 	set_default(env, "PATH", GUEST_PATH);
 	/* So that /dev/stdout and its kin can be opened. */
 	for (int fd = 0; fd < 3 && getuid() == 0; fd++)
- if (fchown(fd, user->pw_uid, (gid_t)-1) < 0)
+		if (fchown(fd, user->pw_uid, (gid_t)-1) < 0)
 			give_up(STATUS_WKS, "hand over the standard streams", strerror(errno));
 	if (!guest_has_kernel) {
 		limit_capabilities();

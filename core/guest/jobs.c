@@ -106,7 +106,7 @@ void job_start(struct mux *m, uint32_t channel, const struct strv *request)
 		.channels = { (uint32_t)fields_number(request, "io"), (uint32_t)fields_number(request, "err"),
 			      (uint32_t)fields_number(request, "tty") },
 		.last = fields_number(request, "last"),
-.stays = fields_number(request, "stays"),
+		.stays = fields_number(request, "stays"),
 	};
 	int theirs[3] = { -1, -1, -1 }, ours[3] = { -1, -1, -1 }, control[2] = { -1, -1 };
 
@@ -236,8 +236,8 @@ static void obey(struct job *job)
 	if (n == 0) {
 		/* Nobody is left to hear how it ends. */
 		if (!job->stays)
-signal_job(job, SIGKILL);
- fd_drop(&job->control);
+			signal_job(job, SIGKILL);
+		fd_drop(&job->control);
 	}
 	if (n != sizeof(order) || fd_read_exact(job->control, &order, sizeof(order)) < 0)
 		return;

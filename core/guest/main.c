@@ -67,7 +67,7 @@ static void on_message(void *ctx, const struct strv *request)
 		{ "wake", wake },
 		{ "workspace", workspace_mount },
 		{ "folders", workspace_folders },
-{ "network", network_start },
+		{ "network", network_start },
 		{ "seal", workspace_seal },
 		{ "freeze", freeze },
 		{ "thaw", thaw },

@@ -38,7 +38,8 @@ const struct passwd *user_find(const char *who)
 	if (!user && !by_id)
 		return NULL;
 	found = user ? *user
-		     : (struct passwd){ .pw_name = id ? "user" : "root", .pw_uid = (uid_t)id,
+		     : (struct passwd){ .pw_name = id ? "user" : "root",
+					.pw_uid = (uid_t)id,
 					.pw_dir = id ? "/tmp" : "/root" };
 	if (!found.pw_shell || !*found.pw_shell)
 		found.pw_shell = "/bin/sh";

@@ -42,13 +42,15 @@ int workspace_mount(const struct strv *request, struct err *e)
 	if (!wanted || !who || path)
 		return err_msg(e, -EINVAL, "bad workspace request");
 	if (!user)
-		return err_msg(e, -EINVAL, "the image has no user '%s'; correct remoteUser or containerUser", who);
+		return err_msg(e, -EINVAL, "the image has no user '%s'; correct remoteUser or containerUser",
+			       who);
 	path = xstrdup(wanted);
 	owner = user->pw_uid;
 	group = user->pw_gid;
 	if (guest_has_kernel)
 		return mount_layers(e);
-	return getuid() == 0 && chown(path, owner, group) < 0 ? err_set(e, -errno, "hand over the workspace") : 0;
+	return getuid() == 0 && chown(path, owner, group) < 0 ? err_set(e, -errno, "hand over the workspace")
+							      : 0;
 }
 
 int workspace_folders(const struct strv *request, struct err *e)
@@ -62,7 +64,8 @@ int workspace_folders(const struct strv *request, struct err *e)
 
 			at = strchrnul(at + 1, '/');
 			part = xstrndup(wanted.v[i], (size_t)(at - wanted.v[i]));
-			if (mkdir(part, 0755) < 0 ? errno != EEXIST : getuid() == 0 && chown(part, owner, group) < 0)
+			if (mkdir(part, 0755) < 0 ? errno != EEXIST
+						  : getuid() == 0 && chown(part, owner, group) < 0)
 				return err_set(e, -errno, "make %s", part);
 		}
 	return 0;

@@ -26,7 +26,7 @@ struct policy {
 	size_t route_count;
 	struct user user;
 	struct strv guest_env;
-bool open;
+	bool open;
 };
 
 /* A host and port that rules are tried on. */
@@ -317,7 +317,7 @@ static void follow_mirror(const struct entry *entry, const struct target *target
 
 void policy_open(struct policy *p)
 {
-p->open = true;
+	p->open = true;
 }
 
 struct decision policy_decide(const struct policy *p, const struct target *target)
@@ -350,10 +350,11 @@ struct decision policy_decide(const struct policy *p, const struct target *targe
 	search(p, false, &place, &q, &allow);
 	allowing = allow.covering || target->method ? allow.covering : allow.any;
 	if (!allowing && p->open) {
-snprintf(d.rule, sizeof(d.rule), "any public host");
-return d;
-}
-if (!allowing) return (struct decision){ .verdict = VERDICT_DENY,
+		snprintf(d.rule, sizeof(d.rule), "any public host");
+		return d;
+	}
+	if (!allowing)
+		return (struct decision){ .verdict = VERDICT_DENY,
 					  .unruled = true,
 					  .partly_denied = deny.any };
 	if (!allow.covering)

@@ -40,7 +40,8 @@ struct policy *policy_new(const struct settings *settings, const struct strv *en
 void policy_free(struct policy *p);
 int policy_add(struct policy *p, enum verdict verdict, const char *rule, struct err *e);
 
-/* For image builds: allows whatever no rule speaks of. Addresses are held to policy_permits_address() still. */
+/* For image builds: allows whatever no rule speaks of. Addresses are held to policy_permits_address() still.
+ */
 void policy_open(struct policy *p);
 
 struct decision policy_decide(const struct policy *p, const struct target *target);

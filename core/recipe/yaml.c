@@ -327,7 +327,8 @@ static int read_documents(struct reader *r, struct json_object *documents)
 int yaml_read(const char *name, const char *data, size_t len, size_t *budget, struct json_object **out,
 	      struct err *e)
 {
-	AUTO_JSON struct json_object *documents = json_object_new_array(), *anchors = json_object_new_object();
+	AUTO_JSON struct json_object *documents = json_object_new_array(),
+				     *anchors = json_object_new_object();
 	struct reader r = { .name = name, .data = data, .anchors = anchors, .budget = budget, .e = e };
 	int status;
 

@@ -20,7 +20,8 @@ struct cache *cache_new(const struct plan *plan, const char *template)
 	digest_start(&d);
 	digest_text(&d, plan->root);
 	/* Without a set-up the tools are the image's, and the cache outlives a template. */
-	digest_text(&d, has_setup(plan) || settings->tools.n ? path_base(template) : plan->baked.image.id.hex);
+	digest_text(&d,
+		    has_setup(plan) || settings->tools.n ? path_base(template) : plan->baked.image.id.hex);
 	for (size_t i = 0; i < settings->cache.n; i++)
 		digest_text(&d, settings->cache.v[i]);
 	name = xformat("folders/%.24s", digest_end(&d).hex);

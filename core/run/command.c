@@ -78,7 +78,8 @@ static void hand_over_streams(struct command_run *c, const char *run_id)
 int command_start(struct command_run *c, struct site *site, const char *run_id, struct err *e)
 {
 	const struct run_request *r = c->request;
-	AUTO_FREE char *cwd = *r->prefix ? xformat("%s/%s", site->sandbox->spec.workspace, r->prefix) : xstrdup(site->session.folder);
+	AUTO_FREE char *cwd = *r->prefix ? xformat("%s/%s", site->sandbox->spec.workspace, r->prefix)
+					 : xstrdup(site->session.folder);
 	struct job_spec spec = {
 		.argv = strv_items(&r->argv),
 		.env = strv_items(c->env),

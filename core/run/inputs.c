@@ -81,7 +81,8 @@ static void add_manifests(const struct plan *plan, struct strv *globs)
 void setup_includes(const struct plan *plan, struct strv *globs)
 {
 	for (size_t i = 0; has_setup(plan) && i < plan->settings->include.n; i++)
-		if (plan->recipe.compose || !strv_has(&plan->request->flags.include, plan->settings->include.v[i]))
+		if (plan->recipe.compose ||
+		    !strv_has(&plan->request->flags.include, plan->settings->include.v[i]))
 			strv_add(globs, plan->settings->include.v[i]);
 }
 
@@ -113,7 +114,8 @@ void setup_inputs(const struct plan *plan, struct strv *globs)
 static void digest_steps(const struct plan *plan, struct digest *d)
 {
 	AUTO_STRV struct strv includes = { 0 };
-	const struct strv *lists[] = { &plan->settings->setup, &plan->settings->health, &plan->settings->exclude, &includes };
+	const struct strv *lists[] = { &plan->settings->setup, &plan->settings->health,
+				       &plan->settings->exclude, &includes };
 
 	setup_includes(plan, &includes);
 	for (size_t i = 0; has_setup(plan) && i < COUNT(lists); i++)
@@ -127,8 +129,8 @@ int setup_digest(const struct plan *plan, struct digest *d, struct err *e)
 	AUTO_BUF struct buf text = { 0 };
 
 	digest_steps(plan, d);
-setup_inputs(plan, &globs);
- if (!globs.n)
+	setup_inputs(plan, &globs);
+	if (!globs.n)
 		return 0;
 	STRV_ADD(&argv, "ls-files", "-z", "--others", "--exclude-standard", "--");
 	for (size_t i = 0; i < globs.n; i++)

@@ -12,14 +12,14 @@ static int write_run_file(const struct supervisor *s, const char *dir, struct er
 	AUTO_JSON struct json_object *json = run_request_to_json(&s->request);
 	AUTO_FREE char *path = xformat("%s/run.json", dir);
 	struct recipe recipe = s->plan.recipe;
-const char *text;
+	const char *text;
 
-/* The user's variables may hold secrets. Whoever resumes the run brings their own. */
+	/* The user's variables may hold secrets. Whoever resumes the run brings their own. */
 	json_object_object_del(json, "user_env");
 	json_set_text(json_get(json, "settings"), "isolation", s->plan.spec.tier->name);
 	recipe.remote_user = (char *)s->plan.spec.user;
-json_set(json, "recipe", recipe_to_json(&recipe));
-json_set_bool(json, "blocked", s->blocked);
+	json_set(json, "recipe", recipe_to_json(&recipe));
+	json_set_bool(json, "blocked", s->blocked);
 	if (s->commanding)
 		json_set(json, "command", command_to_json(&s->command));
 	text = json_text(json);
@@ -51,7 +51,8 @@ static int save(struct supervisor *s, const char *dest, unsigned how, struct err
 	machine = xformat("%s/machine", made);
 	mirror = xformat("%s/mirror", made);
 	if (dir_make(AT_FDCWD, mirror, 0700, e) < 0 || dir_make(AT_FDCWD, parent, 0700, e) < 0 ||
-	    mirror_suspend(s->site.mirror, mirror, e) < 0 || write_run_file(s, made, e) < 0 || session_save(&s->site.session, made, e) < 0 ||
+	    mirror_suspend(s->site.mirror, mirror, e) < 0 || write_run_file(s, made, e) < 0 ||
+	    session_save(&s->site.session, made, e) < 0 ||
 	    sandbox_snapshot(s->site.sandbox, machine, how, e) < 0)
 		return err_wrap(e, "cannot save the sandbox");
 	/* An earlier one changes places with it, and goes with the scratch folder. */
@@ -91,10 +92,10 @@ int keep_restore(struct supervisor *s, const char *dir, struct err *e)
 	s->request.keep |= !s->commanding;
 	s->idle_since = clock_ms();
 	s->uncollected = true;
-/* Its files matter more than its services. */
-if (s->site.sandbox->booted && setup_start(&s->plan, &s->site, true, e) < 0)
-peer_alert(&s->peer, e->msg);
-return supervisor_connect(s, e);
+	/* Its files matter more than its services. */
+	if (s->site.sandbox->booted && setup_start(&s->plan, &s->site, true, e) < 0)
+		peer_alert(&s->peer, e->msg);
+	return supervisor_connect(s, e);
 }
 
 /* The client comes back by itself, to whatever runs then. */
@@ -174,8 +175,8 @@ static int apply_new_limits(struct run_request *saved, const struct strv *env, s
 	struct trust_request trust = { 0 };
 	struct settings today = { 0 };
 	const struct recipe_query query = { .root = saved->root, .flags = &saved->flags, .env = env };
-AUTO_RECIPE struct recipe recipe = { 0 };
-int r = recipe_load(&query, &recipe, &today, &trust, e);
+	AUTO_RECIPE struct recipe recipe = { 0 };
+	int r = recipe_load(&query, &recipe, &today, &trust, e);
 
 	if (r == 0 && !trust.granted)
 		r = err_msg(e, -EPERM, "the repo's settings are not trusted now; run 'wks trust'");

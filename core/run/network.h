@@ -12,14 +12,16 @@ struct network;
 struct network *network_new(struct peer *peer, const struct run_request *request, struct err *e);
 /* For the work before a run: no secrets, no questions and no ports. With `open`, any public host is allowed.
  * Its events say that they happened `during` that. */
-struct network *network_before_run(struct peer *peer, const struct run_request *request, const char *during, bool open, struct err *e);
+struct network *network_before_run(struct peer *peer, const struct run_request *request, const char *during,
+				   bool open, struct err *e);
 void network_free(struct network *n);
 
 /* For mirror_options: takes the secrets out of an included .env file. */
 void network_clean_dotenv(struct network *n, const char *path, struct buf *text);
 
 /* Connects the sandbox, and adds the variables that its commands need. */
-int network_attach(struct network *n, struct sandbox *sb, struct files *guest, struct strv *env, struct err *e);
+int network_attach(struct network *n, struct sandbox *sb, struct files *guest, struct strv *env,
+		   struct err *e);
 /* Cuts everything off, and records what was still open. Before the sandbox is freed. */
 void network_detach(struct network *n);
 

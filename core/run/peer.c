@@ -67,7 +67,9 @@ static void take_left_events(struct peer *p, const char *root)
 	left = json_get(json, "events");
 	if (!json_object_is_type(left, json_type_array))
 		return;
-	for (size_t i = 0; p->early && i < json_object_array_length(p->early) && json_object_array_length(left) < EARLY_EVENTS_MAX; i++)
+	for (size_t i = 0; p->early && i < json_object_array_length(p->early) &&
+			   json_object_array_length(left) < EARLY_EVENTS_MAX;
+	     i++)
 		json_object_array_add(left, json_object_get(json_object_array_get_idx(p->early, i)));
 	json_object_put(p->early);
 	p->early = json_object_get(left);

@@ -13,7 +13,7 @@ struct peer {
 	struct progress progress; /* reaches the client, and notes also the trace */
 	struct recorder *recorder; /* or NULL */
 	struct json_object *early; /* net events from before there is one */
-pthread_mutex_t sending;
+	pthread_mutex_t sending;
 	pthread_t guard;
 	int guard_stop;
 };
@@ -26,8 +26,8 @@ void peer_send(struct peer *p, struct json_object *json, const int *fds, size_t 
 void peer_alert(struct peer *p, const char *text);
 void peer_record(struct peer *p, enum event_kind kind, struct json_object *fields); /* takes over fields */
 
-/* A build that no run follows leaves its net events for the repo's next run, whose recorder takes them over with
- * this process's own. */
+/* A build that no run follows leaves its net events for the repo's next run, whose recorder takes them over
+ * with this process's own. */
 void peer_leave_early_events(struct peer *p, const char *root);
 void peer_record_early_events(struct peer *p, const char *root);
 

@@ -13,7 +13,7 @@ struct plan {
 	const struct settings *settings;
 	const struct progress *progress;
 	/* The caller sets these four. */
-bool runless; /* no run has asked for it yet */
+	bool runless; /* no run has asked for it yet */
 	bool watch; /* the sandbox will wait, and follow the working tree meanwhile */
 	void (*clean_dotenv)(void *ctx, const char *path, struct buf *text);
 	void *ctx;
@@ -29,7 +29,8 @@ bool runless; /* no run has asked for it yet */
 
 /* Chooses the tier and the resources, and fetches or builds the kernel and the image if they are missing.
  * With `cached_only` it returns 1 instead of building. */
-int plan_make(struct plan *out, struct peer *peer, const struct run_request *request, bool cached_only, struct err *e);
+int plan_make(struct plan *out, struct peer *peer, const struct run_request *request, bool cached_only,
+	      struct err *e);
 /* Whether a file or program of the host's that goes into the image or the template has changed since. */
 bool plan_is_stale(const struct plan *p);
 /* A note for what stays true, and would be tiresome on every run. */

@@ -53,9 +53,9 @@ int record_begin(struct supervisor *s, struct err *e)
 	if (r->stdio.terminals) {
 		json_set_int(event, "cols", r->stdio.cols);
 		json_set_int(event, "rows", r->stdio.rows);
-}
-peer_record(&s->peer, EVENT_RUN, event);
-peer_record_early_events(&s->peer, r->root);
+	}
+	peer_record(&s->peer, EVENT_RUN, event);
+	peer_record_early_events(&s->peer, r->root);
 	return 0;
 }
 

@@ -1,4 +1,5 @@
-/* session.h: how commands start in a sandbox. It is found out in the template, and kept with it and with snapshots. */
+/* session.h: how commands start in a sandbox. It is found out in the template, and kept with it and with
+ * snapshots. */
 #pragma once
 
 #include "run/plan.h"

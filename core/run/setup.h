@@ -1,8 +1,8 @@
-/* setup.h: what happens in a sandbox before the user's command, under the request's network policy but with no
- * secrets and no questions.
+/* setup.h: what happens in a sandbox before the user's command, under the request's network policy but with
+ * no secrets and no questions.
  *
- * Set-up runs once, in the template. A machine's template keeps its processes, so its services start there too;
- * elsewhere they start in each clone. The recipe's start commands always run in the clone. */
+ * Set-up runs once, in the template. A machine's template keeps its processes, so its services start there
+ * too; elsewhere they start in each clone. The recipe's start commands always run in the clone. */
 #pragma once
 
 #include "run/site.h"

@@ -10,7 +10,7 @@ struct site {
 	struct sandbox *sandbox;
 	struct files *files;
 	struct mirror *mirror;
-struct session session;
+	struct session session;
 	struct strv cached; /* the setting `cache` */
 	struct beside_state *beside;
 	struct strv copies; /* the paths of the workspace that stand for bind mounts */

@@ -52,19 +52,21 @@ static int run_errand(struct errand *errand, struct err *e)
 		STRV_ADD(&argv, "/bin/sh", "-c", "exec \"$@\" >>\"/tmp/wks-$0.log\" 2>&1", errand->label);
 	strv_add_all(&argv, errand->argv);
 	progress_step(s->plan->progress, errand->label, 0, 0);
-	r = task_run(s->site->sandbox, &(struct task){
-		.argv = strv_items(&argv),
-		.env = strv_items(&env),
-		.user = errand->user ? errand->user : s->plan->spec.user,
-		.cwd = s->site->session.folder,
-		.input = -1,
-		.merged = true,
-		.limit_ms = errand->may_stay ? PATIENCE_MS : 0,
-		.stays = errand->may_stay,
-		.output = show_last_line,
-		.ctx = errand }, e);
+	r = task_run(s->site->sandbox,
+		     &(struct task){ .argv = strv_items(&argv),
+				     .env = strv_items(&env),
+				     .user = errand->user ? errand->user : s->plan->spec.user,
+				     .cwd = s->site->session.folder,
+				     .input = -1,
+				     .merged = true,
+				     .limit_ms = errand->may_stay ? PATIENCE_MS : 0,
+				     .stays = errand->may_stay,
+				     .output = show_last_line,
+				     .ctx = errand },
+		     e);
 	if (r == -EIO && errand->may_stay) {
-		AUTO_FREE char *text = xformat("%s failed; see /tmp/wks-%s.log in the sandbox", errand->label, errand->label);
+		AUTO_FREE char *text = xformat("%s failed; see /tmp/wks-%s.log in the sandbox", errand->label,
+					       errand->label);
 
 		progress_note(s->plan->progress, text);
 	}
@@ -73,7 +75,8 @@ static int run_errand(struct errand *errand, struct err *e)
 
 static int run_line(const struct stepper *s, const char *line, struct err *e)
 {
-	return run_errand(&(struct errand){ .stepper = s, .argv = ARGV("sh", "-ec", line), .label = line }, e);
+	return run_errand(&(struct errand){ .stepper = s, .argv = ARGV("sh", "-ec", line), .label = line },
+			  e);
 }
 
 int steps_run_setup(const struct stepper *s, struct err *e)
@@ -120,7 +123,8 @@ static int run_step(const struct stepper *s, enum stage stage, const struct step
 		all[i].argv = strv_items(&step->argv[i]);
 		all[i].may_stay = stage == STAGE_POST_ATTACH;
 		all[i].label = *step->names.v[i] && !all[i].may_stay ? step->names.v[i] : stage_names[stage];
-		all[i].threaded = i + 1 < count && pthread_create(&all[i].thread, NULL, run_alongside, &all[i]) == 0;
+		all[i].threaded =
+			i + 1 < count && pthread_create(&all[i].thread, NULL, run_alongside, &all[i]) == 0;
 		if (!all[i].threaded)
 			run_alongside(&all[i]);
 	}
@@ -152,8 +156,12 @@ int steps_run_entrypoints(const struct stepper *s, struct err *e)
 	const char *user = recipe->container_user ? recipe->container_user : s->plan->baked.user;
 
 	for (size_t i = 0; i < recipe->entrypoints.n; i++)
-		if (run_errand(&(struct errand){ .stepper = s, .argv = ARGV("/bin/sh", "-c", recipe->entrypoints.v[i]),
-						 .label = "entrypoint", .user = user, .may_stay = true }, e) < 0)
+		if (run_errand(&(struct errand){ .stepper = s,
+						 .argv = ARGV("/bin/sh", "-c", recipe->entrypoints.v[i]),
+						 .label = "entrypoint",
+						 .user = user,
+						 .may_stay = true },
+			       e) < 0)
 			return e->code;
 	return 0;
 }

@@ -1,4 +1,5 @@
-/* steps.h: the repo's commands that run before the user's own: `setup`, `health` and the recipe's lifecycle. */
+/* steps.h: the repo's commands that run before the user's own: `setup`, `health` and the recipe's lifecycle.
+ */
 #pragma once
 
 #include "run/site.h"

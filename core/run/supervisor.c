@@ -43,10 +43,10 @@ int supervisor_connect(struct supervisor *s, struct err *e)
 	if (s->blocked)
 		network_block(s->network, true);
 	strv_free(&s->env);
-for (size_t i = 0; i < s->site.sandbox->warnings.n; i++)
+	for (size_t i = 0; i < s->site.sandbox->warnings.n; i++)
 		progress_note(&s->peer.progress, s->site.sandbox->warnings.v[i]);
 	strv_merge_env(&s->env, &s->site.session.env);
-return network_attach(s->network, s->site.sandbox, s->site.files, &s->env, e);
+	return network_attach(s->network, s->site.sandbox, s->site.files, &s->env, e);
 }
 
 void supervisor_close_site(struct supervisor *s)
@@ -66,8 +66,9 @@ void supervisor_close_site(struct supervisor *s)
 /* Returns 1 if the warm sandbox will not do after all. */
 static int use_warm(struct supervisor *s, struct err *e)
 {
-	if ((s->plan.recipe.compose && s->request.flags.include.n) || plan_is_stale(&s->plan) || sandbox_idle(s->site.sandbox, false, e) < 0)
-return 1;
+	if ((s->plan.recipe.compose && s->request.flags.include.n) || plan_is_stale(&s->plan) ||
+	    sandbox_idle(s->site.sandbox, false, e) < 0)
+		return 1;
 	s->run.start = START_WARM;
 	mirror_include(s->site.mirror, &s->request.settings.include);
 	return template_refresh(&s->plan, &s->site, e) != 0 || setup_catch_up(&s->plan, &s->site, e) < 0;
@@ -90,7 +91,8 @@ static void tell_choice(const struct plan *plan)
 
 	if (!recipe->builtin || !recipe->reason)
 		return;
-	text = xformat("using the built-in recipe '%s' (%s); 'wks init' writes it out for editing", recipe->builtin, recipe->reason);
+	text = xformat("using the built-in recipe '%s' (%s); 'wks init' writes it out for editing",
+		       recipe->builtin, recipe->reason);
 	tell_repo_once(plan, text);
 }
 
@@ -127,8 +129,8 @@ static int take_over_work(struct supervisor *s, struct err *e)
 
 static int prepare(struct supervisor *s, struct err *e)
 {
-const struct run_request *r = &s->request;
-bool warm;
+	const struct run_request *r = &s->request;
+	bool warm;
 
 	if (r->name && run_name_check(r->name, e) < 0)
 		return e->code;
@@ -139,19 +141,19 @@ bool warm;
 		return e->code;
 	s->run.start = START_RESTORED;
 	if (r->origin)
-return supervisor_plan(s, false, e);
-warm = s->site.sandbox && use_warm(s, e) == 0;
-if (!warm && clone_anew(s, e) < 0)
-return e->code;
-tell_notes(s);
-if (r->purpose == PURPOSE_CONTINUE && take_over_work(s, e) < 0)
+		return supervisor_plan(s, false, e);
+	warm = s->site.sandbox && use_warm(s, e) == 0;
+	if (!warm && clone_anew(s, e) < 0)
+		return e->code;
+	tell_notes(s);
+	if (r->purpose == PURPOSE_CONTINUE && take_over_work(s, e) < 0)
 		return e->code;
 	/* The mirror does not know a continued workspace file by file, so times could not be trusted. */
 	if (r->cold || r->purpose == PURPOSE_CONTINUE)
 		cache_free(TAKE(s->cache));
 	if (cache_bring(s->cache, &s->site, e) < 0)
-return e->code;
-return warm ? 0 : setup_start(&s->plan, &s->site, false, e);
+		return e->code;
+	return warm ? 0 : setup_start(&s->plan, &s->site, false, e);
 }
 
 static int start(struct supervisor *s, struct err *e)
@@ -392,7 +394,7 @@ static void serve_run(struct supervisor *s, struct message *request)
 	s->plan.root = s->request.root;
 	if (r == 0)
 		r = carry_out(s, &report_at, &e);
-peer_leave_early_events(&s->peer, s->request.root);
+	peer_leave_early_events(&s->peer, s->request.root);
 	if (s->control >= 0)
 		control_unlisten(s->run.id);
 	fd_drop(&s->control);
@@ -449,8 +451,8 @@ void supervise(int sock)
 	else if (first.json)
 		serve_pool(&s, &first);
 	json_object_put(s.peer.early);
-cache_free(s.cache);
-supervisor_close_site(&s);
+	cache_free(s.cache);
+	supervisor_close_site(&s);
 	store_close(s.store);
 	plan_free(&s.plan);
 	run_free(&s.run);

@@ -18,7 +18,7 @@ static char *template_path(const struct plan *plan, struct err *e)
 {
 	AUTO_FREE char *dir = place_dir(PLACE_CACHE, "templates", e);
 	AUTO_JSON struct json_object *recipe = recipe_to_json(&plan->recipe);
-const struct sandbox_spec *spec = &plan->spec;
+	const struct sandbox_spec *spec = &plan->spec;
 	struct digest d;
 
 	digest_start(&d);
@@ -35,10 +35,10 @@ const struct sandbox_spec *spec = &plan->spec;
 	digest_text(&d, plan->root);
 	anchors_fingerprint(&d);
 	digest_text(&d, json_text(recipe));
-digest_text(&d, plan->inputs.hex);
-digest_list(&d, &plan->settings->repos);
-digest_list(&d, &plan->settings->services);
-if (!dir || setup_digest(plan, &d, e) < 0)
+	digest_text(&d, plan->inputs.hex);
+	digest_list(&d, &plan->settings->repos);
+	digest_list(&d, &plan->settings->services);
+	if (!dir || setup_digest(plan, &d, e) < 0)
 		return NULL;
 	return xformat("%s/%.24s", dir, digest_end(&d).hex);
 }
@@ -52,8 +52,9 @@ static int build(const struct plan *plan, const char *dest, struct err *e)
 	/* Unless a set-up may need them, untracked files stay out: they come and go. */
 	strv_add(&untracked, "*");
 	setup_includes(plan, &includes);
-progress_step(plan->progress, "Booting the template", 0, 0);
-	if (site_open(&site, plan, NULL, &includes, has_setup(plan) ? &plan->settings->exclude : &untracked, e) < 0)
+	progress_step(plan->progress, "Booting the template", 0, 0);
+	if (site_open(&site, plan, NULL, &includes, has_setup(plan) ? &plan->settings->exclude : &untracked,
+		      e) < 0)
 		return e->code;
 	progress_step(plan->progress, "Copying the repo", 0, 0);
 	if (site_sync(&site, e) < 0 || mirror_settle(site.mirror, site.files, e) < 0)
@@ -64,13 +65,13 @@ progress_step(plan->progress, "Booting the template", 0, 0);
 	if (!text_is(now, dest))
 		return err_msg(e, -ESTALE, "a lockfile changed meanwhile; try again");
 	if (setup_template(plan, &site, e) < 0)
-return e->code;
-store = sandbox_store(site.sandbox);
+		return e->code;
+	store = sandbox_store(site.sandbox);
 	saved = xformat("%s/mirror", store);
 	if (dir_make(AT_FDCWD, saved, 0700, e) < 0 || mirror_save(site.mirror, saved, e) < 0 ||
 	    session_save(&site.session, store, e) < 0 || sandbox_freeze(site.sandbox, e) < 0)
-return e->code;
-return rename(store, dest) < 0 ? err_set(e, -errno, "store %s", dest) : 0;
+		return e->code;
+	return rename(store, dest) < 0 ? err_set(e, -errno, "store %s", dest) : 0;
 }
 
 /* `failed` is the template that could not be cloned, if any; it is replaced unless somebody else has. */
@@ -147,8 +148,8 @@ static int try_clone(const struct plan *plan, const char *path, struct site *out
 {
 	const struct settings *settings = plan->settings;
 	/* Included files are for a run, and there may be none yet. */
-const struct strv *include = plan->runless ? &(struct strv){ 0 } : &settings->include;
-int r = site_open(out, plan, path, include, &settings->exclude, e);
+	const struct strv *include = plan->runless ? &(struct strv){ 0 } : &settings->include;
+	int r = site_open(out, plan, path, include, &settings->exclude, e);
 
 	if (r < 0)
 		return r == -ENOMEM || r == -ENOSPC || r == -EDQUOT || r == -EMFILE || r == -EAGAIN ? r : 1;
@@ -177,7 +178,7 @@ static int clone_or_build(const struct plan *plan, struct site *out, enum run_st
 		return e->code;
 	found = stat(path, &st) == 0;
 	err_msg(e, -EAGAIN, "--refresh");
-r = found && !plan->request->refresh ? try_clone(plan, path, out, e) : 1;
+	r = found && !plan->request->refresh ? try_clone(plan, path, out, e) : 1;
 	if (r <= 0 || (found && e->code == -ESTALE))
 		return r ? e->code : 0;
 	site_close(out);

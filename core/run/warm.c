@@ -93,14 +93,16 @@ static int load_settings(struct run_request *r, struct err *e)
 	return result;
 }
 
-/* Taking the user's secrets out of included files needs all of the user's variables, which the daemon lacks. */
+/* Taking the user's secrets out of included files needs all of the user's variables, which the daemon lacks.
+ */
 static int prepare_includes(struct supervisor *s, bool has_variables, struct err *e)
 {
 	AUTO_STRV struct strv includes = { 0 }, secrets = { 0 };
 
 	setup_includes(&s->plan, &includes);
 	if (includes.n && !has_variables && (secret_names(&secrets, e) < 0 || secrets.n))
-		return err_msg(e, -EPERM, "its set-up reads included files, so a run or 'wks recipe build' builds it");
+		return err_msg(e, -EPERM,
+			       "its set-up reads included files, so a run or 'wks recipe build' builds it");
 	if (!s->request.settings.include.n)
 		return 0;
 	s->network = network_before_run(&s->peer, &s->request, "set-up", false, e);
@@ -117,8 +119,8 @@ static void lower_priority(void)
 
 int warm_build(struct supervisor *s, bool awaited, struct err *e)
 {
-/* Only a client sends its recipe along. */
-const bool has_variables = s->request.recipe;
+	/* Only a client sends its recipe along. */
+	const bool has_variables = s->request.recipe;
 	struct hush hush;
 	int r;
 
@@ -126,12 +128,15 @@ const bool has_variables = s->request.recipe;
 		lower_priority();
 	hush_begin(&hush, &s->peer, passed_note);
 	peer_guard(&s->peer);
-	r = load_settings(&s->request, e) < 0 || supervisor_plan(s, false, e) < 0 || prepare_includes(s, has_variables, e) < 0 ? e->code : 0;
-s->plan.runless = true;
-if (r == 0)
-r = template_clone(&s->plan, &s->site, &s->run.start, e);
-peer_leave_early_events(&s->peer, s->request.root);
-peer_unguard(&s->peer);
+	r = load_settings(&s->request, e) < 0 || supervisor_plan(s, false, e) < 0 ||
+			    prepare_includes(s, has_variables, e) < 0
+		    ? e->code
+		    : 0;
+	s->plan.runless = true;
+	if (r == 0)
+		r = template_clone(&s->plan, &s->site, &s->run.start, e);
+	peer_leave_early_events(&s->peer, s->request.root);
+	peer_unguard(&s->peer);
 	hush_end(&hush, false);
 	return r;
 }
@@ -158,7 +163,9 @@ static int exercise(struct supervisor *s, struct err *e)
 /* Returns 1 if the template is no longer the right one. */
 static int catch_up(struct supervisor *s, struct err *e)
 {
-	int r = plan_is_stale(&s->plan) ? 1 : sandbox_idle(s->site.sandbox, false, e) < 0 ? e->code : template_refresh(&s->plan, &s->site, e);
+	int r = plan_is_stale(&s->plan)                       ? 1
+		: sandbox_idle(s->site.sandbox, false, e) < 0 ? e->code
+							      : template_refresh(&s->plan, &s->site, e);
 
 	if (r != 0)
 		return r;
@@ -175,7 +182,7 @@ static bool settings_changed(const struct supervisor *s, const struct digest_tex
 	const bool changed = load_settings(&now, &ignored) < 0 || !text_is(slot_of(&now).hex, slot->hex);
 
 	settings_free(&now.settings);
-json_object_put(now.recipe);
+	json_object_put(now.recipe);
 	return changed;
 }
 
@@ -258,14 +265,15 @@ static int prepare(struct supervisor *s, struct err *e)
 {
 	int r = supervisor_plan(s, true, e);
 
-s->plan.watch = s->plan.runless = true;
+	s->plan.watch = s->plan.runless = true;
 	if (r == 0)
 		r = template_try(&s->plan, &s->site, e);
 	if (r != 0)
 		return r;
 	s->cache = cache_new(&s->plan, s->site.template);
 	s->store = store_open(e);
-	if (!s->store || cache_bring(s->cache, &s->site, e) < 0 || setup_start(&s->plan, &s->site, false, e) < 0 || exercise(s, e) < 0)
+	if (!s->store || cache_bring(s->cache, &s->site, e) < 0 ||
+	    setup_start(&s->plan, &s->site, false, e) < 0 || exercise(s, e) < 0)
 		return e->code;
 	return catch_up(s, e);
 }

@@ -90,8 +90,10 @@ int ns_load(struct sandbox *sb, const char *dir, bool memory, struct err *e)
 	if (file_exists(AT_FDCWD, sb->paths.v[0]))
 		sb->spec.image = sb->paths.v[0];
 	else if (!sb->spec.image)
-return err_msg(e, -ENOENT, "the image that it was saved with is gone; 'wks recipe build' makes one");
-else strv_add(&sb->warnings,
+		return err_msg(e, -ENOENT,
+			       "the image that it was saved with is gone; 'wks recipe build' makes one");
+	else
+		strv_add(&sb->warnings,
 			 "the image that it was saved with is gone, so its files lie on today's image");
 	sb->template = dir_open(AT_FDCWD, base, e);
 	return sb->template <0 ? e->code : backend_ns.start(sb, base, e);

@@ -69,7 +69,7 @@ static int finish_boot(struct sandbox *sb, struct err *e)
 
 int sandbox_boot(struct sandbox *sb, bool restored, struct err *e)
 {
-sb->booted = true;
+	sb->booted = true;
 	/* A machine's first wake waits out the boot, so the time in it is stale. */
 	if (sb->spec.tier->backend->needs_kernel && sandbox_wake(sb, false, NULL, e) < 0)
 		return e->code;

@@ -57,7 +57,7 @@ struct sandbox_spec {
 	const char *image; /* the backend's form of it */
 	const char *kernel, *modules; /* if the backend needs them */
 	const char *workspace; /* its path inside, or NULL for none */
-const char *user; /* who owns that; NULL: root */
+	const char *user; /* who owns that; NULL: root */
 	unsigned cpus;
 	uint64_t memory, disk;
 	unsigned asked; /* enum limit: those of the three that are not just defaults */
@@ -69,8 +69,8 @@ struct sandbox {
 	int template; /* a shared lock on its folder, or -1 */
 	int image; /* the same on its image, which `wks gc` then leaves */
 	struct link *link;
-bool booted; /* it has no process from a template or a snapshot */
-bool sealed;
+	bool booted; /* it has no process from a template or a snapshot */
+	bool sealed;
 	struct strv warnings; /* what it cannot do of what was asked */
 	struct strv paths; /* those of spec's strings that a snapshot has replaced */
 	void *own; /* the backend's */
@@ -79,7 +79,8 @@ bool sealed;
 /* Boots a sandbox, or clones the template in a folder, and returns once the guest has a fresh identity.
  * It dies with the calling thread. */
 struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *template, struct err *e);
-/* Ends all processes, and makes the workspace as it is what clones start from. A machine's template keeps the processes that start afterwards. */
+/* Ends all processes, and makes the workspace as it is what clones start from. A machine's template keeps the
+ * processes that start afterwards. */
 int sandbox_seal(struct sandbox *sb, struct err *e);
 /* Ends the guest and leaves a template in the folder `sandbox_store()`, for the caller to move. */
 int sandbox_freeze(struct sandbox *sb, struct err *e);

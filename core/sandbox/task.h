@@ -9,8 +9,8 @@ struct task {
 	int input; /* a file for its stdin, or -1 */
 	bool merged; /* stderr joins stdout */
 	int limit_ms; /* if not 0: after this long it is killed, and the result is -ETIMEDOUT */
-bool stays; /* then it goes on instead, so its output had better go elsewhere */
-int tolerated; /* the highest status that counts as success */
+	bool stays; /* then it goes on instead, so its output had better go elsewhere */
+	int tolerated; /* the highest status that counts as success */
 	/* Gets its stdout, if not NULL. A negative result ends the task. */
 	int (*output)(void *ctx, const char *data, size_t len, struct err *e);
 	void *ctx;

@@ -39,8 +39,9 @@ static void add_machine(const struct sandbox_spec *spec, const struct vm_devices
 		 "-no-reboot");
 	/* Without the PIT and the PIC an emulated boot hangs. */
 	STRV_ADD(argv, "-M", "microvm,rtc=on,pit=on,pic=on,memory-backend=ram");
-	/* With a thread for each emulated CPU, one may keep a translation of code that another has just patched,
-	 * which crashes kernels and JIT compilers. Five-level paging would only lengthen each emulated page walk. */
+	/* With a thread for each emulated CPU, one may keep a translation of code that another has just
+	 * patched, which crashes kernels and JIT compilers. Five-level paging would only lengthen each
+	 * emulated page walk. */
 	if (spec->tier->accelerated)
 		STRV_ADD(argv, "-accel", "kvm", "-cpu", "host");
 	else

@@ -10,7 +10,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	AUTO_DOCKERFILE_NEEDS struct dockerfile_needs needs = { 0 };
 	struct err e;
 
-	if (dockerfile_scan(&(struct dockerfile){ .file = name }, size ? (const char *)data : "", size, &needs, &e) < 0)
+	if (dockerfile_scan(&(struct dockerfile){ .file = name }, size ? (const char *)data : "", size,
+			    &needs, &e) < 0)
 		return 0;
 	if (needs.images.n != needs.spellings.n)
 		abort();

@@ -112,8 +112,8 @@ static void the_modules_for_containers_are_kept_apart(void **state)
 	struct err e;
 
 	(void)state;
-	put_package(ARGV("nft_redir.ko", "", "nft_chain_nat.ko", "", "nf_tables.ko", "", "nft_nat.ko", "nf_tables",
-			 "bridge.ko", "llc", "llc.ko", "", "veth.ko", "missing"));
+	put_package(ARGV("nft_redir.ko", "", "nft_chain_nat.ko", "", "nf_tables.ko", "", "nft_nat.ko",
+			 "nf_tables", "bridge.ko", "llc", "llc.ko", "", "veth.ko", "missing"));
 	for (int round = 0; round < 2; round++) {
 		assert_int_equal(kernel_get(&no_source, "kernel.deb", &k, &e), 0);
 		assert_cpio_holds(k.container_modules, "modules modules/003-llc.ko modules/004-bridge.ko "
