@@ -166,7 +166,7 @@ listens() {
 await_listeners() {
 	deadline=$(($(now) + patience / 5))
 	jq -r '.[] | select(.State.Running and .State.Health == null)
-		| [.Config.ExposedPorts // {} | keys[] | select(test("^[0-9]+/tcp$")) | rtrimstr("/tcp")] as $ports
+		| [.Config.ExposedPorts // {} | keys[] | select(test("^[0-9]+(/tcp)?$")) | rtrimstr("/tcp")] as $ports
 		| select($ports != []) | "\(.State.Pid) \($ports | join(" "))"' /run/wks/services.json |
 		while read -r pid ports; do
 			# shellcheck disable=SC2086
