@@ -181,6 +181,11 @@ do_stop() {
 	project=${1-}
 	[ -z "$project" ] || [ -e $home/running ] || await_listeners
 	[ -z "$project" ] || compose $patience stop
+	# An included env_file is gone by the next start, so its values move into the model.
+	if [ -n "$project" ] && grep -q '"env_file"' $home/compose.json; then
+		compose $patience config --format json >$home/compose.new
+		mv $home/compose.new $home/compose.json
+	fi
 	docker ps -q | tac >$home/running
 	stop_daemon dockerd
 	stop_daemon containerd

@@ -93,16 +93,32 @@ static int load_settings(struct run_request *r, struct err *e)
 	return result;
 }
 
-/* Taking the user's secrets out of included files needs all of the user's variables, which the daemon lacks.
- */
+/* Keeping the user's secrets out of a build takes all of the user's variables, which the daemon lacks. */
+static int leave_to_client(const char *why, struct err *e)
+{
+	AUTO_STRV struct strv secrets = { 0 };
+
+	if (secret_names(&secrets, e) == 0 && !secrets.n)
+		return 0;
+	return err_msg(e, -EPERM, "%s, so a run or 'wks recipe build' builds it", why);
+}
+
+static int check_build_arguments(const struct run_request *r, struct err *e)
+{
+	AUTO_RECIPE struct recipe recipe = { 0 };
+
+	if (recipe_from_json(r->recipe, &recipe, e) < 0)
+		return e->code;
+	return recipe.build_variables.n ? leave_to_client("its image is built with variables of yours", e)
+					: 0;
+}
 static int prepare_includes(struct supervisor *s, bool has_variables, struct err *e)
 {
-	AUTO_STRV struct strv includes = { 0 }, secrets = { 0 };
+	AUTO_STRV struct strv includes = { 0 };
 
 	setup_includes(&s->plan, &includes);
-	if (includes.n && !has_variables && (secret_names(&secrets, e) < 0 || secrets.n))
-		return err_msg(e, -EPERM,
-			       "its set-up reads included files, so a run or 'wks recipe build' builds it");
+	if (includes.n && !has_variables && leave_to_client("its set-up reads included files", e) < 0)
+		return e->code;
 	if (!s->request.settings.include.n)
 		return 0;
 	s->network = network_before_run(&s->peer, &s->request, "set-up", false, e);
@@ -128,8 +144,9 @@ int warm_build(struct supervisor *s, bool awaited, struct err *e)
 		lower_priority();
 	hush_begin(&hush, &s->peer, passed_note);
 	peer_guard(&s->peer);
-	r = load_settings(&s->request, e) < 0 || supervisor_plan(s, false, e) < 0 ||
-			    prepare_includes(s, has_variables, e) < 0
+	r = load_settings(&s->request, e) < 0 ||
+			    (!has_variables && check_build_arguments(&s->request, e) < 0) ||
+			    supervisor_plan(s, false, e) < 0 || prepare_includes(s, has_variables, e) < 0
 		    ? e->code
 		    : 0;
 	s->plan.runless = true;

@@ -184,16 +184,17 @@ def test_a_compose_recipe_has_its_services_up_and_named(wks, repo, registry):
 
 @in_vm
 def test_a_build_gets_no_included_file_and_a_first_start_is_awaited(wks, repo, registry):
-    start = "[ -e /begun ] || { touch /begun; sleep 20; echo whole >/www/page; }; exec httpd -f -h /www"
+    start = "[ -e /begun ] || { touch /begun; sleep 20; touch /done; }; [ ! -e /done ] || echo $$STATE >/www/page; exec httpd -f -h /www"
     db = {"build": "side", "init": True, "expose": [80], "command": ["sh", "-c", start]}
+    db["env_file"] = "side/private"
     dockerfile = f"FROM {registry.busybox}\nCOPY . /www/\nRUN [ ! -e /www/private ]\n"
     repo.commit({".gitignore": "private\n", "side/Dockerfile": dockerfile})
-    repo.write("side/private", "mine\n")
+    repo.write("side/private", "STATE=whole\n")
     wks.configure(include=["side/private"])
     app = {"image": registry.busybox, "volumes": [".:/workspace"]}
     recipe = compose_recipe(repo, json.dumps({"services": {"app": app, "db": db}}))
     build(wks, repo, recipe | {"postCreateCommand": "cp side/private /tmp/seen"})
-    assert wks.sh("cat /tmp/seen; wget -qO- db/page").out == "mine\nwhole\n"
+    assert wks.sh("cat /tmp/seen; wget -qO- db/page").out == "STATE=whole\nwhole\n"
 
 
 @in_vm

@@ -257,7 +257,8 @@ def test_every_real_file_resolves(cli, devcontainers, make_repo):
         recipe = cli("recipe", "show", "--json", cwd=repo).json()
         lacks_compose_file = not all(map(os.path.exists, recipe["dockerComposeFile"]))
         assert bool(recipe["image"] or recipe["dockerfile"] or recipe["builtin"]) != lacks_compose_file, sample.name
-        assert bool(recipe["unusable"]) == lacks_compose_file
+        lacks_variable = "swift" in recipe["file"]  # a volume's target is one
+        assert bool(recipe["unusable"]) == (lacks_compose_file or lacks_variable), recipe["unusable"]
         assert recipe["name"] == written.get("name")
         assert [s for s in STAGES if recipe[s]] == [s for s in STAGES if written.get(s)], sample.name
         assert not [why for why in aside(recipe).values() if why.startswith("not a property")], sample.name
