@@ -21,7 +21,9 @@ now() {
 compose() {
 	limit=$1
 	shift
-	timeout "$limit" $home/libexec/docker-compose --ansi never -f $home/compose.json -p "$project" "$@"
+	model=$home/resolved.json
+	[ -e $model ] || model=$home/compose.json
+	timeout "$limit" $home/libexec/docker-compose --ansi never -f $model -p "$project" "$@"
 }
 
 install_clients() {
@@ -184,7 +186,7 @@ do_stop() {
 	# An included env_file is gone by the next start, so its values move into the model.
 	if [ -n "$project" ] && grep -q '"env_file"' $home/compose.json; then
 		compose $patience config --format json >$home/compose.new
-		mv $home/compose.new $home/compose.json
+		mv $home/compose.new $home/resolved.json
 	fi
 	docker ps -q | tac >$home/running
 	stop_daemon dockerd
