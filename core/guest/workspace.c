@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/proc.h"
+#include "base/text.h"
 #include "guest/files.h"
 #include "guest/guest.h"
 
@@ -21,6 +22,7 @@ enum { SERVERS_MAX = 64 };
 static char *path;
 static uid_t owner;
 static gid_t group;
+static bool has_data;
 static pid_t servers[SERVERS_MAX];
 
 static int mount_layers(struct err *e)
@@ -47,6 +49,11 @@ int workspace_mount(const struct strv *request, struct err *e)
 	path = xstrdup(wanted);
 	owner = user->pw_uid;
 	group = user->pw_gid;
+	if (guest_has_kernel && fields_number(request, "data") &&
+	    (dir_make(AT_FDCWD, GUEST_DISK "/data", 0755, e) < 0 ||
+	     mount_at(GUEST_DISK "/data", GUEST_DATA, NULL, MS_BIND, NULL, e) < 0))
+		return e->code;
+	has_data = fields_number(request, "data");
 	if (guest_has_kernel)
 		return mount_layers(e);
 	return getuid() == 0 && chown(path, owner, group) < 0 ? err_set(e, -errno, "hand over the workspace")
@@ -126,9 +133,28 @@ void workspace_serve(struct mux *m, uint32_t channel)
 	mux_bind(m, channel, ends[0], ends[0], NULL);
 }
 
+/* The host is about to ask them what the run has changed. */
+static void spare_databases(void)
+{
+	AUTO_STRV struct strv names = { 0 };
+
+	dir_list(AT_FDCWD, "/proc", &names);
+	for (size_t i = 0; i < names.n; i++) {
+		AUTO_FREE char *link = xformat("/proc/%s/cwd", names.v[i]);
+		char folder[sizeof(GUEST_DATA "/")] = "";
+		uint64_t pid;
+
+		if (parse_count(names.v[i], INT32_MAX, &pid) &&
+		    readlink(link, folder, sizeof(folder) - 1) > 0 && text_is(folder, GUEST_DATA "/"))
+			kill((pid_t)pid, SIGCONT);
+	}
+}
+
 void workspace_still(void)
 {
 	kill(-1, SIGSTOP);
+	if (has_data)
+		spare_databases();
 	for (size_t i = 0; i < SERVERS_MAX; i++)
 		if (servers[i])
 			kill(servers[i], SIGCONT);

@@ -46,6 +46,9 @@ static const char *const manifests[][6] = {
 static void list_commands(const struct plan *plan, struct strv *words)
 {
 	strv_add_all(words, strv_items(&plan->settings->setup));
+	for (size_t i = 0; i < plan->services.n; i++)
+		if (json_get_text(plan->services.v[i].options, "migrate"))
+			strv_add(words, json_get_text(plan->services.v[i].options, "migrate"));
 	for (enum stage stage = STAGE_ON_CREATE; stage <= STAGE_POST_CREATE; stage++)
 		for (size_t i = 0; i < plan->recipe.steps[stage].n; i++) {
 			const struct step *step = &plan->recipe.steps[stage].v[i];
@@ -60,7 +63,7 @@ bool has_setup(const struct plan *plan)
 	AUTO_STRV struct strv commands = { 0 };
 
 	list_commands(plan, &commands);
-	return commands.n || plan->settings->health.n || plan->recipe.compose;
+	return commands.n || plan->settings->health.n || plan->recipe.compose || plan->services.n;
 }
 
 static void add_manifests(const struct plan *plan, struct strv *globs)
@@ -91,6 +94,7 @@ void setup_inputs(const struct plan *plan, struct strv *globs)
 	AUTO_STRV struct strv words = { 0 };
 	const struct strv *commands = &words;
 
+	services_inputs(&plan->services, globs);
 	list_commands(plan, &words);
 	if (commands->n) {
 		strv_add_all(globs, lockfiles);

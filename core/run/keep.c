@@ -4,6 +4,8 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "client/kept.h"
+#include "run/data_steps.h"
+#include "run/databases.h"
 #include "run/setup.h"
 #include "run/state.h"
 
@@ -45,6 +47,9 @@ static int save(struct supervisor *s, const char *dest, unsigned how, struct err
 	AUTO_FREE char *made = NULL, *machine = NULL, *mirror = NULL, *parent = path_parent(dest);
 	AUTO_SCRATCH struct scratch work = { 0 };
 
+	/* Even a machine may come back without its memory. */
+	if (data_flush(&(struct stepper){ &s->plan, &s->site, &s->env }, e) < 0)
+		progress_note(&s->peer.progress, e->msg);
 	if (scratch_new(&work, e) < 0)
 		return e->code;
 	made = scratch_path(&work, "snapshot");
@@ -144,6 +149,7 @@ int keep_pause(struct supervisor *s, struct err *e)
 {
 	AUTO_FREE char *dest = kept_path(s->run.id, NULL);
 
+	databases_record(s, true);
 	/* If the changes cannot be saved, the snapshot is needed all the more. */
 	if (record_collect(s, e) < 0)
 		progress_note(&s->peer.progress, e->msg);

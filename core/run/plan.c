@@ -126,6 +126,7 @@ static int connect_builder(void *ctx, struct sandbox *sb, struct strv *env, stru
 
 static int provide_image(struct plan *p, struct err *e)
 {
+	AUTO_STRV struct strv apt = { 0 }, apk = { 0 }, dnf = { 0 };
 	struct oven oven = { .plan = p };
 	const struct bakery bakery = {
 		.root = p->root,
@@ -134,6 +135,9 @@ static int provide_image(struct plan *p, struct err *e)
 		.oci = p->oci,
 		.debian = { p->settings->mirror, p->progress },
 		.tier = p->spec.tier,
+		.apt_packages = &apt,
+		.apk_packages = &apk,
+		.dnf_packages = &dnf,
 		.builder = describe_builder,
 		.connect = connect_builder,
 		.disconnect = disconnect_builder,
@@ -141,6 +145,11 @@ static int provide_image(struct plan *p, struct err *e)
 	};
 	int r;
 
+	for (size_t i = 0; i < p->services.n; i++) {
+		strv_add_all(&apt, p->services.v[i].engine->apt);
+		strv_add_all(&apk, p->services.v[i].engine->apk);
+		strv_add_all(&dnf, p->services.v[i].engine->dnf);
+	}
 	baked_free(&p->baked);
 	p->baked = (struct baked){ 0 };
 	r = bake(&bakery, &p->baked, e);
@@ -202,9 +211,14 @@ static void choose_size(struct plan *p)
 static int digest_inputs(const struct plan *p, struct digest_text *out, struct err *e)
 {
 	const struct tool_query tools = { &p->settings->tools, &p->request->user_env, p->root };
+	AUTO_SERVICES struct services services = { 0 };
 	struct digest d;
 
+	/* Anew, for an import that has come since. */
+	if (services_resolve(p->root, p->settings, &p->recipe, &services, e) < 0)
+		return e->code;
 	digest_start(&d);
+	services_digest(&services, &d);
 	if (p->recipe.builtin)
 		builtin_pins_digest(p->recipe.builtin, p->root, &p->request->user_env, &d);
 	if (bake_inputs(p->root, &p->recipe, &d, e) < 0 || tools_digest(&tools, &d, e) < 0 ||
@@ -237,7 +251,9 @@ int plan_make(struct plan *out, struct peer *peer, const struct run_request *req
 		.oci = { &request->user_env, request->settings.ca_file, &peer->progress, request->refresh,
 			 cached_only, NULL },
 	};
-	if (recipe_from_json(request->recipe, &out->recipe, e) < 0 || choose_tier(out, e) < 0)
+	if (recipe_from_json(request->recipe, &out->recipe, e) < 0 ||
+	    services_resolve(out->root, out->settings, recipe, &out->services, e) < 0 ||
+	    choose_tier(out, e) < 0)
 		return e->code;
 	if (request->origin)
 		offer_image(out);
@@ -248,6 +264,7 @@ int plan_make(struct plan *out, struct peer *peer, const struct run_request *req
 					   : xformat("/workspaces/%s", *name ? name : "repo");
 	out->spec.image = out->baked.image.path;
 	out->spec.workspace = out->workspace;
+	out->spec.data = out->services.n;
 	out->spec.user = recipe->remote_user      ? recipe->remote_user
 			 : recipe->container_user ? recipe->container_user
 			 : out->baked.user        ? out->baked.user
@@ -258,6 +275,7 @@ int plan_make(struct plan *out, struct peer *peer, const struct run_request *req
 
 void plan_free(struct plan *p)
 {
+	services_free(&p->services);
 	kernel_free(&p->kernel);
 	baked_free(&p->baked);
 	recipe_free(&p->recipe);

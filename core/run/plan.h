@@ -1,6 +1,7 @@
 /* plan.h: from a request to the sandbox that it calls for. */
 #pragma once
 
+#include "data/service.h"
 #include "image/kernel.h"
 #include "image/tools.h"
 #include "recipe/bake.h"
@@ -19,6 +20,7 @@ struct plan {
 	void *ctx;
 
 	struct recipe recipe; /* with what the image says */
+	struct services services;
 	struct baked baked;
 	struct oci_client oci;
 	struct sandbox_spec spec;

@@ -1,7 +1,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "run/artifacts.h"
-#include "run/state.h"
+#include "run/databases.h"
 
 static int begin_new(struct supervisor *s, struct err *e)
 {
@@ -134,6 +134,7 @@ int record_results(struct supervisor *s, struct err *e)
 	const int r = record_collect(s, e);
 	struct err later;
 
+	databases_record(s, s->request.keep && !s->stopping);
 	if (!globs->n)
 		return r;
 	/* A kept run has been here before. */
@@ -201,6 +202,7 @@ void record_report(struct supervisor *s, const char *error)
 	if (s->network)
 		network_summary(s->network, &denied);
 	json_set_list(json, "denied", &denied);
+	json_set_list(json, "data", &s->data_lines);
 	json_set_text(json, "id", s->run.id);
 	json_set_text(json, "state", run_state_name(s->run.state));
 	peer_send(&s->peer, json, NULL, 0);

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
-#include "run/state.h"
+#include "run/databases.h"
 
 enum { EXECS_MAX = 128, ANSWERED = 1 };
 
@@ -161,6 +161,11 @@ static int serve_sync(struct call *c, struct err *e)
 	return serve_collect(c, e);
 }
 
+static int serve_database(struct call *c, struct err *e)
+{
+	return databases_serve(c->s, c->request.json, c->answer, &c->fd, e);
+}
+
 static int serve_stop(struct call *c, struct err *e)
 {
 	struct supervisor *s = c->s;
@@ -224,6 +229,8 @@ int serve_control(struct supervisor *s, struct err *e)
 		{ "files", serve_files },
 		{ "collect", serve_collect },
 		{ "sync", serve_sync },
+		{ "db_diff", serve_database },
+		{ "db_shell", serve_database },
 		{ "stop", serve_stop },
 		{ "pause", serve_pause },
 		{ "checkpoint", serve_checkpoint },

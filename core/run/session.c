@@ -59,6 +59,7 @@ int session_begin(struct session *s, const struct plan *plan, struct sandbox *sb
 	*s = (struct session){ .folder =
 				       xstrdup(plan->recipe.folder ? plan->recipe.folder : plan->workspace) };
 	strv_merge_env(&s->container, &plan->baked.env);
+	services_variables(&plan->services, plan->workspace, &s->container);
 	strv_merge_env(&s->container, &plan->recipe.container_env);
 	/* So that remoteEnv can build on it. */
 	if (!strv_getenv(&s->container, "PATH"))

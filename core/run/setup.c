@@ -7,6 +7,7 @@
 #include "recipe/docker_services.h"
 #include "run/anchors.h"
 #include "run/beside.h"
+#include "run/data_steps.h"
 #include "run/inputs.h"
 #include "run/network.h"
 #include "run/steps.h"
@@ -45,7 +46,7 @@ static struct docker_site docker_of(const struct stepper *s)
 
 static bool has_services(const struct plan *plan)
 {
-	return plan->recipe.docker;
+	return plan->recipe.docker || plan->services.n;
 }
 
 static int prepare_docker(const struct stepper *s, struct err *e)
@@ -55,18 +56,24 @@ static int prepare_docker(const struct stepper *s, struct err *e)
 	return docker_prepare(&docker, e);
 }
 
-static int start_services(const struct stepper *s, struct err *e)
+static int start_docker(const struct stepper *s, struct err *e)
 {
 	const struct docker_site docker = docker_of(s);
 
 	return s->plan->recipe.docker ? docker_start(&docker, e) : 0;
 }
 
+/* Containers may depend on the databases. */
+static int start_services(const struct stepper *s, struct err *e)
+{
+	return data_start(s, e) < 0 ? e->code : start_docker(s, e);
+}
+
 static int stop_services(const struct stepper *s, struct err *e)
 {
 	const struct docker_site docker = docker_of(s);
 
-	return s->plan->recipe.docker ? docker_stop(&docker, e) : 0;
+	return s->plan->recipe.docker && docker_stop(&docker, e) < 0 ? e->code : data_settle(s, e);
 }
 
 static bool has_start_commands(const struct recipe *r)
@@ -76,7 +83,7 @@ static bool has_start_commands(const struct recipe *r)
 
 static int run_setup(const struct stepper *s, struct err *e)
 {
-	if (start_services(s, e) < 0)
+	if (data_create(s, e) < 0 || start_docker(s, e) < 0)
 		return e->code;
 	for (enum stage stage = STAGE_ON_CREATE; stage <= STAGE_POST_CREATE; stage++) {
 		if (!s->plan->recipe.steps[stage].n)
@@ -86,7 +93,7 @@ static int run_setup(const struct stepper *s, struct err *e)
 		session_probe(&s->site->session, s->plan, s->site->sandbox);
 	}
 	/* Where there are start commands, the checks are likely to be about what those start. */
-	if (steps_run_setup(s, e) < 0 ||
+	if (steps_run_setup(s, e) < 0 || data_migrate(s, e) < 0 ||
 	    (!has_start_commands(&s->plan->recipe) && steps_await_health(s, e) < 0))
 		return e->code;
 	return stop_services(s, e);

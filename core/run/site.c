@@ -57,6 +57,7 @@ static int open_mirror(struct site *s, const struct plan *plan, struct mirror_op
 	AUTO_STRV struct strv inputs = { 0 }, exclude = { 0 };
 	AUTO_FREE char *scratch = NULL;
 
+	s->services = &plan->services;
 	if (!s->sandbox || site_connect(s, e) < 0)
 		return e->code;
 	scratch = scratch_path(&s->sandbox->dir, "mirror");
@@ -70,6 +71,14 @@ static int open_mirror(struct site *s, const struct plan *plan, struct mirror_op
 			strv_add(&s->cached, *folder);
 			strv_addf(&exclude, "/%s", *folder);
 		}
+	for (size_t i = 0, known = s->cached.n; i < plan->services.n; i++) {
+		const struct service *service = &plan->services.v[i];
+
+		if (service->engine->own_files)
+			service->engine->own_files(service, &s->cached);
+		for (; known < s->cached.n; known++)
+			strv_addf(&exclude, "/%s", s->cached.v[known]);
+	}
 	options.exclude = &exclude;
 	options.root = plan->root;
 	options.guest_root = plan->workspace;
@@ -159,6 +168,8 @@ int site_sync(struct site *s, struct err *e)
 
 void site_close(struct site *s)
 {
+	if (s->services)
+		services_release(s->services);
 	beside_free(s->beside);
 	strv_free(&s->copies);
 	mirror_free(s->mirror);
@@ -168,4 +179,17 @@ void site_close(struct site *s)
 	strv_free(&s->cached);
 	free(s->template);
 	*s = (struct site){ 0 };
+}
+
+struct data_site site_for_data(struct site *s, const struct plan *plan, const struct strv *env)
+{
+	return (struct data_site){
+		.sandbox = s->sandbox,
+		.files = s->files,
+		.root = plan->root,
+		.workspace = plan->workspace,
+		.user = plan->spec.user,
+		.env = env,
+		.progress = plan->progress,
+	};
 }

@@ -11,7 +11,8 @@ struct site {
 	struct files *files;
 	struct mirror *mirror;
 	struct session session;
-	struct strv cached; /* the setting `cache` */
+	const struct services *services; /* the plan's, whose state goes with the sandbox */
+	struct strv cached; /* the setting `cache`, and the files of databases */
 	struct beside_state *beside;
 	struct strv copies; /* the paths of the workspace that stand for bind mounts */
 	char *template; /* the folder that it was cloned from, or NULL */
@@ -30,6 +31,7 @@ int site_open_files(struct site *s, struct err *e); /* a socket to another file 
 int site_connect(struct site *s, struct err *e);
 /* Brings the workspace, and git's idea of the user, up to date with the host. */
 int site_sync(struct site *s, struct err *e);
+struct data_site site_for_data(struct site *s, const struct plan *plan, const struct strv *env);
 /* Whether path is one of the folders, or lies in one. */
 bool site_is_cached(const struct strv *folders, const char *path);
 void site_close(struct site *s);

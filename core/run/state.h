@@ -27,6 +27,7 @@ struct supervisor {
 	struct store *store; /* the recorder's, while there is one */
 	struct run run;
 	char *remark;
+	struct strv data_lines; /* what it did to its databases, for the user */
 
 	struct command_run command;
 	bool commanding; /* the run's own command has not ended */

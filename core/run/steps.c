@@ -73,7 +73,7 @@ static int run_errand(struct errand *errand, struct err *e)
 	return errand->may_stay ? link_check(s->site->sandbox->link, e) : r;
 }
 
-static int run_line(const struct stepper *s, const char *line, struct err *e)
+int steps_run_line(const struct stepper *s, const char *line, struct err *e)
 {
 	return run_errand(&(struct errand){ .stepper = s, .argv = ARGV("sh", "-ec", line), .label = line },
 			  e);
@@ -84,7 +84,7 @@ int steps_run_setup(const struct stepper *s, struct err *e)
 	const struct strv *lines = &s->plan->settings->setup;
 
 	for (size_t i = 0; i < lines->n; i++)
-		if (run_line(s, lines->v[i], e) < 0)
+		if (steps_run_line(s, lines->v[i], e) < 0)
 			return err_wrap(e, "set-up step %zu of %zu failed", i + 1, lines->n);
 	return 0;
 }
@@ -96,7 +96,7 @@ int steps_await_health(const struct stepper *s, struct err *e)
 	for (size_t i = 0; i < lines->n; i++) {
 		const int64_t deadline = clock_ms() + HEALTH_MS;
 
-		for (; run_line(s, lines->v[i], e) < 0; usleep(HEALTH_PAUSE_US))
+		for (; steps_run_line(s, lines->v[i], e) < 0; usleep(HEALTH_PAUSE_US))
 			if (!clock_left(deadline) || link_check(s->site->sandbox->link, e) < 0)
 				return err_wrap(e, "health check %zu did not pass within %s", i + 1,
 						text_duration(HEALTH_MS).s);

@@ -458,6 +458,7 @@ void supervise(int sock)
 	run_free(&s.run);
 	run_request_free(&s.request);
 	strv_free(&s.env);
+	strv_free(&s.data_lines);
 	free(s.remark);
 	fd_drop(&s.stopper);
 	scratch_sweep();

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "client/slots.h"
 #include "proxy/secret_store.h"
+#include "run/data_steps.h"
 #include "run/inputs.h"
 #include "run/setup.h"
 #include "run/state.h"
@@ -173,6 +174,7 @@ static int exercise(struct supervisor *s, struct err *e)
 		.argv = ARGV("true"), .user = s->plan.spec.user, .cwd = s->plan.workspace, .input = -1
 	};
 
+	data_warm(&(struct stepper){ &s->plan, &s->site, &s->env });
 	return task_run(s->site.sandbox, &task, e) < 0 ? e->code
 						       : files_changes(s->site.files, ignore_entry, NULL, e);
 }

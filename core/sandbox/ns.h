@@ -8,6 +8,8 @@
 
 #include "sandbox/sandbox.h"
 
+#define NS_DATA "data" /* the data volume, in a store */
+
 #define NS_NAMESPACES \
 	(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
 

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include "base/fs.h"
+#include "sandbox/copy.h"
 #include "sandbox/init_blob.h"
 #include "sandbox/ns.h"
 #include "sandbox/userns.h"
@@ -84,6 +85,25 @@ static int mount_workspace(const struct sources *s, const char *path, struct err
 	return mount_at(upper, GUEST_UPPER, NULL, MS_BIND, NULL, e);
 }
 
+/* An overlay would copy a whole file as soon as a server opened it. So a clone gets a copy at its start,
+ * which in the pool is ahead of time, and which shares its blocks where the file system has reflinks. A
+ * snapshot brings its own. */
+static int provide_data(const struct sources *s, struct err *e)
+{
+	if (file_exists(s->store, NS_DATA))
+		return 0;
+	if (s->template >= 0 && file_exists(s->template, NS_DATA))
+		return copy_tree(s->template, s->store, NS_DATA, false, e);
+	return dir_make(s->store, NS_DATA, 0755, e);
+}
+
+static int mount_data(const struct sources *s, struct err *e)
+{
+	AUTO_FREE char *source = xformat("/proc/self/fd/%d/" NS_DATA, s->store);
+
+	return mount_at(source, GUEST_DATA, NULL, MS_BIND, NULL, e);
+}
+
 /* Runs inside a chroot, so that no symlink of the image's leads to the host. */
 static int furnish(const struct sources *s, const struct sandbox_spec *spec, struct err *e)
 {
@@ -95,7 +115,8 @@ static int furnish(const struct sources *s, const struct sandbox_spec *spec, str
 		return e->code;
 	/* Language runtimes size themselves by it. They manage without. */
 	mount_at("cgroup2", "/sys/fs/cgroup", "cgroup2", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL, e);
-	if (spec->workspace && mount_workspace(s, spec->workspace, e) < 0)
+	if ((spec->workspace && mount_workspace(s, spec->workspace, e) < 0) ||
+	    (spec->data && mount_data(s, e) < 0))
 		return e->code;
 	return file_replace(AT_FDCWD, GUEST_INIT, init_blob, init_blob_size(), 0700, e);
 }
@@ -116,7 +137,8 @@ int ns_enter_root(const struct sandbox_spec *spec, const char *store, const char
 	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 || chmod(store, 0777) < 0 ||
 	    fchdir(s.store) < 0)
 		return err_set(e, -errno, "make a private mount namespace");
-	if (userns_become_root(e) < 0 || mount_overlay(&s, "root", "mnt", e) < 0)
+	if (userns_become_root(e) < 0 || (spec->data && provide_data(&s, e) < 0) ||
+	    mount_overlay(&s, "root", "mnt", e) < 0)
 		return e->code;
 	if (chroot("mnt") < 0 || chdir("/") < 0)
 		return err_set(e, -errno, "enter the image");

@@ -38,6 +38,9 @@ static int transfer_inside(void *ctx, struct err *e)
 	umask(0);
 	if (userns_become_root(e) < 0 || copy_layers(t->from_store, t->to_store, false, e) < 0)
 		return e->code;
+	if (file_exists(t->from_store, NS_DATA) &&
+	    copy_tree(t->from_store, t->to_store, NS_DATA, false, e) < 0)
+		return e->code;
 	return copy_layers(t->from_base, t->to_base, true, e);
 }
 

@@ -59,6 +59,7 @@ static int finish_boot(struct sandbox *sb, struct err *e)
 	strv_add(&workspace, "op=workspace");
 	strv_addf(&workspace, "path=%s", sb->spec.workspace);
 	strv_addf(&workspace, "user=%s", sb->spec.user ? sb->spec.user : "root");
+	strv_addf(&workspace, "data=%d", sb->spec.data);
 	strv_add(&network, "op=network");
 	if (link_call(sb->link, &workspace, sb->spec.tier->boot_ms, e) < 0)
 		return e->code;

@@ -58,6 +58,7 @@ struct sandbox_spec {
 	const char *kernel, *modules; /* if the backend needs them */
 	const char *workspace; /* its path inside, or NULL for none */
 	const char *user; /* who owns that; NULL: root */
+	bool data; /* it has the volume GUEST_DATA */
 	unsigned cpus;
 	uint64_t memory, disk;
 	unsigned asked; /* enum limit: those of the three that are not just defaults */

@@ -16,6 +16,8 @@ enum { GUEST_CATCH_PORT = 4 };
 #define GUEST_BOOT_ID GUEST_PRIVATE "/boot_id"
 #define GUEST_DISK GUEST_PRIVATE "/disk"
 #define GUEST_UPPER GUEST_DISK "/ws/upper"
+/* For databases, which rewrite large files in place: it is on no overlay file system. */
+#define GUEST_DATA "/var/lib/wks"
 
 /* Where the host adds authorities. */
 #define ANCHOR_CERTS_DIR "etc/ssl/certs"

@@ -6,7 +6,7 @@
  *               that goes on; with `restored`, the disk holds a baseline. Only `runs` comes before it.
  *   runs        channel: fails unless the end of that command is still to be told
  *   clock       time (ns). This one is not answered.
- *   workspace   path, user: mounts the workspace
+ *   workspace   path, user: mounts the workspace; with `data`, that volume too
  *   folders     path...: makes those that are missing, for the workspace's user
  *   network     starts to answer DNS and to catch connections
  *   seal        ends all processes, and makes the workspace's content the lower layer for clones

@@ -1,0 +1,4 @@
+#include "data/engine.h"
+
+/* UNWRITTEN */
+const struct engine engine_redis = { .name = "redis" };

@@ -1,0 +1,11 @@
+/* databases.h: the supervisor's dealings with a run's database services. */
+#pragma once
+
+#include "run/state.h"
+
+/* Records what the run has done to them so far, and keeps the lines for its end. A failure becomes part of
+ * that record. With no services it costs nothing. */
+void databases_record(struct supervisor *s, bool live);
+/* Serves "db_diff" and "db_shell" (client/control.h). *fd may get a descriptor to send along. */
+int databases_serve(struct supervisor *s, struct json_object *request, struct json_object *answer, int *fd,
+		    struct err *e);
