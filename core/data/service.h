@@ -10,7 +10,9 @@ struct services {
 	size_t n;
 };
 
-/* On the hot path: starts no process. */
+const struct engine *engine_named(const char *name); /* or NULL */
+
+/* On the hot path: starts no process. A server's options always have "port". */
 int services_resolve(const char *root, const struct settings *settings, const struct recipe *recipe,
 		     struct services *out, struct err *e);
 void services_release(const struct services *all); /* frees what their engines keep of one sandbox */
@@ -21,12 +23,18 @@ void services_free(struct services *all);
 void services_digest(const struct services *all, struct digest *d);
 /* The repo's files that their data follows, as patterns for glob_covers(): seeds and `inputs`. */
 void services_inputs(const struct services *all, struct strv *globs);
-/* The variables of those that have not turned them off. */
+/* The variables of those that have not turned them off. Where an earlier service has taken a name, the later
+ * one's has the service's name before it: CACHE_REDIS_URL. */
 void services_variables(const struct services *all, const char *workspace, struct strv *env);
 /* Makes the names that Compose gave them lead to the sandbox itself. */
 int services_name(const struct services *all, const struct data_site *d, struct err *e);
 
-/* A service's databases, the first being the one that the variables name; and the seeds of one, in order, as
+/* Where `wks db import` keeps a repo's copies, and the name of one there. */
+char *imports_folder(const char *root) NEVER_NULL;
+char *import_name(const char *service, const struct engine *engine, const char *database) NEVER_NULL;
+
+/* For the last two, a database of NULL or "" is the first. One that has an import has no seeds.
+ * A service's databases, the first being the one that the variables name; and the seeds of one, in order, as
  * paths from the repo's top. They are read inside the sandbox, so an ignored one needs the setting `include`.
  */
 void service_databases(const struct service *s, struct strv *names);

@@ -54,6 +54,8 @@ struct recipe {
 	struct strv feature_order;
 	struct strv compose_files; /* absolute; none unless it is a Compose recipe */
 	struct json_object *compose; /* the other services (compose.h), or NULL if there are none */
+	struct json_object *databases; /* those of its services that need no container, in the form of the
+ setting `services`; or NULL */
 	bool docker; /* a dockerd runs inside */
 
 	char *workspace; /* where the repo's top lies inside */

@@ -37,6 +37,7 @@ static const struct field {
 	{ "overrideFeatureInstallOrder", LIST, AT(feature_order) },
 	{ "dockerComposeFile", LIST, AT(compose_files) },
 	{ "compose", OBJECT, AT(compose) },
+	{ "databases", OBJECT, AT(databases) },
 	{ "workspace", TEXT, AT(workspace) },
 	{ "workspaceFolder", TEXT, AT(folder) },
 	{ "containerUser", TEXT, AT(container_user) },
