@@ -22,6 +22,7 @@
 	/* A run's changes */ \
 	X(diff) \
 	X(apply) \
+	X(db_diff) \
 	\
 	/* The record */ \
 	X(ls) \

@@ -42,6 +42,18 @@ static void say_changes(const struct run_outcome *o, const char *run, bool apply
 		note("run %s: %s%s%s", run, summary, next.n ? "; next: " : "", steps);
 }
 
+static void say_data(struct json_object *done, const char *run)
+{
+	AUTO_STRV struct strv lines = { 0 };
+
+	json_get_list(done, "data", &lines);
+	for (size_t i = 0; i < lines.n; i++)
+		if (i + 1 < lines.n)
+			note("run %s: %s", run, lines.v[i]);
+		else
+			note("run %s: %s; next: wks db diff %s", run, lines.v[i], run);
+}
+
 static int apply_changes(const char *id, struct err *e)
 {
 	AUTO_STORE struct store *store = NULL;
@@ -86,6 +98,7 @@ static int conclude(const struct followed *f, bool applying, struct err *e)
 	if (outcome.remark)
 		say("%s", outcome.remark);
 	say_changes(&outcome, f->id, applying && !outcome.error);
+	say_data(f->done.json, f->id);
 	if (!outcome.error && text_is(state, run_state_name(RUN_KEPT)))
 		note("run %s keeps its sandbox; next: wks shell %s, wks stop %s", f->id, f->id, f->id);
 	if (outcome.error)

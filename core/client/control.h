@@ -7,6 +7,9 @@
  *   files          "workspace", with a socket to the guest's file service
  *   collect        saves the changes so far
  *   sync           "sent", "conflicts"
+ *   db_diff        a socket, on which a second answer brings a file with the result (data/changes.h). It
+ *                  closes without one if the run ends, pauses or is rolled back meanwhile
+ *   db_shell       "service", "database" (both may be null): "argv", the native client's, for an exec
  *   checkpoint, rollback ("name"), pause, stop ("discard": even if it was to be kept) */
 #pragma once
 

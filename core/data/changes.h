@@ -11,6 +11,8 @@ enum {
 	CHANGES_VALUE_MAX = 64 << 10, /* kept of one value */
 	CHANGES_BYTES_MAX = 16 << 20, /* of all rows and definitions together */
 	CHANGES_SCRIPT_MAX = 64 << 20, /* of all scripts together; one that is cut short is not offered */
+	CHANGES_ITEMS_MAX = 10000, /* databases and tables listed; and as many parts of schemas */
+	CHANGES_NAME_MAX = 1024, /* kept of one name */
 };
 
 enum change { CHANGE_ALTERED, CHANGE_CREATED, CHANGE_DROPPED };
@@ -49,7 +51,11 @@ void changes_spoil_script(struct changes *c, const char *why); /* it cannot be m
 /* The service's diff is not whole, for this reason. Never silent: every form of output shows it. */
 void changes_problem(struct changes *c, const char *text);
 
-/* Frees c. The result has "services", which is empty if nothing changed. */
+/* From any thread: nobody will read the result, so it wants no more rows or script. */
+void changes_abandon(struct changes *c);
+bool changes_abandoned(const struct changes *c);
+
+/* Frees c. The result (wks-trace(5)) has "services", which is empty if nothing changed, and "scripts". */
 struct json_object *changes_end(struct changes *c) NEVER_NULL;
 
 /* From such a result, which may have been stored by any release: lines for the run's end, with counts,
@@ -57,3 +63,14 @@ struct json_object *changes_end(struct changes *c) NEVER_NULL;
  */
 void changes_summary(struct json_object *result, struct strv *lines);
 struct json_object *changes_brief(struct json_object *result) NEVER_NULL;
+
+/* The length of a list in a result, or 0 if there is none; and one of its items. */
+size_t changes_length(struct json_object *object, const char *list);
+struct json_object *changes_item(struct json_object *object, const char *list, size_t i);
+/* Appends the bytes that were kept of a value or a script. */
+void changes_bytes(struct json_object *value, struct buf *out);
+/* Appends "2 rows inserted, 1 deleted" for a table or a service, or nothing. `unit` is "row" or "key". */
+void changes_counts_text(struct json_object *counted, const char *unit, struct buf *out);
+const char *changes_unit(struct json_object *service);
+/* The script of the service so named, or of the only one that changed if name is NULL. */
+int changes_get_script(struct json_object *result, const char *name, struct buf *out, struct err *e);

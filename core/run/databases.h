@@ -9,3 +9,7 @@ void databases_record(struct supervisor *s, bool live);
 /* Serves "db_diff" and "db_shell" (client/control.h). *fd may get a descriptor to send along. */
 int databases_serve(struct supervisor *s, struct json_object *request, struct json_object *answer, int *fd,
 		    struct err *e);
+/* The command line of a service's native client. name may be NULL if there is only one, and so may database.
+ */
+int databases_client(const struct services *all, const char *name, const char *database,
+		     const char *workspace, struct strv *argv, struct err *e);

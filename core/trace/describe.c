@@ -103,12 +103,27 @@ static void describe_net(struct buf *out, struct json_object *fields)
 		buf_printf(out, "  %s", reason);
 }
 
+static void describe_db(struct buf *out, struct json_object *fields)
+{
+	AUTO_STRV struct strv lines = { 0 };
+	AUTO_FREE char *text = NULL;
+
+	if (!json_get(fields, "summary")) {
+		describe_fields(out, fields);
+		return;
+	}
+	json_get_list(fields, "summary", &lines);
+	text = strv_join(&lines, "; ");
+	buf_puts(out, lines.n ? text : "no changes any more");
+}
+
 static const struct {
 	enum event_kind kind;
 	void (*describe)(struct buf *out, struct json_object *fields); /* its text is cleaned afterwards */
 } describers[] = {
 	{ EVENT_RUN, describe_run },
 	{ EVENT_NET, describe_net },
+	{ EVENT_DB, describe_db },
 };
 
 void event_describe(struct buf *out, const struct event *event)
@@ -124,7 +139,7 @@ void event_describe(struct buf *out, const struct event *event)
 		describe(&text, fields);
 	else
 		buf_puts(&text, event->fields);
-	if (event->data.len)
+	if (event->data.len && !event_has_report(event))
 		buf_printf(&text, "%s(%s of data)", text.len ? " " : "", text_size(event->data.len).s);
 	text_clean(out, buf_str(&text), text.len, TEXT_ONE_LINE);
 }

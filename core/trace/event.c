@@ -1,6 +1,7 @@
 #include "trace/event.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "trace/db.h"
 
@@ -194,4 +195,33 @@ int store_events(struct store *s, const char *run_id, struct event_query *query,
 	}
 	buf_free(&r->kinds);
 	return result < 0 ? result : 0;
+}
+
+int store_last_event(struct store *s, const char *run_id, enum event_kind kind, struct json_object **fields,
+		     struct buf *data, struct err *e)
+{
+	AUTO_STMT sqlite3_stmt *stmt =
+		db_prepare(s,
+			   "SELECT fields, CASE WHEN ?3 THEN data END FROM event WHERE kind = ?2 AND"
+			   " run = (SELECT number FROM run WHERE id = ?1) ORDER BY seq DESC LIMIT 1",
+			   e);
+	AUTO_FREE char *text = NULL;
+	const void *bytes;
+	int found;
+
+	*fields = NULL;
+	if (!stmt)
+		return e->code;
+	db_bind_text(stmt, 1, run_id);
+	db_bind_text(stmt, 2, event_kind_names[kind]);
+	sqlite3_bind_int(stmt, 3, data != NULL);
+	found = db_step(s, stmt, e);
+	if (found <= 0)
+		return found;
+	text = db_column_text(stmt, 0);
+	*fields = text ? json_read_own(text, strlen(text)) : NULL;
+	bytes = sqlite3_column_blob(stmt, 1);
+	if (bytes)
+		buf_add(data, bytes, (size_t)sqlite3_column_bytes(stmt, 1));
+	return 1;
 }

@@ -85,6 +85,11 @@ static void add_fields(struct json_object *json, struct json_object *fields)
 		json_set(json, key, json_object_get(value));
 }
 
+bool event_has_report(const struct event *event)
+{
+	return text_is(event->kind, event_kind_names[EVENT_DB]);
+}
+
 struct json_object *event_json(const char *run_id, const struct event *event,
 			       struct output_reader readers[OUTPUT_STREAM_COUNT])
 {
@@ -106,6 +111,8 @@ struct json_object *event_json(const char *run_id, const struct event *event,
 		output_utf8(&readers[stream], buf_str(&event->data), event->data.len, &text);
 		json_set(json, "text", json_object_new_string_len(buf_str(&text), (int)text.len));
 	}
+	if (event_has_report(event))
+		return json;
 	if (text.len != event->data.len || memcmp(buf_str(&text), buf_str(&event->data), text.len) != 0)
 		set_base64(json, &event->data);
 	return json;

@@ -12,5 +12,7 @@ struct json_object *event_json(const char *run_id, const struct event *event,
 
 /* Whether this is an output event, and of which stream. */
 bool event_stream(const struct event *event, enum output_stream *out);
+/* Whether its data is for a command of its own to show, and is left out here. */
+bool event_has_report(const struct event *event);
 /* Appends what any other event says, as part of one line that is clean for a terminal. */
 void event_describe(struct buf *out, const struct event *event);

@@ -114,14 +114,26 @@ void recorder_event(struct recorder *r, enum event_kind kind, enum event_source 
 	pthread_mutex_unlock(&r->lock);
 }
 
+void recorder_attach(struct recorder *r, enum event_kind kind, enum event_source source,
+		     struct json_object *fields, struct buf *data)
+{
+	char *text = xstrdup(json_text(fields));
+
+	json_object_put(fields);
+	pthread_mutex_lock(&r->lock);
+	push(r, kind, source, text)->data = *data;
+	pthread_mutex_unlock(&r->lock);
+	*data = (struct buf){ 0 };
+}
+
 /* The event that takes the next bytes of a stream, or NULL if the queue is full. */
 static struct event *output_event(struct recorder *r, enum output_stream stream)
 {
 	struct queue *q = &r->queue;
 	struct event *last = q->count ? &q->events[q->count - 1] : NULL;
 
-	if (last && last->data.len && last->data.len < OUTPUT_EVENT_MAX && q->last_stream == stream &&
-	    recorder_now(r) - last->time < MERGE_NS)
+	if (last && last->kind == event_kind_names[EVENT_OUTPUT] && last->data.len < OUTPUT_EVENT_MAX &&
+	    q->last_stream == stream && recorder_now(r) - last->time < MERGE_NS)
 		return last;
 	if (!take_room(q, SHARE_OUTPUT, 0))
 		return NULL;
@@ -190,9 +202,10 @@ static void count_lost(struct loss *lost, const struct event *event)
 	if (text_is(json_get_text(fields, "event"), "dropped")) {
 		lost->events += (uint64_t)json_get_int(fields, "events");
 		lost->bytes += (uint64_t)json_get_int(fields, "bytes");
-	} else {
-		lost->events += !event->data.len;
+	} else if (event->kind == event_kind_names[EVENT_OUTPUT]) {
 		lost->bytes += event->data.len;
+	} else {
+		lost->events++;
 	}
 }
 

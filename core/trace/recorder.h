@@ -19,6 +19,9 @@ struct recorder *recorder_new(struct store *s, const char *run_id, struct err *e
  * and "dropped". */
 void recorder_event(struct recorder *r, enum event_kind kind, enum event_source source,
 		    struct json_object *fields);
+/* The same with data, which it takes over too. The caller bounds it; such an event is never dropped. */
+void recorder_attach(struct recorder *r, enum event_kind kind, enum event_source source,
+		     struct json_object *fields, struct buf *data);
 void recorder_output(struct recorder *r, enum output_stream stream, const void *data, size_t len);
 /* Writes what is left and frees r, which may be NULL. Fails if any event could not be written. */
 int recorder_close(struct recorder *r, struct err *e);
