@@ -90,7 +90,8 @@ void peer_leave_early_events(struct peer *p, const char *root)
 	text = json_text(json);
 	dir = place_dir(PLACE_STATE, "builds", &ignored);
 	path = early_path(root);
-	file_replace(AT_FDCWD, path, text, strlen(text), 0600, &ignored);
+	if (dir)
+		file_replace(AT_FDCWD, path, text, strlen(text), 0600, &ignored);
 }
 
 void peer_record_early_events(struct peer *p, const char *root)

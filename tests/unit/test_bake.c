@@ -115,7 +115,8 @@ static struct digest_text inputs_now(void)
 	struct err e;
 
 	digest_start(&d);
-	assert_int_equal(bake_inputs(root, &(struct recipe){ .build = { file, root } }, &d, &e), 0);
+	assert_int_equal(
+		bake_inputs(root, &(struct recipe){ .build = { .file = file, .context = root } }, &d, &e), 0);
 	return digest_end(&d);
 }
 
