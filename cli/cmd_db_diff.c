@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "cli/live.h"
 #include "cli/term.h"
-#include "data/changes.h"
+#include "data/changes_text.h"
 #include "trace/event.h"
 
 enum { RESULT_MAX = 1 << 30, LIVE_TRIES = 3 };
@@ -71,15 +71,29 @@ static int print_script(struct json_object *result, struct err *e)
 	return 0;
 }
 
+static char *fit(void *term, const char *text, size_t columns)
+{
+	return term_fit(term, text, columns);
+}
+
+static void put(void *term, enum tone tone, const char *text)
+{
+	static const enum style styles[] = {
+		[TONE_PLAIN] = STYLE_PLAIN, [TONE_TITLE] = STYLE_BOLD, [TONE_QUIET] = STYLE_DIM,
+		[TONE_OLD] = STYLE_RED,     [TONE_NEW] = STYLE_GREEN,  [TONE_CHANGED] = STYLE_YELLOW,
+		[TONE_ALARM] = STYLE_RED,
+	};
+	AUTO_BUF struct buf styled = { 0 };
+
+	term_styled(&styled, term, styles[tone], text);
+	print_buf(&styled);
+}
+
 static void print_text(struct json_object *result)
 {
-	AUTO_STRV struct strv lines = { 0 };
-	AUTO_BUF struct buf text = { 0 };
+	struct term term = term_of(STDOUT_FILENO);
 
-	changes_summary(result, &lines);
-	for (size_t i = 0; i < lines.n; i++)
-		buf_printf(&text, "%s\n", lines.v[i]);
-	print_buf(&text);
+	changes_draw(result, &(struct canvas){ term.columns, term_width, fit, put, &term });
 }
 
 static int run_db_diff(const struct args *args, struct err *e)

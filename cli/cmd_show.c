@@ -58,12 +58,14 @@ static char *checkout_text(const struct run *run)
 	return xformat("%s at %.*s", *run->branch ? run->branch : "detached", SHORT_COMMIT, run->head);
 }
 
-static void add_outcome(struct sheet *s, const struct run *run)
+static void add_outcome(struct sheet *s, const struct run *run, const struct strv *data)
 {
 	const bool changed = run->files || run->commits;
 
 	if (run->state == RUN_DONE || changed)
 		add_line(s, "changes", STYLE_PLAIN, changed ? run_changes_text(run) : xstrdup("none"));
+	for (size_t i = 0; i < data->n; i++)
+		add_line(s, i ? "" : "data", STYLE_PLAIN, xstrdup(data->v[i]));
 	if (run->artifacts)
 		add_line(s, "artifacts", STYLE_PLAIN, xformat("%" PRIu64, run->artifacts));
 	buf_putc(&s->text, '\n');
@@ -73,11 +75,13 @@ static void add_outcome(struct sheet *s, const struct run *run)
 		add_line(s, "", STYLE_PLAIN, xformat("wks diff %s", run->id));
 	if (changed && !run->applied)
 		add_line(s, "", STYLE_PLAIN, xformat("wks apply %s", run->id));
+	if (data->n)
+		add_line(s, "", STYLE_PLAIN, xformat("wks db diff %s", run->id));
 	if (run->artifacts)
 		add_line(s, "", STYLE_PLAIN, xformat("wks artifacts %s", run->id));
 }
 
-static void print_run(const struct run *run)
+static void print_run(const struct run *run, struct json_object *brief)
 {
 	static const char *const starts[] = {
 		[START_BUILT] = "from a template built for it",
@@ -85,7 +89,9 @@ static void print_run(const struct run *run)
 		[START_WARM] = "warm",
 	};
 	struct sheet s = { .term = term_of(STDOUT_FILENO) };
+	AUTO_STRV struct strv data = { 0 };
 
+	json_get_list(brief, "summary", &data);
 	add_line(&s, "run", STYLE_BOLD, xstrdup(run->id));
 	add_line(&s, "name", STYLE_PLAIN, xstrdup(run->name ? run->name : ""));
 	add_line(&s, "command", STYLE_PLAIN, text_command(strv_items(&run->command)));
@@ -96,7 +102,7 @@ static void print_run(const struct run *run)
 	add_line(&s, "folder", STYLE_PLAIN, xstrdup(run->cwd));
 	add_line(&s, "branch", STYLE_PLAIN, checkout_text(run));
 	add_line(&s, "sandbox", STYLE_PLAIN, xformat("%s, %s", run->tier, starts[run->start]));
-	add_outcome(&s, run);
+	add_outcome(&s, run, &data);
 	print_buf(&s.text);
 	buf_free(&s.text);
 }
@@ -105,15 +111,21 @@ static int run_show(const struct args *args, struct err *e)
 {
 	AUTO_STORE struct store *store = NULL;
 	AUTO_RUN struct run run = { 0 };
+	AUTO_JSON struct json_object *brief = NULL;
 
-	if (open_run(strv_items(&args->words)[0], &store, &run, e) < 0)
+	if (open_run(strv_items(&args->words)[0], &store, &run, e) < 0 ||
+	    store_last_event(store, run.id, EVENT_DB, &brief, NULL, e) < 0)
 		return e->code;
 	if (args_has(args, "json")) {
 		AUTO_JSON struct json_object *json = run_json(&run);
 
+		if (brief) {
+			json_object_object_del(brief, "event");
+			json_set(json, "data", TAKE(brief));
+		}
 		print_json(json);
 	} else {
-		print_run(&run);
+		print_run(&run, brief);
 	}
 	return 0;
 }

@@ -71,6 +71,7 @@ struct json_object *changes_item(struct json_object *object, const char *list, s
 void changes_bytes(struct json_object *value, struct buf *out);
 /* Appends "2 rows inserted, 1 deleted" for a table or a service, or nothing. `unit` is "row" or "key". */
 void changes_counts_text(struct json_object *counted, const char *unit, struct buf *out);
+char *changes_service_line(struct json_object *service) NEVER_NULL; /* clean for a terminal */
 const char *changes_unit(struct json_object *service);
 /* The script of the service so named, or of the only one that changed if name is NULL. */
 int changes_get_script(struct json_object *result, const char *name, struct buf *out, struct err *e);

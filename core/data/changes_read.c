@@ -84,9 +84,8 @@ static void call_out(struct buf *out, struct json_object *tally, const char *wha
 		buf_printf(out, " and %" PRId64 " more", count - (int64_t)first.n);
 }
 
-static char *service_line(struct json_object *service)
+char *changes_service_line(struct json_object *service)
 {
-	const char *problem = json_object_get_string(changes_item(service, "problems", 0));
 	AUTO_BUF struct buf text = { 0 };
 	AUTO_FREE char *line = NULL;
 
@@ -98,16 +97,23 @@ static char *service_line(struct json_object *service)
 	call_out(&text, json_get(service, "dropped_databases"), "DROPPED database");
 	call_out(&text, json_get(service, "dropped_tables"), "DROPPED table");
 	call_out(&text, json_get(service, "mass_deletes"), "MASS delete");
-	if (problem)
-		buf_printf(&text, "%sthe diff is INCOMPLETE: %.300s", text.len ? "; " : "", problem);
+	if (changes_length(service, "problems"))
+		buf_printf(&text, "%sthe diff is INCOMPLETE", text.len ? "; " : "");
 	line = xformat("%s: %s", name_of(service), buf_str(&text));
 	return text_shown(line);
 }
 
 void changes_summary(struct json_object *result, struct strv *lines)
 {
-	for (size_t i = 0; i < changes_length(result, "services"); i++)
-		strv_own(lines, service_line(changes_item(result, "services", i)));
+	for (size_t i = 0; i < changes_length(result, "services"); i++) {
+		struct json_object *service = changes_item(result, "services", i);
+		const char *problem = json_object_get_string(changes_item(service, "problems", 0));
+		AUTO_FREE char *line = changes_service_line(service);
+		AUTO_FREE char *why = problem ? xformat(": %.300s", problem) : xstrdup("");
+		AUTO_FREE char *shown = text_shown(why);
+
+		strv_addf(lines, "%s%s", line, shown);
+	}
 }
 
 static int64_t total_of(struct json_object *result, const char *key)
