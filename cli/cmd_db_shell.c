@@ -1,4 +1,5 @@
 /* cmd_db_shell.c: wks db shell. */
+#include "base/text.h"
 #include "cli/launch.h"
 #include "cli/live.h"
 #include "cli/run_flags.h"
