@@ -40,9 +40,11 @@ await() {
 	done
 }
 
-# The settings come on stdin. The server tells the name of their file to whoever asks.
+# The settings come on stdin. The server tells the name of their file to whoever asks. Version 6.0 has no
+# rules for channels.
 serve() {
 	cat >"$1"
+	if grep -q '&' "$1" && $flavour-server --version | grep -q ' v=6\.0\.'; then sed -i 's/ &\*//' "$1"; fi
 	setsid $flavour-server "$top/branch/$1" </dev/null >log 2>&1 &
 	pid=$!
 	await cli
