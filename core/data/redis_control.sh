@@ -51,6 +51,15 @@ serve() {
 	rm "$1"
 }
 
+# A server keeps the offset for redis_untouched() once a replica has called. This one is sent away while it
+# waits, so no data is copied.
+count_writes() {
+	must cli config set repl-diskless-sync-delay 3600
+	cli --rdb /dev/null >/dev/null 2>&1 &
+	while kill -0 $! 2>/dev/null && [ "$(cli client kill type replica)" = 0 ]; do :; done
+	must cli config set repl-diskless-sync-delay 0
+}
+
 load_dump() { must "$1" debug reload merge noflush nosave; }
 
 load_commands() {
@@ -136,9 +145,7 @@ start)
 	name=resumed.conf
 	if cmp -s dump.rdb ../reference/dump.rdb; then name=untouched.conf; fi
 	printf '%s\n' "$1" | serve $name
-	# A server keeps the offset for redis_untouched() once a replica has called, even one that hangs up at
-	# its first byte. Without it the diff is only slower.
-	cli --rdb /dev/full >/dev/null 2>&1 || :
+	count_writes
 	;;
 flush)
 	while cli info persistence | grep -q '^rdb_bgsave_in_progress:1'; do sleep 0.05; done

@@ -233,3 +233,18 @@ def test_an_rdb_file_is_a_seed_or_an_import(wks, repo, redis, tmp_path):
     services(repo, redis={})
     wks("db", "import", tmp_path / "real.rdb")
     assert redis(read).out.startswith(f"one\nOK\n{FAR}\n")
+
+
+@pytest.mark.slow
+def test_a_kept_run_has_a_live_diff_a_shell_and_checkpoints(wks, redis):
+    def shell(commands):
+        return wks("db", "shell", "kept", input=commands).out
+
+    wks.sh(f"{CLI} set plain two", "--keep", "--name", "kept")
+    wks("checkpoint", "kept", "early")
+    assert shell("DEL zset\nGET plain\n") == "1\ntwo\n"
+    assert set(changes(report(wks, "kept"))) == {("0", "plain"), ("0", "zset")}
+    wks("rollback", "kept", "early")
+    assert shell("EXISTS zset\nGET plain\n") == "1\ntwo\n"
+    assert set(changes(report(wks, "kept"))) == {("0", "plain")}
+    wks("rm", "--force", "kept")
