@@ -84,7 +84,8 @@ static char *settings_of(const struct service *s)
 	AUTO_BUF struct buf text = { 0 };
 
 	buf_printf(&text,
-		   "port %u\nprotected-mode no\nsave 31536000 1\nrepl-backlog-ttl 0\nrepl-diskless-sync yes\n"
+		   "port %u\nprotected-mode no\nsave 31536000 1\nrepl-backlog-ttl 0\nrepl-backlog-size "
+		   "1mb\nrepl-diskless-sync yes\n"
 		   "repl-diskless-sync-delay 0\nrepl-ping-replica-period 31536000\nrepl-timeout 63072000\n"
 		   "user wks on >%s ~* +@all\n",
 		   port_of(s), own_password(s).hex);

@@ -51,7 +51,7 @@ serve() {
 	rm "$1"
 }
 
-# A server keeps the offset for redis_untouched() once a replica has called. This one is sent away while it
+# A server keeps the backlog for redis_untouched() once a replica has called. This one is sent away while it
 # waits, so no data is copied.
 count_writes() {
 	must cli config set repl-diskless-sync-delay 3600

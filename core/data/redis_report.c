@@ -6,13 +6,14 @@
 
 enum { DIGITS_MAX = 15, DATABASES = 16 };
 
-/* The offset counts every byte that a replica would be sent, and no command sets it back. The count of
+/* The backlog holds what a replica would be sent, and only a new size or a restart empties it. The count of
  * changes adds those that a script keeps from replicas. */
 bool redis_untouched(const char *info)
 {
 	static const char *const signs[] = {
 		"/branch/untouched.conf\r\n",          "\nrole:master\r\n",
-		"\nrepl_backlog_active:1\r\n",         "\nmaster_repl_offset:0\r\n",
+		"\nrepl_backlog_active:1\r\n",         "\nrepl_backlog_histlen:0\r\n",
+		"\nrepl_backlog_size:1048576\r\n",     "\nsecond_repl_offset:-1\r\n",
 		"\nrdb_changes_since_last_save:0\r\n",
 	};
 

@@ -67,7 +67,7 @@ def test_a_run_gets_the_seed_and_nothing_of_other_runs(wks, redis):
     assert read.startswith(f"one\n0\nOK\nseven\n{FAR}\n")
     assert report(wks) is None
     # What the quick answer rests on.
-    for sign in ("untouched.conf", "repl_backlog_active:1", "master_repl_offset:0\r", "connected_slaves:0"):
+    for sign in ("untouched.conf", "repl_backlog_active:1", "repl_backlog_histlen:0\r", "connected_slaves:0"):
         assert sign in read
     assert "PONG" not in wks.sh("redis-cli -p 6400 ping").out
 
@@ -228,7 +228,7 @@ def test_an_rdb_file_is_a_seed_or_an_import(wks, repo, redis, tmp_path):
     services(repo, redis={"seed": ["copy.rdb", "more.redis"], "user": "app", "password": "made-up"})
     read = "GET plain\nSELECT 7\nPEXPIRETIME plain\nINFO replication\n"
     answers = redis(read).out
-    assert answers.startswith(f"one!\nOK\n{FAR}\n") and "master_repl_offset:0\r" in answers
+    assert answers.startswith(f"one!\nOK\n{FAR}\n") and "repl_backlog_histlen:0\r" in answers
     (tmp_path / "real.rdb").write_bytes(saved)
     services(repo, redis={})
     wks("db", "import", tmp_path / "real.rdb")

@@ -9,11 +9,12 @@
 #include "base/text.h"
 #include "data/redis_report.h"
 
-static bool untouched(const char *file, int backlog, int offset, int changes)
+static bool untouched(const char *file, int backlog, int held, int changes)
 {
 	AUTO_FREE char *info = xformat("config_file:/x/branch/%s.conf\r\nrdb_changes_since_last_save:%d\r\n"
-				       "role:master\r\nmaster_repl_offset:%d\r\nrepl_backlog_active:%d\r\n",
-				       file, changes, offset, backlog);
+				       "role:master\r\nrepl_backlog_size:1048576\r\nsecond_repl_offset:-1\r\n"
+				       "repl_backlog_histlen:%d\r\nrepl_backlog_active:%d\r\n",
+				       file, changes, held, backlog);
 
 	return redis_untouched(info);
 }
@@ -42,7 +43,8 @@ static int read_report(const char *text, size_t len, struct err *e)
 
 static void a_report_that_is_cut_anywhere_is_refused(void **state)
 {
-	static const char whole[] = "8:database1:01:33:key1:k6:string0:1:a0:0:0:4:more1:11:21:36:script1:x3:end";
+	static const char whole[] =
+		"8:database1:01:33:key1:k6:string0:1:a0:0:0:4:more1:11:21:36:script1:x3:end";
 	struct err e;
 
 	(void)state;
