@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/trust.h"
+#include "data/service.h"
 #include "repo/repo.h"
 
 enum { LABEL_WIDTH = 22 };
@@ -106,6 +107,17 @@ static void add_inside(struct page *p, const struct recipe *r, const struct sett
 	row_own(p, "may reach", s->allow.n ? strv_join(&s->allow, ", ") : NULL);
 }
 
+static void add_databases(struct page *p, const struct recipe *r, const struct settings *settings)
+{
+	AUTO_SERVICES struct services all = { 0 };
+	struct err why;
+
+	if (services_resolve(r->root, settings, r, &all, &why) < 0)
+		row(p, "services", why.msg);
+	for (size_t i = 0; i < all.n; i++)
+		row_own(p, "services", service_summary(&all.v[i]));
+}
+
 static void add_services(struct page *p, const struct recipe *r)
 {
 	struct json_object *services = json_get(json_get(r->compose, "model"), "services");
@@ -126,6 +138,7 @@ static void print_as_text(const struct recipe *r, const struct settings *s, cons
 
 	add_source(&p, r, s);
 	add_inside(&p, r, s);
+	add_databases(&p, r, s);
 	add_services(&p, r);
 	rows(&p, trust->granted ? "is trusted to" : "asks your trust to", &trust->lines);
 	pair_rows(&p, "left aside", &r->aside, ": ");

@@ -8,7 +8,7 @@
 #include "config/services.h"
 #include "sandbox/task.h"
 
-enum { NAMING_LIMIT_MS = 60000 };
+enum { TASK_LIMIT_MS = 60000, VERSION_TEXT_MAX = 200 };
 
 static const struct kind {
 	const struct engine *engine;
@@ -300,10 +300,76 @@ int services_name(const struct services *all, const struct data_site *d, struct 
 	STRV_ADD(&argv, "/bin/sh", "-c", script, "sh");
 	strv_add_all(&argv, strv_items(&names));
 	if (task_run(d->sandbox,
-		     &(struct task){ .argv = strv_items(&argv), .input = -1, .limit_ms = NAMING_LIMIT_MS },
+		     &(struct task){ .argv = strv_items(&argv), .input = -1, .limit_ms = TASK_LIMIT_MS },
 		     e) < 0)
 		return err_wrap(e, "cannot add the services' names to /etc/hosts");
 	return 0;
+}
+
+static int keep_start(void *ctx, const char *data, size_t len, struct err *e)
+{
+	struct buf *text = ctx;
+
+	(void)e;
+	buf_add(text, data, min_size(len, VERSION_TEXT_MAX - text->len));
+	return 0;
+}
+
+void services_compare_versions(const struct services *all, const struct data_site *d)
+{
+	for (size_t i = 0; i < all->n; i++) {
+		const struct service *s = &all->v[i];
+		const long wanted = (long)json_get_int(s->options, "version");
+		AUTO_BUF struct buf said = { 0 }, text = { 0 };
+		const struct task task = {
+			.argv = ARGV(s->engine == &engine_redis ? "redis-server" : "psql", "--version"),
+			.env = d->env ? strv_items(d->env) : NULL,
+			.input = -1,
+			.limit_ms = TASK_LIMIT_MS,
+			.output = keep_start,
+			.ctx = &said,
+		};
+		struct err ignored;
+		long found;
+
+		if (!wanted || task_run(d->sandbox, &task, &ignored) < 0)
+			continue;
+		found = strtol(buf_str(&said) + strcspn(buf_str(&said), "0123456789"), NULL, 10);
+		buf_printf(&text,
+			   "the Compose service %s asks for %s %ld, and gets %ld, which the image's "
+			   "distribution has",
+			   s->name, kind_of(s->engine)->name, wanted, found);
+		if (found && found != wanted)
+			progress_note(d->progress, text.data);
+	}
+}
+
+char *service_summary(const struct service *s)
+{
+	AUTO_STRV struct strv databases = { 0 };
+	struct buf text = { 0 };
+
+	buf_printf(&text, "%s (%s", s->name, kind_of(s->engine)->name);
+	if (json_get(s->options, "port"))
+		buf_printf(&text, " on port %d", (int)json_get_int(s->options, "port"));
+	if (json_get_text(s->options, "path"))
+		buf_printf(&text, " in %s", json_get_text(s->options, "path"));
+	service_databases(s, &databases);
+	for (size_t i = 0; i < databases.n; i++) {
+		AUTO_STRV struct strv seeds = { 0 };
+		AUTO_FREE char *listed = NULL;
+
+		service_seeds(s, databases.v[i], &seeds);
+		if (service_import(s, databases.v[i]))
+			strv_add(&seeds, "your import");
+		listed = strv_join(&seeds, ", ");
+		if (s->engine == &engine_postgres)
+			buf_printf(&text, "; %s", databases.v[i]);
+		if (seeds.n)
+			buf_printf(&text, " from %s", listed);
+	}
+	buf_putc(&text, ')');
+	return buf_take(&text);
 }
 
 void service_databases(const struct service *s, struct strv *names)

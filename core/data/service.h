@@ -29,6 +29,10 @@ void services_variables(const struct services *all, const char *workspace, struc
 /* Makes the names that Compose gave them lead to the sandbox itself. */
 int services_name(const struct services *all, const struct data_site *d, struct err *e);
 
+/* Tells the user where the image has another major version than the Compose file asks for. */
+void services_compare_versions(const struct services *all, const struct data_site *d);
+char *service_summary(const struct service *s) NEVER_NULL; /* one line, for people */
+
 /* Where `wks db import` keeps a repo's copies, and the name of one there. */
 char *imports_folder(const char *root) NEVER_NULL;
 char *import_name(const char *service, const struct engine *engine, const char *database) NEVER_NULL;

@@ -97,11 +97,11 @@ int compose_resolve(const struct compose_query *query, struct recipe *r, struct 
 
 	if (!query->files.n || !query->service)
 		return err_msg(e, -EINVAL, "a Compose recipe needs both dockerComposeFile and service");
-	r->docker = true;
 	if (lacks_a_file(&c, e))
 		return 0;
 	if (resolve(&c, e) < 0 || (query->env && c.asked.n && check_reach(&c, e) < 0))
 		return e->code;
+	r->docker = r->docker || r->compose;
 	for (size_t i = 0; i < c.asked.n; i++)
 		if (!strv_has(&r->host_variables, c.asked.v[i]))
 			strv_add(&r->host_variables, c.asked.v[i]);

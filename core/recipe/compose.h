@@ -19,6 +19,7 @@ struct compose_query {
  * spoils goes to r->unusable, and is no error here. While query->env is NULL, a bind that depends on a
  * variable has its text from the file as its source. It asks git whether it ignores each file.
  *
+ * r->databases gets the Postgres and Redis services that need no container, with the tag's major "version".
  * r->compose gets what a dockerd inside is to run, or stays NULL if no other service is to start:
  *   project     its name
  *   service     the workspace's name, by which the others reach it

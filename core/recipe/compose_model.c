@@ -143,6 +143,54 @@ static struct json_object *network_of(const struct model *m, struct json_object 
 	return service;
 }
 
+static bool is_in_sandbox_network(const struct model *m, struct json_object *service)
+{
+	struct json_object *owner = network_of(m, service);
+
+	for (size_t i = 1; i < m->chosen.n; i++)
+		if (json_get(m->c->r->databases, m->chosen.v[i]) &&
+		    owner == network_of(m, json_get(m->services, m->chosen.v[i])))
+			return true;
+	return owner == network_of(m, m->workspace);
+}
+
+/* Whether a container uses its volumes or its processes. */
+static bool is_borrowed_from(const struct model *m, const char *name)
+{
+	for (size_t i = 1; i < m->chosen.n; i++) {
+		struct json_object *other = json_get(m->services, m->chosen.v[i]);
+
+		FOR_ITEMS (from, json_get(other, "volumes_from")) {
+			const char *rest = text_after(json_object_get_string(from), name);
+
+			if (rest && (!*rest || *rest == ':'))
+				return true;
+		}
+		for (const char *const *key = ARGV("pid", "ipc"); *key; key++)
+			if (text_is(text_after(json_get_text(other, *key) ?: "", "service:"), name))
+				return true;
+	}
+	return false;
+}
+
+/* Returns how many containers are left. */
+static int take_databases(struct model *m)
+{
+	int left = 0;
+
+	for (size_t i = 1; i < m->chosen.n; i++) {
+		const char *name = m->chosen.v[i];
+		const int taken = is_borrowed_from(m, name)
+					  ? 0
+					  : compose_database(m->c, name, json_get(m->services, name), m->e);
+
+		if (taken < 0)
+			return taken;
+		left += !taken;
+	}
+	return left;
+}
+
 static void join_sandbox_network(struct json_object *service)
 {
 	json_set_text(service, "network_mode", "host");
@@ -361,13 +409,16 @@ static int make_model(struct model *m, struct json_object *project)
 
 	json_set_text(model, "name", name);
 	for (size_t i = 1; i < m->chosen.n; i++)
-		if (network_of(m, json_get(m->services, m->chosen.v[i])) == network_of(m, m->workspace))
+		if (is_in_sandbox_network(m, json_get(m->services, m->chosen.v[i])))
 			strv_add(&sharing, m->chosen.v[i]);
 	for (size_t i = 1; i < m->chosen.n; i++) {
 		struct json_object *service = json_get(m->services, m->chosen.v[i]);
 
+		if (json_get(m->c->r->databases, m->chosen.v[i]))
+			continue;
 		if (strv_has(&sharing, m->chosen.v[i]))
 			join_sandbox_network(service);
+		compose_reach_databases(m->c, service);
 		if (adapt(m, m->chosen.v[i], service) < 0)
 			return m->e->code;
 		json_set(compose_map(model, "services"), m->chosen.v[i], json_object_get(service));
@@ -398,7 +449,9 @@ int compose_model(struct compose *c, struct json_object *project, struct err *e)
 	status = choose_all(&m);
 	if (status == 0)
 		status = compose_workspace(c, m.workspace, e);
-	if (status == 0 && m.chosen.n > 1)
+	if (status == 0)
+		status = take_databases(&m);
+	if (status > 0)
 		status = make_model(&m, project);
 	strv_free(&m.chosen);
 	return status;

@@ -98,5 +98,11 @@ const char *compose_bind(struct compose *c, struct json_object *mount, const cha
 int compose_environment(struct compose *c, struct json_object *service, bool inside, struct err *e);
 int compose_workspace(struct compose *c, struct json_object *service, struct err *e);
 
+/* compose_databases.c */
+/* Returns 1 if the service needs no container, and is in r->databases now. */
+int compose_database(struct compose *c, const char *name, struct json_object *service, struct err *e);
+/* Lets a container find those by their names, and not wait for them. */
+void compose_reach_databases(const struct compose *c, struct json_object *service);
+
 /* compose_model.c: makes r->compose out of the project, which it changes. */
 int compose_model(struct compose *c, struct json_object *project, struct err *e);

@@ -176,6 +176,7 @@ static void take_mount(struct compose *c, struct json_object *mount)
 	} else if (!source) {
 		strv_add(&c->r->volumes, target);
 	} else if (compose_is_docker_socket(source)) {
+		c->r->docker = true;
 		compose_aside(c, c->query->service, key, "the sandbox has a Docker of its own instead");
 	} else if (compose_is_system(source)) {
 		compose_aside(c, c->query->service, key, "the sandbox has its own system");

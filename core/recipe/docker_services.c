@@ -5,9 +5,6 @@
 #include "recipe/docker.h"
 #include "recipe/dockerfile.h"
 
-/* The guest's own address, which containers reach whatever their network. */
-#define WORKSPACE_ADDRESS "198.18.0.1"
-
 static struct json_object *services_in(struct json_object *model)
 {
 	struct json_object *services = json_get(model, "services");

@@ -3,6 +3,9 @@
 
 #include "recipe/recipe.h"
 
+/* The guest's own address, which containers reach whatever their network. */
+#define WORKSPACE_ADDRESS "198.18.0.1"
+
 /* The Compose file that it runs, or NULL if the recipe has no services. The caller frees. */
 struct json_object *services_model(const struct recipe *r, bool for_building);
 bool services_need_building(const struct recipe *r);

@@ -161,6 +161,14 @@ static void ask_to_give(const struct recipe *r, struct trust_request *trust)
 	}
 }
 
+static bool needs_packages(const struct recipe *r, const struct settings *settings)
+{
+	for (size_t i = 0; i < settings->services.n; i++)
+		if (!text_after(settings->services.v[i], "docker="))
+			return true;
+	return settings->packages.n || r->databases;
+}
+
 static void ask_for_image(const struct recipe *r, const struct settings *settings, struct strv *asks)
 {
 	struct json_object *services = json_get(json_get(r->compose, "model"), "services");
@@ -170,7 +178,7 @@ static void ask_for_image(const struct recipe *r, const struct settings *setting
 		ask_if_outside(r, archive, asks);
 	else if (r->image)
 		ask_to_pull(r->image, &asks[PULL]);
-	if (r->build.file || r->features || (r->image && settings->packages.n))
+	if (r->build.file || r->features || (r->image && needs_packages(r, settings)))
 		strv_add(&asks[BUILD], "");
 	if (r->build.file) {
 		ask_if_outside(r, r->build.file, asks);

@@ -11,6 +11,8 @@ static int tell_all(const struct stepper *s, enum moment moment, struct err *e)
 	steps_env(s, &env);
 	if (moment <= START && moment != SETTLE && services_name(&s->plan->services, &d, e) < 0)
 		return e->code;
+	if (moment == CREATE)
+		services_compare_versions(&s->plan->services, &d);
 	for (size_t i = 0; i < s->plan->services.n; i++) {
 		struct service *service = &s->plan->services.v[i];
 		const struct engine *engine = service->engine;

@@ -1,10 +1,11 @@
 #include "run/inputs.h"
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "repo/git.h"
 
-enum { INPUT_MAX = 256 << 20 };
+enum { INPUT_MAX = 256 << 20, SEED_READ_MAX = 1 << 20 };
 
 static const char *const lockfiles[] = {
 	"package-lock.json",
@@ -89,12 +90,29 @@ void setup_includes(const struct plan *plan, struct strv *globs)
 			strv_add(globs, plan->settings->include.v[i]);
 }
 
+/* The services' inputs, and what those that are symlinks lead to. */
+static void data_inputs(const struct plan *plan, struct strv *globs)
+{
+	AUTO_STRV struct strv named = { 0 };
+
+	services_inputs(&plan->services, &named);
+	for (size_t i = 0; i < named.n; i++) {
+		AUTO_FREE char *path = xformat("%s%s", plan->root, named.v[i]);
+		AUTO_FREE char *real = *named.v[i] == '/' ? realpath(path, NULL) : NULL;
+		const char *target = real ? text_after(real, plan->root) : NULL;
+
+		strv_add(globs, named.v[i]);
+		if (target && *target == '/' && !text_is(target, named.v[i]))
+			strv_add(globs, target);
+	}
+}
+
 void setup_inputs(const struct plan *plan, struct strv *globs)
 {
 	AUTO_STRV struct strv words = { 0 };
 	const struct strv *commands = &words;
 
-	services_inputs(&plan->services, globs);
+	data_inputs(plan, globs);
 	list_commands(plan, &words);
 	if (commands->n) {
 		strv_add_all(globs, lockfiles);
@@ -126,33 +144,90 @@ static void digest_steps(const struct plan *plan, struct digest *d)
 		digest_list(d, lists[i]);
 }
 
+static bool covers(const struct strv *globs, const char *path)
+{
+	for (size_t i = 0; i < globs->n; i++)
+		if (glob_covers(globs->v[i], path))
+			return true;
+	return false;
+}
+
+/* Adds the files that `git ls-files` finds with these flags. */
+static int list_files(const struct plan *plan, const char *const *flags, const struct strv *globs,
+		      struct strv *paths, struct err *e)
+{
+	const struct git git = { .dir = plan->root, .env = ARGV("GIT_LITERAL_PATHSPECS=0") };
+	AUTO_STRV struct strv argv = { 0 };
+	AUTO_BUF struct buf text = { 0 };
+
+	STRV_ADD(&argv, "ls-files", "-z");
+	strv_add_all(&argv, flags);
+	strv_add(&argv, "--");
+	for (size_t i = 0; i < globs->n; i++) {
+		const char *glob = globs->v[i], *depth = *glob == '/' ? "" : "**/";
+
+		strv_addf(&argv, ":(glob)%s%s", depth, glob + !*depth);
+		/* git looks into a folder only if it is named without a wildcard. */
+		if (strpbrk(glob, "*?["))
+			strv_addf(&argv, ":(glob)%s%s/**", depth, glob + !*depth);
+	}
+	if (git_check(&git, strv_items(&argv), NULL, &text, e) < 0)
+		return e->code;
+	strv_split(paths, buf_str(&text), text.len, '\0');
+	return 0;
+}
+
+static bool digest_stamp(const char *name, const char *path, off_t above, struct digest *d)
+{
+	struct stat st;
+
+	if (stat(path, &st) < 0 || st.st_size <= above)
+		return false;
+	digest_text(d, name);
+	digest_file_stamp(d, path);
+	digest_number(d, (uint64_t)timespec_ns(st.st_ctim));
+	return true;
+}
+
+static int digest_included(const struct plan *plan, const struct strv *data, struct digest *d, struct err *e)
+{
+	AUTO_STRV struct strv includes = { 0 }, paths = { 0 };
+
+	setup_includes(plan, &includes);
+	if (includes.n && data->n &&
+	    list_files(plan, ARGV("--others", "--ignored", "--exclude-standard"), data, &paths, e) < 0)
+		return e->code;
+	for (size_t i = 0; i < paths.n; i++) {
+		AUTO_FREE char *path = xformat("%s/%s", plan->root, paths.v[i]);
+
+		if (covers(&includes, paths.v[i]))
+			digest_stamp(paths.v[i], path, -1, d);
+	}
+	return 0;
+}
+
 int setup_digest(const struct plan *plan, struct digest *d, struct err *e)
 {
-	AUTO_STRV struct strv globs = { 0 }, argv = { 0 }, tracked = { 0 }, paths = { 0 };
-	const struct git git = { .dir = plan->root, .env = ARGV("GIT_LITERAL_PATHSPECS=0") };
+	AUTO_STRV struct strv globs = { 0 }, data = { 0 }, paths = { 0 };
 	AUTO_BUF struct buf text = { 0 };
 
 	digest_steps(plan, d);
 	setup_inputs(plan, &globs);
 	if (!globs.n)
 		return 0;
-	STRV_ADD(&argv, "ls-files", "-z", "--others", "--exclude-standard", "--");
-	for (size_t i = 0; i < globs.n; i++)
-		strv_addf(&argv, ":(glob)%s%s", globs.v[i][0] == '/' ? "" : "**/",
-			  globs.v[i] + (globs.v[i][0] == '/'));
-	if (git_check(&git, strv_items(&argv), NULL, &text, e) < 0)
-		return e->code;
+	data_inputs(plan, &data);
 	/* git enters submodules only for tracked files. */
-	STRV_ADD(&tracked, "ls-files", "-z", "--cached", "--recurse-submodules");
-	strv_add_all(&tracked, strv_items(&argv) + tracked.n);
-	if (git_check(&git, strv_items(&tracked), NULL, &text, e) < 0)
+	if (list_files(plan, ARGV("--others", "--exclude-standard"), &globs, &paths, e) < 0 ||
+	    list_files(plan, ARGV("--cached", "--recurse-submodules"), &globs, &paths, e) < 0 ||
+	    digest_included(plan, &data, d, e) < 0)
 		return e->code;
-	strv_split(&paths, buf_str(&text), text.len, '\0');
 	strv_sort(&paths);
 	for (size_t i = 0; i < paths.n; i++) {
 		AUTO_FREE char *path = xformat("%s/%s", plan->root, paths.v[i]);
 		int r;
 
+		if (covers(&data, paths.v[i]) && digest_stamp(paths.v[i], path, SEED_READ_MAX, d))
+			continue;
 		buf_cut(&text, 0);
 		r = file_read(AT_FDCWD, path, INPUT_MAX, &text, e);
 		if (r == -EFBIG)
