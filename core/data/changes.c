@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/text.h"
-#include "proxy/encoding.h"
+#include "data/changes_value.h"
 
 enum {
 	/* What an item costs beyond its text, so that many small ones are bounded too. */
@@ -74,59 +74,11 @@ static const char *const change_names[] = {
 	[CHANGE_ALTERED] = "altered", [CHANGE_CREATED] = "created", [CHANGE_DROPPED] = "dropped"
 };
 
-/* Valid UTF-8 of at most about `limit` bytes. */
-static char *make_name(const char *text, size_t limit)
-{
-	const size_t len = strnlen(text, limit + 4);
-	AUTO_BUF struct buf out = { 0 };
-	size_t at = 0;
-
-	while (at < len && at < limit) {
-		uint32_t code;
-		const size_t n = utf8_next(text + at, len - at, &code);
-
-		if (n)
-			buf_add(&out, text + at, n);
-		else
-			buf_printf(&out, "\\x%02x", (uint8_t)text[at]);
-		at += n ? n : 1;
-	}
-	if (at < len)
-		buf_puts(&out, "...");
-	return buf_take(&out);
-}
-
-static struct json_object *make_value(const char *data, size_t len, size_t limit)
-{
-	AUTO_BUF struct buf coded = { 0 };
-	size_t kept = min_size(len, limit);
-	struct json_object *value;
-	bool is_text;
-
-	if (!data)
-		return NULL;
-	for (int i = 0; i < 3 && kept < len && (data[kept] & 0xc0) == 0x80; i++)
-		kept--;
-	is_text = utf8_valid(data, kept);
-	if (is_text && kept == len)
-		return json_object_new_string_len(data, (int)len);
-	value = json_object_new_object();
-	if (is_text) {
-		json_set(value, "text", json_object_new_string_len(data, (int)kept));
-	} else {
-		encode_base64(&coded, data, kept);
-		json_set_text(value, "base64", buf_str(&coded));
-	}
-	json_set_int(value, "bytes", (int64_t)len);
-	json_set_bool(value, "cut", kept < len);
-	return value;
-}
-
 static struct json_object *keep_value(struct changes *c, const char *data, size_t len, size_t *spent)
 {
 	*spent += VALUE_COST + (data ? min_size(len, CHANGES_VALUE_MAX) : 0);
 	c->service.capped |= data && len > CHANGES_VALUE_MAX;
-	return make_value(data, len, CHANGES_VALUE_MAX);
+	return changes_value(data, len, CHANGES_VALUE_MAX);
 }
 
 static uint64_t sum(uint64_t a, uint64_t b)
@@ -297,7 +249,7 @@ static void list_service(struct changes *c)
 	json_set(json, "databases", TAKE(s->databases));
 	json_object_array_add(c->services, json);
 	if (!s->spoiled)
-		json_set(c->scripts, s->name, make_value(buf_str(&s->script), s->script.len, SIZE_MAX));
+		json_set(c->scripts, s->name, changes_value(buf_str(&s->script), s->script.len, SIZE_MAX));
 	c->script_bytes += s->script.len;
 }
 
@@ -342,7 +294,7 @@ void changes_database(struct changes *c, const char *name, enum change change)
 {
 	close_database(c);
 	c->database = (struct open_database){
-		.name = make_name(name, CHANGES_NAME_MAX),
+		.name = changes_name(name, CHANGES_NAME_MAX),
 		.change = change,
 		.changed = change != CHANGE_ALTERED,
 		.schema = json_object_new_array(),
@@ -356,7 +308,7 @@ void changes_database(struct changes *c, const char *name, enum change change)
 /* A row is an object, so no two of its columns may end up with one name. */
 static void add_column(struct open_table *t, struct json_object *taken, const char *given)
 {
-	char *name = make_name(given, CHANGES_NAME_MAX);
+	char *name = changes_name(given, CHANGES_NAME_MAX);
 
 	while (json_get(taken, name)) {
 		AUTO_FREE char *shorter = name;
@@ -376,7 +328,7 @@ void changes_table(struct changes *c, const char *name, enum change change, cons
 	close_table(c);
 	if (!c->database.name)
 		changes_database(c, "", CHANGE_ALTERED);
-	t->name = make_name(name, CHANGES_NAME_MAX);
+	t->name = changes_name(name, CHANGES_NAME_MAX);
 	t->change = change;
 	t->before = before;
 	t->rows = json_object_new_array();
@@ -449,8 +401,8 @@ void changes_count(struct changes *c, uint64_t inserted, uint64_t updated, uint6
 
 void changes_schema(struct changes *c, const char *kind, const char *name, const char *old, const char *new)
 {
-	AUTO_FREE char *kept_kind = make_name(kind, CHANGES_NAME_MAX),
-		       *kept_name = make_name(name, CHANGES_NAME_MAX);
+	AUTO_FREE char *kept_kind = changes_name(kind, CHANGES_NAME_MAX),
+		       *kept_name = changes_name(name, CHANGES_NAME_MAX);
 	const enum change change = !old ? CHANGE_CREATED : new ? CHANGE_ALTERED : CHANGE_DROPPED;
 	struct json_object *json;
 
@@ -498,7 +450,7 @@ bool changes_wants_script(const struct changes *c)
 void changes_spoil_script(struct changes *c, const char *why)
 {
 	if (!c->service.spoiled)
-		c->service.spoiled = make_name(why, PROBLEM_MAX);
+		c->service.spoiled = changes_name(why, PROBLEM_MAX);
 	buf_free(&c->service.script);
 }
 
@@ -509,7 +461,7 @@ void changes_problem(struct changes *c, const char *text)
 	c->service.changed = true;
 	changes_spoil_script(c, text);
 	if (problems->n < PROBLEMS_MAX)
-		strv_own(problems, make_name(text, PROBLEM_MAX));
+		strv_own(problems, changes_name(text, PROBLEM_MAX));
 	else if (problems->n == PROBLEMS_MAX)
 		strv_add(problems, "further problems are left out");
 }

@@ -67,8 +67,6 @@ struct json_object *changes_brief(struct json_object *result) NEVER_NULL;
 /* The length of a list in a result, or 0 if there is none; and one of its items. */
 size_t changes_length(struct json_object *object, const char *list);
 struct json_object *changes_item(struct json_object *object, const char *list, size_t i);
-/* Appends the bytes that were kept of a value or a script. */
-void changes_bytes(struct json_object *value, struct buf *out);
 /* Appends "2 rows inserted, 1 deleted" for a table or a service, or nothing. `unit` is "row" or "key". */
 void changes_counts_text(struct json_object *counted, const char *unit, struct buf *out);
 char *changes_service_line(struct json_object *service) NEVER_NULL; /* clean for a terminal */

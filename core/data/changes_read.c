@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "data/changes.h"
-#include "proxy/encoding.h"
+#include "data/changes_value.h"
 
 size_t changes_length(struct json_object *object, const char *list)
 {
@@ -16,17 +16,6 @@ size_t changes_length(struct json_object *object, const char *list)
 struct json_object *changes_item(struct json_object *object, const char *list, size_t i)
 {
 	return i < changes_length(object, list) ? json_object_array_get_idx(json_get(object, list), i) : NULL;
-}
-
-void changes_bytes(struct json_object *value, struct buf *out)
-{
-	const char *coded = json_get_text(value, "base64");
-	struct json_object *text = json_get(value, "text") ? json_get(value, "text") : value;
-
-	if (coded)
-		decode_base64(out, coded, strlen(coded));
-	else if (json_object_is_type(text, json_type_string))
-		buf_add(out, json_object_get_string(text), (size_t)json_object_get_string_len(text));
 }
 
 static const char *name_of(struct json_object *service)

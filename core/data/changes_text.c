@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "data/changes_value.h"
 
 enum {
 	INDENT = 2,

@@ -4,11 +4,12 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "run/steps.h"
 
-enum { LIVE_DIFFS_MAX = 16 };
+enum { LIVE_DIFFS_MAX = 16, CUT_EVERY_NS = 20 * 1000 * 1000 };
 
 struct live_diff {
 	struct supervisor *s;
@@ -35,9 +36,9 @@ static struct data_site site_of(struct supervisor *s, struct strv *env)
 	return d;
 }
 
+/* Gives up the turn, which the caller has taken. */
 static void compare(const struct services *all, const struct data_site *d, bool live, struct changes *c)
 {
-	pthread_mutex_lock(&diffs.turn);
 	for (size_t i = 0; i < all->n && !changes_abandoned(c); i++) {
 		struct service *service = &all->v[i];
 		struct err e;
@@ -60,14 +61,23 @@ static struct json_object *finish(const struct services *all, struct changes *c)
 	return result;
 }
 
-/* Their clients ask again, or read the record. */
-static void abandon_live_diffs(void)
+/* The clients of live diffs then ask again, or read the record. One that waits for a server is cut off,
+ * unless the run goes on: its published ports would be cut too. */
+static void seize_turn(struct supervisor *s, bool live)
 {
 	pthread_mutex_lock(&diffs.lock);
 	for (size_t i = 0; i < LIVE_DIFFS_MAX; i++)
 		if (diffs.live[i])
 			changes_abandon(diffs.live[i]->changes);
 	pthread_mutex_unlock(&diffs.lock);
+	for (;;) {
+		const struct timespec until = timespec_from_ns(clock_now() + CUT_EVERY_NS);
+
+		if (pthread_mutex_timedlock(&diffs.turn, &until) == 0)
+			return;
+		if (!live)
+			link_cut_dialled(s->site.sandbox->link);
+	}
 }
 
 static bool has_earlier_record(const struct supervisor *s)
@@ -106,7 +116,7 @@ void databases_record(struct supervisor *s, bool live)
 
 	if (!s->plan.services.n)
 		return;
-	abandon_live_diffs();
+	seize_turn(s, live);
 	d = site_of(s, &env);
 	c = changes_new();
 	compare(&s->plan.services, &d, live, c);
@@ -167,6 +177,7 @@ static void *run_live_diff(void *ctx)
 	struct live_diff *x = ctx;
 	struct supervisor *s = x->s;
 
+	pthread_mutex_lock(&diffs.turn);
 	compare(&s->plan.services, &x->site, true, x->changes);
 	live_diff_end(x, true);
 	s->execs--;
