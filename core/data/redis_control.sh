@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs in the guest: ACTION FOLDER PORT [ARGUMENT...]. REDISCLI_AUTH is the password of the server's user "wks".
+# Runs in the guest: ACTION FOLDER PORT [ARGUMENT...]. REDISCLI_AUTH is the password of the user "wks".
 set -eu
 action=$1 top=$2 port=$3
 shift 3
@@ -12,7 +12,8 @@ fail() {
 
 flavour=redis
 command -v redis-server >/dev/null || flavour=valkey
-command -v $flavour-server >/dev/null || fail "the image has neither redis-server nor valkey-server; add one to it"
+command -v $flavour-server >/dev/null ||
+	fail "the image has neither redis-server nor valkey-server; add one to it"
 
 cli() { $flavour-cli -p "$port" --user wks "$@"; }
 scratch_cli() { (unset REDISCLI_AUTH && exec $flavour-cli -s socket "$@"); }

@@ -158,8 +158,9 @@ def test_a_stopped_server_is_named_as_the_cause(wks, redis):
 
 KEYS = ["plain", "dated", "list", "set", "hash", "zset", "stream", '"bin\\x00\\xff"', '""', '"a b"', "other"]
 WORDS = ["a", "b", "1", "2", "name", '""', '"\\x00\\xff\\n"', '"it\'s \\"\\\\"', '"\\xc3\\xa9"', "y" * 80]
-COMMANDS = """SET K W|APPEND K W|INCR K|DEL K|RENAME K K|COPY K K REPLACE|MOVE K D|SELECT D|PERSIST K|PEXPIREAT K T
-RPUSH K W W|LPOP K|LINSERT K BEFORE W W|SADD K W W|SREM K W|HSET K W W|HDEL K W|ZADD K S W|ZREM K W|SETBIT K 77 1
+COMMANDS = """SET K W|APPEND K W|INCR K|DEL K|RENAME K K|COPY K K REPLACE|MOVE K D|SELECT D
+PERSIST K|PEXPIREAT K T|ZREM K W|SETBIT K 77 1
+RPUSH K W W|LPOP K|LINSERT K BEFORE W W|SADD K W W|SREM K W|HSET K W W|HDEL K W|ZADD K S W
 RPUSH list W|SADD set W|SREM set W|HSET hash W W|HDEL hash W|ZADD zset S W|ZREM zset W|XADD stream * W W
 XADD K * W W|XTRIM K MAXLEN 1|XGROUP CREATE K W 0|XREADGROUP GROUP workers W COUNT 1 STREAMS stream >
 XACK stream workers 1-1|XDEL stream 2-1""".replace("\n", "|").split("|")
@@ -173,7 +174,8 @@ for db = 0, 15 do
     local kind = redis.call('TYPE', key).ok
     local value = redis.call(unpack(({
       string = {'GET', key}, list = {'LRANGE', key, 0, -1}, set = {'SMEMBERS', key}, hash = {'HKEYS', key},
-      zset = {'ZRANGE', key, 0, -1, 'WITHSCORES'}, stream = {'XINFO', 'STREAM', key, 'FULL', 'COUNT', 0}})[kind]))
+      zset = {'ZRANGE', key, 0, -1, 'WITHSCORES'},
+      stream = {'XINFO', 'STREAM', key, 'FULL', 'COUNT', 0}})[kind]))
     if kind == 'set' or kind == 'hash' then table.sort(value) end
     if kind == 'hash' then value = {value, redis.call('HMGET', key, unpack(value))} end
     out[#out + 1] = {db, key, kind, redis.call('PEXPIRETIME', key), value}
