@@ -53,6 +53,7 @@ $(addsuffix /core/sandbox/init_blob.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(B)/wks
 $(addsuffix /core/image/kit.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/image/kit_install.sh
 $(addsuffix /core/recipe/docker.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard core/recipe/docker_*.sh)
 $(addsuffix /core/recipe/workshop.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/recipe/workshop.sh
+$(addsuffix /core/run/mask.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/run/mask.sh
 $(addsuffix /core/data/postgres.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/postgres_control.sh
 $(addsuffix /core/data/redis.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/redis_control.sh core/data/redis_compare.lua
 $(addsuffix /core/recipe/builtin.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard recipes/*.json)

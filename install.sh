@@ -10,6 +10,7 @@ RUN_PACKAGES="qemu-system-x86 qemu-utils squashfs-tools e2fsprogs git uidmap deb
 UBUNTU_PACKAGES="debootstrap"
 TEST_PACKAGES="libcmocka-dev clang libclang-rt-dev python3-pytest git-lfs tmux man-db less procps zsh fish
 	clang-format clang-tidy shellcheck python3-pyflakes groff-base
+	postgresql redis-server
 	nginx fcgiwrap openssl libnss-wrapper golang-go default-jdk-headless wrk mitmproxy
 	bubblewrap socat ripgrep docker-registry skopeo umoci apache2-utils busybox-static musl-tools zstd time"
 TEST_USER="wks-test"

@@ -23,6 +23,7 @@
 	X(diff) \
 	X(apply) \
 	X(db_diff) \
+	X(db_import) \
 	X(db_shell) \
 	\
 	/* The record */ \

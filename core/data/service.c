@@ -39,6 +39,11 @@ static const struct kind *kind_of(const struct engine *engine)
 	return &kinds[i];
 }
 
+const char *engine_name(const struct engine *engine)
+{
+	return kind_of(engine)->name;
+}
+
 char *imports_folder(const char *root)
 {
 	AUTO_FREE char *name = xformat("imports/%s", digest_of(root, strlen(root)).hex);

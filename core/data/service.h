@@ -11,6 +11,7 @@ struct services {
 };
 
 const struct engine *engine_named(const char *name); /* or NULL */
+const char *engine_name(const struct engine *engine) NEVER_NULL;
 
 /* On the hot path: starts no process. A server's options always have "port". */
 int services_resolve(const char *root, const struct settings *settings, const struct recipe *recipe,

@@ -1,0 +1,145 @@
+/* import_sql.c: pg_dump's SQL, made fit for another server. It knows just enough of the syntax to tell where
+ * a statement starts, so that data and the bodies of functions stay as they are. */
+#include <ctype.h>
+#include <stdio.h>
+
+#include "base/fs.h"
+#include "base/text.h"
+#include "data/import.h"
+
+enum { PIECE = 1 << 16, TAG_MAX = 64 };
+
+struct sieve {
+	char closer[TAG_MAX + 1]; /* what ends the quotes that are open, or "" */
+	bool in_statement, in_copy, dropping, copies;
+	bool in_line; /* the piece before did not end its line */
+};
+
+static bool is_word_letter(char c)
+{
+	return isalnum((unsigned char)c) || c == '_' || (unsigned char)c >= 0x80;
+}
+
+/* The length of the quote that opens at `at`, or 0. */
+static size_t opener(const char *line, const char *at)
+{
+	size_t len = 1;
+
+	if (*at == '\'' || *at == '"')
+		return 1;
+	if (*at != '$' || (at > line && is_word_letter(at[-1])) || isdigit((unsigned char)at[1]))
+		return 0;
+	while (len < TAG_MAX - 1 && is_word_letter(at[len]))
+		len++;
+	return at[len] == '$' ? len + 1 : 0;
+}
+
+/* Returns whether " OWNER TO " stands outside of quotes. */
+static bool scan(struct sieve *s, const char *line)
+{
+	bool owner = false;
+
+	for (const char *at = line; *at;) {
+		size_t len;
+
+		if (*s->closer) {
+			at = strstr(at, s->closer);
+			if (!at)
+				break;
+			at += strlen(s->closer);
+			*s->closer = '\0';
+		} else if (text_after(at, "--")) {
+			break;
+		} else if ((len = opener(line, at))) {
+			memcpy(s->closer, at, len);
+			s->closer[len] = '\0';
+			at += len;
+		} else {
+			owner |= text_after(at, " OWNER TO ") != NULL;
+			s->in_statement = *at != ';' && (s->in_statement || !isspace((unsigned char)*at));
+			at++;
+		}
+	}
+	return owner;
+}
+
+static bool is_unwanted(const char *line)
+{
+	for (const char *const *start =
+		     ARGV("GRANT ", "REVOKE ", "ALTER DEFAULT PRIVILEGES ", "SET SESSION AUTHORIZATION ",
+			  "CREATE USER MAPPING ", "CREATE SUBSCRIPTION ", "SET transaction_timeout ");
+	     *start; start++)
+		if (text_after(line, *start))
+			return true;
+	return false;
+}
+
+static bool keeps(struct sieve *s, const char *line)
+{
+	const bool starts = !s->in_line && !s->in_statement && !*s->closer;
+	bool owner;
+
+	if (s->in_copy) {
+		s->in_copy = s->in_line || !(text_is(line, "\\.\n") || text_is(line, "\\.\r\n"));
+		return true;
+	}
+	if (starts && *line == '\\')
+		return !text_after(line, "\\restrict ") && !text_after(line, "\\unrestrict ");
+	owner = scan(s, line);
+	if (starts) {
+		s->dropping = is_unwanted(line) || (owner && text_after(line, "ALTER "));
+		s->copies = text_after(line, "COPY ");
+	}
+	s->in_copy = s->copies && !s->in_statement && text_ends(line, "\n");
+	s->copies &= !s->in_copy;
+	return !s->dropping;
+}
+
+static bool is_dump(int fd)
+{
+	char head[64] = "";
+
+	return pread(fd, head, sizeof(head) - 1, 0) > 0 && text_after(head, "--") &&
+	       strstr(head, "\n-- PostgreSQL database dump");
+}
+
+static int sift(FILE *in, int to)
+{
+	AUTO_FREE char *line = xalloc(PIECE);
+	AUTO_BUF struct buf out = { 0 };
+	struct sieve s = { 0 };
+
+	while (fgets(line, PIECE, in)) {
+		int r;
+
+		if (keeps(&s, line))
+			buf_puts(&out, line);
+		s.in_line = !text_ends(line, "\n");
+		if (out.len < PIECE)
+			continue;
+		r = fd_write_all(to, out.data, out.len);
+		if (r < 0)
+			return r;
+		buf_cut(&out, 0);
+	}
+	return ferror(in) ? -EIO : fd_write_all(to, buf_str(&out), out.len);
+}
+
+int import_make_portable(int from, int to, struct err *e)
+{
+	int r;
+
+	if (is_dump(from)) {
+		AUTO_FD int own = fcntl(from, F_DUPFD_CLOEXEC, 0);
+		FILE *in = own < 0 ? NULL : fdopen(own, "r");
+
+		if (!in)
+			return err_set(e, -errno, "read the dump");
+		fd_take(&own);
+		r = sift(in, to);
+		fclose(in);
+	} else {
+		r = fd_copy(from, to);
+	}
+	return r < 0 ? err_set(e, r, "write the copy") : 0;
+}
