@@ -118,7 +118,7 @@ static void the_workspace_comes_from_its_service(void **state)
 	list_is(&r.volumes, "/deps");
 	list_is(&r.binds, "/home/u/.m2 /m2");
 	list_is(&r.host_variables, "HOME");
-	assert_true(!r.docker && !r.compose && !r.unusable && strv_has(&r.aside, "services.app.privileged"));
+	assert_true(r.docker && !r.compose && !r.unusable && strv_has(&r.aside, "services.app.privileged"));
 }
 
 static void variables_are_filled_in(void **state)
@@ -298,7 +298,7 @@ static void an_ignored_compose_file_needs_include(void **state)
 	(void)state;
 	add("c.yml", "services: {app: {image: i}}");
 	resolve();
-	assert_true(r.docker && !r.compose);
+	assert_true(!r.docker && !r.compose);
 	add("c.local", "services: {app: {environment: {KEY: mine}}}");
 	assert_int_equal(attempt(), -EPERM);
 	has(e.msg, "`include`");

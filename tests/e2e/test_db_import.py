@@ -1,0 +1,223 @@
+"""wks db import, from a real PostgreSQL and a real Redis on this machine's loopback."""
+
+import fcntl
+import glob
+import os
+import shutil
+import socket
+import sqlite3
+import subprocess
+import time
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from support.data import PACKAGES, services
+
+PASSWORD = "made-up p@ss/w:rd"
+SECRET = "alice@private.example"
+SCHEMA = f"""
+create role reader;
+create table people (id int primary key, email text, note text);
+insert into people values (1, '{SECRET}', e'it''s\\nGRANT ALL ON x TO y;');
+grant select on people to reader;
+create function body() returns text language sql as $$ select '
+GRANT kept;
+ALTER TABLE kept OWNER TO kept;' $$;
+create foreign data wrapper far;
+create server away foreign data wrapper far;
+create user mapping for public server away options (password 'mapped-login');
+"""
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def output(*argv, **options) -> str:
+    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def await_success(server, *argv):
+    while subprocess.run(argv, capture_output=True).returncode:
+        assert server.poll() is None, "the server has ended"
+        time.sleep(0.02)
+
+
+@pytest.fixture
+def postgres(tmp_path):
+    """The URL of a server that holds SCHEMA."""
+    programs, data, port = Path(max(glob.glob("/usr/lib/postgresql/*/bin"))), tmp_path / "pg", free_port()
+    (tmp_path / "password").write_text(PASSWORD)
+    output(programs / "initdb", "-N", "-Uowner", "-Amd5", "-EUTF8", f"--pwfile={tmp_path}/password", data)
+    server = subprocess.Popen([programs / "postgres", "-D", data, "-F", "-h127.0.0.1", f"-p{port}", "-k", ""])
+    url = f"postgres://owner:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/postgres"
+    await_success(server, "psql", "-X", url, "-c", "select")
+    output("psql", "-Xq", "-vON_ERROR_STOP=1", url, input=SCHEMA)
+    yield url
+    server.send_signal(2)
+    server.wait()
+
+
+@pytest.fixture
+def redis(tmp_path):
+    """The URL of a server with two keys, and its client's command line."""
+    port = str(free_port())
+    options = ["--save", "", "--requirepass", PASSWORD, "--repl-diskless-sync-delay", "0"]
+    server = subprocess.Popen(["redis-server", "--bind", "127.0.0.1", "--port", port, *options], cwd=tmp_path)
+    client = ["redis-cli", "-e", "--no-auth-warning", "-p", port, "-a", PASSWORD]
+    await_success(server, *client, "mset", "email", SECRET, "plain", "kept")
+    yield f"redis://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}", client
+    server.terminate()
+    server.wait()
+
+
+@pytest.fixture
+def here(cli, repo):
+    cli.cwd = repo
+    return cli
+
+
+def stored(wks) -> dict[str, bytes]:
+    files = list(wks.home.glob("state/imports/*/*"))
+    assert all(file.stat().st_mode & 0o777 == 0o600 for file in files)
+    return {file.name: file.read_bytes() for file in files}
+
+
+def holders(wks, text: str) -> list[str]:
+    """The files of wks's, images aside, that hold the text."""
+    found = subprocess.run(["grep", "-rlsF", "-Dskip", text, wks.home], capture_output=True, text=True)
+    return found.stdout.splitlines()
+
+
+def spy_on(program: str, folder: Path) -> dict[str, str]:
+    """Variables with which the real program's arguments are also written to folder/argv."""
+    folder.mkdir()
+    (folder / program).write_text(f'#!/bin/sh\necho "$@" >{folder}/argv\nexec {shutil.which(program)} "$@"\n')
+    (folder / program).chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def make_sqlite(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(path, isolation_level=None)
+    db.executescript(f"pragma journal_mode=wal; create table people (email); insert into people values ('{SECRET}')")
+    return db
+
+
+def test_postgres_is_copied_without_its_password_owners_or_open_transactions(here, postgres, tmp_path):
+    session = subprocess.Popen(["psql", "-XqAt", postgres], stdin=-1, stdout=-1, text=True, bufsize=1)
+    session.stdin.write("begin; insert into people values (2, 'uncommitted'); select 'open';\n")
+    assert session.stdout.readline() == "open\n"
+    result = here("db", "import", postgres, "--json", env=spy_on("pg_dump", tmp_path / "spy"))
+    assert session.communicate("commit; select count(*) from people;\n")[0] == "2\n"
+
+    copy = stored(here)["postgres@postgres"].decode()
+    assert result.json() == dict(service="postgres", engine="postgres", database=None, bytes=len(copy), masked=False)
+    assert SECRET in copy and "\nGRANT kept;\nALTER TABLE kept OWNER TO kept;" in copy
+    for absent in ("uncommitted", "reader", "TO owner", "mapped-login", "\\restrict", "\\unrestrict"):
+        assert absent not in copy
+    assert "made-up" not in (tmp_path / "spy/argv").read_text() + result.err
+    assert not holders(here, "made-up")
+    assert "postgres (postgres on port 5432; app from your import)" in here("recipe", "show").out
+
+    for form in ("-Fp", "--inserts", "-Fc", "-Ft"):
+        output("pg_dump", form, "-f", tmp_path / "dump", postgres)
+        here("db", "import", tmp_path / "dump", "--database", "app")
+        [copy] = (text.decode() for text in stored(here).values())
+        assert "uncommitted" in copy and "GRANT ALL ON x TO y;" in copy and "OWNER TO kept" in copy
+        assert "reader" not in copy and "TO owner" not in copy
+
+    before = stored(here)
+    refused = here("db", "import", postgres + "?password=made-up-wrong", status=1).err
+    assert "password authentication failed" in refused and "made-up" not in refused
+    assert stored(here) == before
+    assert here("db", "import", "--remove", "--json").json() == {"removed": ["postgres"]}
+    assert not stored(here) and "postgres" not in here("recipe", "show").out
+
+
+def test_redis_is_copied_without_its_password(here, redis, tmp_path):
+    url, client = redis
+    here("db", "import", url, "--service", "cache", env=spy_on("redis-cli", tmp_path / "spy"))
+    assert SECRET.encode() in stored(here)["cache@redis"]
+    assert "made-up" not in (tmp_path / "spy/argv").read_text() and not holders(here, "made-up")
+    assert output(*client, "dbsize") == "2\n"
+    assert "WRONGPASS" in here("db", "import", url.replace("made-up", "other"), status=1).err
+
+
+def test_sqlite_is_copied_with_what_its_log_has_committed(here, tmp_path):
+    source = make_sqlite(tmp_path / "source")
+    source.executescript("begin; insert into people values ('uncommitted')")
+    here("db", "import", tmp_path / "source")
+    source.execute("commit")
+    (tmp_path / "copy").write_bytes(stored(here)["sqlite@sqlite"])
+    assert sqlite3.connect(tmp_path / "copy").execute("select * from people").fetchall() == [(SECRET,)]
+
+
+def test_a_duckdb_file_in_use_is_refused(here, tmp_path):
+    with open(tmp_path / "data", "wb", buffering=0) as file:
+        file.write(bytes(8) + b"DUCK" + bytes(100))
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        assert "open for writing" in here("db", "import", file.name, status=1).err
+    assert here("db", "import", file.name, "--json").json()["engine"] == "duckdb"
+
+
+def test_bad_input_is_refused_without_repeating_a_login(here, repo):
+    services(repo, one={"engine": "postgres"}, two={"engine": "postgres"}, redis={})
+    for name, content in {"a.sql": "select 1;", "empty": "", "a.gz": b"\x1f\x8b\x08\0"}.items():
+        repo.write(name, content)
+    for args, words in [
+        (["mysql://me:made-up@127.0.0.1/app"], "must start with postgres://"),
+        (["postgres://me:made-up/x@127.0.0.1/app"], "%2F"),
+        (["host=127.0.0.1 password=made-up"], "must start with"),
+        (["missing"], "No such file"),
+        (["empty"], "is empty"),
+        (["a.gz"], "gunzip"),
+        (["."], "no regular file"),
+        (["a.sql"], "both one and two"),
+        (["a.sql", "--service", "redis"], "is redis, and this is SQL"),
+        (["a.sql", "--service", "../x"], "letters, digits"),
+        (["a.sql", "--service", "one", "--mask", "empty"], "would mask nothing"),
+        ([], "give a SOURCE"),
+    ]:
+        result = here("db", "import", *args, status=None)
+        assert result.returncode and words in result.err and "made-up" not in result.err, result
+    assert not stored(here)
+
+
+@pytest.mark.slow_when_emulated
+def test_runs_see_only_masked_data(wks, repo, postgres, redis, tmp_path):
+    wks.configure(packages=PACKAGES)
+    make_sqlite(tmp_path / "source").close()
+    (tmp_path / "mask.sql").write_bytes(b"\xef\xbb\xbfupdate people set email = 'masked';\r\n")
+    (tmp_path / "mask.redis").write_bytes(b"# no addresses\r\n\r\nSET email masked\r\n")
+    wks("db", "import", postgres, "--mask", tmp_path / "mask.sql")
+    wks("db", "import", redis[0], "--mask", tmp_path / "mask.redis")
+    wks("db", "import", tmp_path / "source", "--mask", tmp_path / "mask.sql")
+    assert len(stored(wks)) == 3
+    script = """psql -At "$DATABASE_URL" -c 'select email from people'
+        redis-cli -u "$REDIS_URL" mget email plain; env | grep -c made-up || true"""
+    assert wks.sh(script).out.split() == ["masked", "masked", "kept", "0"]
+    assert b"masked" in stored(wks)["sqlite@sqlite"]
+    assert not holders(wks, SECRET) and not holders(wks, "made-up")
+
+
+@pytest.mark.slow
+def test_a_masking_script_that_fails_keeps_nothing(wks, postgres, redis, tmp_path):
+    wks.configure(packages=PACKAGES)
+    make_sqlite(tmp_path / "source").close()
+    for source, script, words in [
+        (postgres, "update persons set email = '';", 'relation "persons" does not exist'),
+        (redis[0], "HSET email a b\nSET email masked", "WRONGTYPE"),
+        (redis[0], 'SET email "masked', "no command"),
+        (redis[0], "MULTI\nSET email masked", "MULTI open"),
+        (redis[0], "MULTI\nHSET email a b\nEXEC", "WRONGTYPE"),
+        (tmp_path / "source", "update persons set email = '';", "no such table"),
+        (tmp_path / "source", "begin; update people set email = '';", "transaction"),
+    ]:
+        (tmp_path / "mask").write_text(script)
+        assert words in wks("db", "import", source, "--mask", tmp_path / "mask", status=1).err
+        assert not stored(wks) and not holders(wks, SECRET)
+    (tmp_path / "mask").write_text("begin; update people set email = 'masked';")
+    wks("db", "import", postgres, "--mask", tmp_path / "mask")
+    assert stored(wks) and not holders(wks, SECRET)
