@@ -52,6 +52,7 @@ $(B)/wks-init: $(GUEST_SRC:%.c=$(B)/guest/%.o) $(B)/guest/shared.a
 $(addsuffix /core/sandbox/init_blob.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(B)/wks-init
 $(addsuffix /core/image/kit.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/image/kit_install.sh
 $(addsuffix /core/recipe/docker.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard core/recipe/docker_*.sh)
+$(addsuffix /core/data/dbfile.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/dbfile.sh
 $(addsuffix /core/recipe/workshop.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/recipe/workshop.sh
 $(addsuffix /core/run/mask.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/run/mask.sh
 $(addsuffix /core/data/postgres.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/postgres_control.sh

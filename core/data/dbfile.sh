@@ -183,6 +183,7 @@ keep)
 	;;
 restore)
 	is_untouched && exit
+	mkdir -p "${file%/*}"
 	remove "$file"
 	cat "$reference" >"$file"
 	touch -r "$reference" "$file"

@@ -41,7 +41,7 @@ static const char catalog[] =
 	  " OR contains(sql, wks_quoted(column_name) || tail)) THEN wks_quoted(column_name) END")
 	F("concat(data_type, CASE WHEN NOT is_nullable THEN ' NOT NULL' END, ' DEFAULT ' || column_default)")
 	F("(SELECT 1 FROM wks_constraints k WHERE k.table_oid = c.table_oid AND constraint_type = 'PRIMARY KEY'"
-	  " AND list_contains(list_transform(constraint_column_names, lambda x: lower(x)), lower(column_name)))")
+	  " AND list_contains([lower(x) FOR x IN constraint_column_names], lower(column_name)))")
 	F("CASE data_type WHEN 'VARCHAR' THEN 1 END")
 	" FROM (SELECT *, ' ' || data_type || ' GENERATED ALWAYS AS' AS tail FROM wks_columns) c"
 	" JOIN duckdb_tables() t USING (table_oid) WHERE t." OURS " ORDER BY table_oid, column_index;\n"

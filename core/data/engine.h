@@ -38,10 +38,14 @@ struct engine {
 	/* Adds its files in the workspace, as paths from the top. Unless git tracks them they are no part of
 	 * a run's changes to the code, and the host's are not sent. May be NULL. */
 	void (*own_files)(const struct service *s, struct strv *paths);
+	/* Adds patterns for further files of the repo that its data follows. May be NULL. */
+	void (*inputs)(const struct service *s, struct strv *globs);
 
 	/* In a new template: makes it, loads its seed or import, and leaves it ready. A failure has the
 	 * server's own words. */
 	int (*create)(const struct data_site *d, struct service *s, struct err *e);
+	/* Between the set-up and the migration command: what create() lacked a program for. May be NULL. */
+	int (*catch_up)(const struct data_site *d, struct service *s, struct err *e);
 	/* After the set-up and the migration command: stops it cleanly, and keeps its state as the reference.
 	 */
 	int (*settle)(const struct data_site *d, struct service *s, struct err *e);

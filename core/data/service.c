@@ -244,6 +244,8 @@ void services_inputs(const struct services *all, struct strv *globs)
 		for (size_t k = 0; k < databases.n; k++)
 			service_seeds(&all->v[i], databases.v[k], &paths);
 		get_texts(all->v[i].options, "inputs", &paths);
+		if (all->v[i].engine->inputs)
+			all->v[i].engine->inputs(&all->v[i], globs);
 		for (size_t k = 0; k < paths.n; k++)
 			strv_addf(globs, "%s%s",
 				  strchr(paths.v[k], '/') || !strpbrk(paths.v[k], "*?[") ? "/" : "",

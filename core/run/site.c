@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "data/dbfile.h"
+#include "repo/git.h"
 #include "repo/sources.h"
 #include "run/beside.h"
 #include "run/inputs.h"
@@ -28,11 +30,25 @@ bool site_is_cached(const struct strv *folders, const char *path)
 	return false;
 }
 
-/* Of the cached folders, only tracked files count among a run's changes. */
+static bool is_tracked(const struct site *s, const char *path)
+{
+	const struct git git = { .dir = s->plan->root };
+	AUTO_BUF struct buf listed = { 0 };
+	struct err e;
+
+	return sources_reach(s->mirror, path) &&
+	       (git_check(&git, ARGV("ls-files", "--cached", "--recurse-submodules", "--", path), NULL, &listed, &e) < 0 ||
+		listed.len);
+}
+
+/* Of cached folders and databases, only tracked files count among a run's changes. In a template no
+ * database does, or the mirror would undo its seeding. */
 static bool is_hidden(void *ctx, const char *path)
 {
 	const struct site *s = ctx;
 
+	if (site_is_cached(&s->databases, path))
+		return s->is_template || !is_tracked(s, path);
 	return site_is_cached(&s->copies, path) ||
 	       (site_is_cached(&s->cached, path) && !sources_reach(s->mirror, path));
 }
@@ -49,6 +65,19 @@ int site_connect(struct site *s, struct err *e)
 	return 0;
 }
 
+/* The host's file and its log are wanted only where they are the reference. */
+static void note_database(struct site *s, const struct service *service, struct strv *exclude)
+{
+	AUTO_STRV struct strv paths = { 0 };
+
+	if (!service->engine->own_files)
+		return;
+	service->engine->own_files(service, &paths);
+	strv_add_all(&s->databases, strv_items(&paths));
+	for (size_t i = dbfile_is_repos_own(service) ? 2 : 0; i < paths.n; i++)
+		strv_addf(exclude, "/%s", paths.v[i]);
+}
+
 /* `options` has what depends on the caller. */
 static int open_mirror(struct site *s, const struct plan *plan, struct mirror_options options,
 		       struct mirror *(*make)(const struct mirror_options *options, struct err *e),
@@ -58,6 +87,7 @@ static int open_mirror(struct site *s, const struct plan *plan, struct mirror_op
 	AUTO_FREE char *scratch = NULL;
 
 	s->services = &plan->services;
+	s->plan = plan;
 	if (!s->sandbox || site_connect(s, e) < 0)
 		return e->code;
 	scratch = scratch_path(&s->sandbox->dir, "mirror");
@@ -71,14 +101,8 @@ static int open_mirror(struct site *s, const struct plan *plan, struct mirror_op
 			strv_add(&s->cached, *folder);
 			strv_addf(&exclude, "/%s", *folder);
 		}
-	for (size_t i = 0, known = s->cached.n; i < plan->services.n; i++) {
-		const struct service *service = &plan->services.v[i];
-
-		if (service->engine->own_files)
-			service->engine->own_files(service, &s->cached);
-		for (; known < s->cached.n; known++)
-			strv_addf(&exclude, "/%s", s->cached.v[known]);
-	}
+	for (size_t i = 0; i < plan->services.n; i++)
+		note_database(s, &plan->services.v[i], &exclude);
 	options.exclude = &exclude;
 	options.root = plan->root;
 	options.guest_root = plan->workspace;
@@ -98,7 +122,7 @@ int site_open(struct site *out, const struct plan *plan, const char *template, c
 	AUTO_FREE char *saved = template ? xformat("%s/mirror", template) : NULL;
 
 	*out = (struct site){ .sandbox = sandbox_start(&plan->spec, template, e),
-			      .template = template ? xstrdup(template) : NULL };
+			      .template = template ? xstrdup(template) : NULL, .is_template = !template };
 	if (out->sandbox && (template ? session_load(&out->session, plan, template, e)
 				      : session_begin(&out->session, plan, out->sandbox, e)) < 0)
 		return e->code;
@@ -158,9 +182,37 @@ static int store_identity(struct site *s, struct err *e)
 	return files_store_end(s->files, e);
 }
 
+static size_t count_held(const struct site *s, bool *resent)
+{
+	size_t held = 0;
+	struct source source;
+
+	for (size_t i = 0; i < s->databases.n; i++)
+		held += sources_reach(s->mirror, s->databases.v[i]);
+	for (size_t i = 0; resent && held && i < sources_count(s->mirror); i++)
+		*resent |= sources_get(s->mirror, i, &source) && source.resent && strv_has(&s->databases, source.path);
+	return held;
+}
+
+/* A run starts from the reference, whatever a sync has done to a database that git tracks. */
+static int restore_databases(struct site *s, size_t held_before, struct err *e)
+{
+	const struct data_site d = site_for_data(s, s->plan, NULL);
+	bool resent = false;
+
+	if (!s->template || (count_held(s, &resent) == held_before && !resent))
+		return 0;
+	for (size_t i = 0; i < s->services->n; i++)
+		if (s->services->v[i].engine->own_files && dbfile_restore(&d, &s->services->v[i], e) < 0)
+			return e->code;
+	return files_mark(s->files, &s->databases, e);
+}
+
 int site_sync(struct site *s, struct err *e)
 {
-	if (mirror_sync(s->mirror, s->files, e) == 0 && store_identity(s, e) == 0)
+	const size_t held = count_held(s, NULL);
+
+	if (mirror_sync(s->mirror, s->files, e) == 0 && restore_databases(s, held, e) == 0 && store_identity(s, e) == 0)
 		return 0;
 	sandbox_blame(s->sandbox, e);
 	return err_wrap(e, "cannot copy the repo into the sandbox");
@@ -177,6 +229,7 @@ void site_close(struct site *s)
 	sandbox_free(s->sandbox);
 	session_free(&s->session);
 	strv_free(&s->cached);
+	strv_free(&s->databases);
 	free(s->template);
 	*s = (struct site){ 0 };
 }

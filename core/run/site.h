@@ -12,7 +12,10 @@ struct site {
 	struct mirror *mirror;
 	struct session session;
 	const struct services *services; /* the plan's, whose state goes with the sandbox */
-	struct strv cached; /* the setting `cache`, and the files of databases */
+	struct strv cached; /* the setting `cache` */
+	struct strv databases; /* their files in the workspace */
+	const struct plan *plan;
+	bool is_template; /* it is to become one */
 	struct beside_state *beside;
 	struct strv copies; /* the paths of the workspace that stand for bind mounts */
 	char *template; /* the folder that it was cloned from, or NULL */
