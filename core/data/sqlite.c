@@ -2,7 +2,9 @@
 
 #define F(value) " || ' t' || hex(" value ")"
 #define QUOTED(name) "printf('\"%w\"', " name ")"
-#define OBJECT "SELECT 'O'" F("kind") F("name") F("ident") F("bare") F("shown") F("make") F("unmake") F("needs") F("flags")
+#define OBJECT \
+	"SELECT 'O'" F("kind") F("name") F("ident") F("bare") F("shown") F("make") F("unmake") F("needs") \
+		F("flags")
 #define WRITABLE(sql) "'PRAGMA writable_schema = ON; ' || " sql " || '; PRAGMA writable_schema = RESET'"
 #define SETTING(name) \
 	OBJECT " FROM (SELECT 'setting' kind, '" name "' name, '' ident, '' bare, " name " shown," \
@@ -13,6 +15,7 @@
  * drops only its entry in the schema, which also needs no module. */
 // clang-format off
 static const char catalog[] =
+	"SELECT count(*) FROM sqlite_master;\n" /* only then is the encoding known */
 	"SELECT 'E t' || hex('a');\n"
 	"CREATE TEMP VIEW wks_objects AS SELECT rowid AS place, name, tbl_name, sql,"
 	" CASE WHEN type = 'table' AND NOT rootpage THEN 'virtual table' ELSE type END AS kind"
@@ -46,7 +49,8 @@ static const char sequences[] =
 
 static void field(struct buf *sql, const char *value)
 {
-	buf_printf(sql, "substr(typeof(%s), 1, 1) || hex(CASE typeof(%s) WHEN 'real' THEN quote(%s) ELSE %s END)",
+	buf_printf(sql,
+		   "substr(typeof(%s), 1, 1) || hex(CASE typeof(%s) WHEN 'real' THEN quote(%s) ELSE %s END)",
 		   value, value, value, value);
 }
 

@@ -39,7 +39,11 @@ class Branches:
 
 def rows(database: dict[str, Any], table: str) -> list[tuple[Any, Any]]:
     (found,) = (t for t in database["tables"] if t["name"] == table)
-    return [(row.get("old"), row.get("new")) for row in found["rows"]]
+
+    def side(row, name):
+        return row.get(name) and (row.get("key") or {}) | row[name]
+
+    return [(side(row, "old"), side(row, "new")) for row in found["rows"]]
 
 
 def counts(database: dict[str, Any]) -> dict[str, tuple[int, int, int]]:
