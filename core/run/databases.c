@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "run/steps.h"
 
-enum { LIVE_DIFFS_MAX = 16, CUT_EVERY_NS = 20 * 1000 * 1000 };
+enum { LIVE_DIFFS_MAX = 16, TURN_PATIENCE_NS = 300 * 1000 * 1000 };
 
 struct live_diff {
 	struct supervisor *s;
@@ -36,7 +36,6 @@ static struct data_site site_of(struct supervisor *s, struct strv *env)
 	return d;
 }
 
-/* Gives up the turn, which the caller has taken. */
 static void compare(const struct services *all, const struct data_site *d, bool live, struct changes *c)
 {
 	for (size_t i = 0; i < all->n && !changes_abandoned(c); i++) {
@@ -47,7 +46,6 @@ static void compare(const struct services *all, const struct data_site *d, bool 
 		if (service->engine->diff(d, service, live, c, &e) < 0)
 			changes_problem(c, e.msg);
 	}
-	pthread_mutex_unlock(&diffs.turn);
 }
 
 static struct json_object *finish(const struct services *all, struct changes *c)
@@ -61,23 +59,35 @@ static struct json_object *finish(const struct services *all, struct changes *c)
 	return result;
 }
 
-/* The clients of live diffs then ask again, or read the record. One that waits for a server is cut off,
- * unless the run goes on: its published ports would be cut too. */
-static void seize_turn(struct supervisor *s, bool live)
+/* The clients of live diffs then ask again, or read the record. */
+static bool seize_turn(void)
 {
+	const struct timespec until = timespec_from_ns(clock_now() + TURN_PATIENCE_NS);
+
 	pthread_mutex_lock(&diffs.lock);
 	for (size_t i = 0; i < LIVE_DIFFS_MAX; i++)
 		if (diffs.live[i])
 			changes_abandon(diffs.live[i]->changes);
 	pthread_mutex_unlock(&diffs.lock);
-	for (;;) {
-		const struct timespec until = timespec_from_ns(clock_now() + CUT_EVERY_NS);
+	return pthread_mutex_timedlock(&diffs.turn, &until) == 0;
+}
 
-		if (pthread_mutex_timedlock(&diffs.turn, &until) == 0)
-			return;
-		if (!live)
-			link_cut_dialled(s->site.sandbox->link);
+/* A live diff may be stuck, as when the command's end has stopped its programs. It keeps what the engines
+ * know of this sandbox, so here they start with nothing, as they do in one that was restored. */
+static void compare_aside(const struct services *all, const struct data_site *d, bool live, struct changes *c)
+{
+	AUTO_FREE struct service *copies = xalloc(all->n * sizeof(*copies));
+	const struct services fresh = { copies, all->n };
+
+	for (size_t i = 0; i < all->n; i++) {
+		const struct service *s = &all->v[i];
+
+		copies[i] = (struct service){
+			.engine = s->engine, .name = s->name, .options = s->options, .imports = s->imports
+		};
 	}
+	compare(&fresh, d, live, c);
+	services_release(&fresh);
 }
 
 static bool has_earlier_record(const struct supervisor *s)
@@ -116,10 +126,14 @@ void databases_record(struct supervisor *s, bool live)
 
 	if (!s->plan.services.n)
 		return;
-	seize_turn(s, live);
 	d = site_of(s, &env);
 	c = changes_new();
-	compare(&s->plan.services, &d, live, c);
+	if (seize_turn()) {
+		compare(&s->plan.services, &d, live, c);
+		pthread_mutex_unlock(&diffs.turn);
+	} else {
+		compare_aside(&s->plan.services, &d, live, c);
+	}
 	result = finish(&s->plan.services, c);
 	strv_free(&s->data_lines);
 	changes_summary(result, &s->data_lines);
@@ -179,6 +193,7 @@ static void *run_live_diff(void *ctx)
 
 	pthread_mutex_lock(&diffs.turn);
 	compare(&s->plan.services, &x->site, true, x->changes);
+	pthread_mutex_unlock(&diffs.turn);
 	live_diff_end(x, true);
 	s->execs--;
 	eventfd_write(s->exec_ended, 1);
