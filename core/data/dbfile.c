@@ -31,7 +31,8 @@ static char *path_of(const struct service *s)
 
 	if (path)
 		return xstrdup(text_after(path, "./") ?: path);
-	return xformat("%s.%s", text_is(s->name, s->engine->name) ? "app" : s->name, dialect_of(s)->extension);
+	return xformat("%s.%s", text_is(s->name, s->engine->name) ? "app" : s->name,
+		       dialect_of(s)->extension);
 }
 
 bool dbfile_is_repos_own(const struct service *s)
@@ -120,7 +121,8 @@ static int run_step(const struct data_site *d, const struct service *s, struct s
 		.ctx = run.ctx,
 	};
 
-	if (run.sql && (sql < 0 || fd_write_all(sql, run.sql, strlen(run.sql)) < 0 || lseek(sql, 0, SEEK_SET)))
+	if (run.sql &&
+	    (sql < 0 || fd_write_all(sql, run.sql, strlen(run.sql)) < 0 || lseek(sql, 0, SEEK_SET)))
 		return err_set(e, -errno, "cannot hold a query");
 	command_line(s, d->workspace, run.step, &argv);
 	if (run.argument)
@@ -145,7 +147,8 @@ static int fill(const struct data_site *d, const struct service *s, struct err *
 	const char *import = service_import(s, "");
 	AUTO_STRV struct strv seeds = { 0 };
 
-	if (run_step(d, s, (struct step_run){ "begin", .argument = dbfile_is_repos_own(s) ? "keep" : "new" }, e) < 0)
+	if (run_step(d, s, (struct step_run){ "begin", .argument = dbfile_is_repos_own(s) ? "keep" : "new" },
+		     e) < 0)
 		return e->code;
 	if (import)
 		return load_import(d, s, import, e);
@@ -186,6 +189,13 @@ int dbfile_settle(const struct data_site *d, struct service *s, struct err *e)
 	return 0;
 }
 
+bool dbfile_is_untouched(const struct data_site *d, const struct service *s)
+{
+	struct err e;
+
+	return run_step(d, s, (struct step_run){ "same", .deadline = clock_ms() + TIDY_LIMIT_MS }, &e) == 0;
+}
+
 int dbfile_restore(const struct data_site *d, const struct service *s, struct err *e)
 {
 	return run_step(d, s, (struct step_run){ .step = "restore" }, e);
@@ -214,8 +224,8 @@ static int query(void *ctx, const char *sql, struct records *records, struct err
 	const struct visit *v = ctx;
 
 	return run_step(v->site, v->service,
-			(struct step_run){ "query", v->folder, sql, .deadline = v->deadline, .output = records_feed,
-					   .ctx = records },
+			(struct step_run){ "query", v->folder, sql, .deadline = v->deadline,
+					   .output = records_feed, .ctx = records },
 			e);
 }
 
@@ -230,14 +240,17 @@ int dbfile_diff(const struct data_site *d, struct service *s, bool live, struct 
 	(void)live;
 	random_bytes(&id, sizeof(id));
 	text_hex(&id, sizeof(id), v.folder);
-	r = run_step(d, s, (struct step_run){ "look", v.folder, .deadline = v.deadline, .output = note_state, .ctx = &v },
+	r = run_step(d, s,
+		     (struct step_run){ "look", v.folder, .deadline = v.deadline, .output = note_state,
+					.ctx = &v },
 		     e);
 	if (r == 0 && text_is(v.state, "same\n"))
 		return 0;
 	changes_database(out, path, text_is(v.state, "gone\n") ? CHANGE_DROPPED : CHANGE_ALTERED);
 	if (r == 0)
 		r = dbfile_compare(dialect_of(s), text_is(v.state, "copied\n"), query, &v, out, e);
-	run_step(d, s, (struct step_run){ "tidy", v.folder, .deadline = clock_ms() + TIDY_LIMIT_MS }, &ignored);
+	run_step(d, s, (struct step_run){ "tidy", v.folder, .deadline = clock_ms() + TIDY_LIMIT_MS },
+		 &ignored);
 	return r < 0 ? err_wrap(e, "cannot read %s", path) : 0;
 }
 

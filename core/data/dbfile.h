@@ -23,6 +23,8 @@ extern const struct dialect dialect_sqlite, dialect_duckdb;
 
 /* Whether the repo's own file is its reference. */
 bool dbfile_is_repos_own(const struct service *s);
+/* Whether its file has the reference's bytes. */
+bool dbfile_is_untouched(const struct data_site *d, const struct service *s);
 /* Puts the reference back in the workspace, if something else is there. */
 int dbfile_restore(const struct data_site *d, const struct service *s, struct err *e);
 

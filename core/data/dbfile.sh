@@ -188,6 +188,9 @@ restore)
 	cat "$reference" >"$file"
 	touch -r "$reference" "$file"
 	;;
+same)
+	is_untouched || cmp -s "$file" "$reference"
+	;;
 look)
 	if [ ! -f "$file" ]; then
 		mkdir "$1"

@@ -37,18 +37,36 @@ static bool is_tracked(const struct site *s, const char *path)
 	struct err e;
 
 	return sources_reach(s->mirror, path) &&
-	       (git_check(&git, ARGV("ls-files", "--cached", "--recurse-submodules", "--", path), NULL, &listed, &e) < 0 ||
+	       (git_check(&git, ARGV("ls-files", "--cached", "--recurse-submodules", "--", path), NULL,
+			  &listed, &e) < 0 ||
 		listed.len);
+}
+
+/* The reference may differ from what git has, and that is not the run's doing. */
+static bool is_reference(struct site *s, const char *path)
+{
+	const struct data_site d = site_for_data(s, s->plan, NULL);
+
+	for (size_t i = 0; i < s->services->n; i++) {
+		const struct service *service = &s->services->v[i];
+		AUTO_STRV struct strv paths = { 0 };
+
+		if (service->engine->own_files)
+			service->engine->own_files(service, &paths);
+		if (strv_has(&paths, path))
+			return dbfile_is_untouched(&d, service);
+	}
+	return false;
 }
 
 /* Of cached folders and databases, only tracked files count among a run's changes. In a template no
  * database does, or the mirror would undo its seeding. */
 static bool is_hidden(void *ctx, const char *path)
 {
-	const struct site *s = ctx;
+	struct site *s = ctx;
 
 	if (site_is_cached(&s->databases, path))
-		return s->is_template || !is_tracked(s, path);
+		return s->is_template || !is_tracked(s, path) || is_reference(s, path);
 	return site_is_cached(&s->copies, path) ||
 	       (site_is_cached(&s->cached, path) && !sources_reach(s->mirror, path));
 }
@@ -122,7 +140,8 @@ int site_open(struct site *out, const struct plan *plan, const char *template, c
 	AUTO_FREE char *saved = template ? xformat("%s/mirror", template) : NULL;
 
 	*out = (struct site){ .sandbox = sandbox_start(&plan->spec, template, e),
-			      .template = template ? xstrdup(template) : NULL, .is_template = !template };
+			      .template = template ? xstrdup(template) : NULL,
+			      .is_template = !template };
 	if (out->sandbox && (template ? session_load(&out->session, plan, template, e)
 				      : session_begin(&out->session, plan, out->sandbox, e)) < 0)
 		return e->code;
@@ -190,7 +209,8 @@ static size_t count_held(const struct site *s, bool *resent)
 	for (size_t i = 0; i < s->databases.n; i++)
 		held += sources_reach(s->mirror, s->databases.v[i]);
 	for (size_t i = 0; resent && held && i < sources_count(s->mirror); i++)
-		*resent |= sources_get(s->mirror, i, &source) && source.resent && strv_has(&s->databases, source.path);
+		*resent |= sources_get(s->mirror, i, &source) && source.resent &&
+			   strv_has(&s->databases, source.path);
 	return held;
 }
 
@@ -205,14 +225,15 @@ static int restore_databases(struct site *s, size_t held_before, struct err *e)
 	for (size_t i = 0; i < s->services->n; i++)
 		if (s->services->v[i].engine->own_files && dbfile_restore(&d, &s->services->v[i], e) < 0)
 			return e->code;
-	return files_mark(s->files, &s->databases, e);
+	return 0;
 }
 
 int site_sync(struct site *s, struct err *e)
 {
 	const size_t held = count_held(s, NULL);
 
-	if (mirror_sync(s->mirror, s->files, e) == 0 && restore_databases(s, held, e) == 0 && store_identity(s, e) == 0)
+	if (mirror_sync(s->mirror, s->files, e) == 0 && restore_databases(s, held, e) == 0 &&
+	    store_identity(s, e) == 0)
 		return 0;
 	sandbox_blame(s->sandbox, e);
 	return err_wrap(e, "cannot copy the repo into the sandbox");

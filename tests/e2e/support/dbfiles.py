@@ -32,8 +32,8 @@ class Branches:
         database = self.diff()
         script = self.wks("db", "diff", "--sql").stdout
         result = self.wks.sh(line, input=script, status=None)
-        assert result.returncode == 0, f"{result.err}\n{script.decode()}"
-        assert sorted(result.stdout.splitlines()) == sorted(wanted.splitlines()), f"{sql}\n{script.decode()}"
+        assert result.returncode == 0, result.err
+        assert sorted(result.stdout.splitlines()) == sorted(wanted.splitlines()), sql
         return database
 
 
