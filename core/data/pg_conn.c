@@ -91,6 +91,7 @@ static void put_message(struct buf *b, char type, const char *body, size_t len)
 static int broken(struct pg_conn *c, int code, const char *why, struct err *e)
 {
 	fd_drop(&c->fd);
+	c->used = c->in.len;
 	return err_msg(e, code, "the server %s", why);
 }
 

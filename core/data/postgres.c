@@ -11,6 +11,8 @@
 
 /* The server refuses to be root, and every image has this user. */
 #define SERVER_USER "nobody"
+/* How many transactions have ended, by the snapshot s. */
+#define ENDED "SELECT txid_snapshot_xmax(s) - (SELECT count(*) FROM txid_snapshot_xip(s))"
 
 enum { DEFAULT_PORT = 5432, START_MS = 5 * 60 * 1000, ASK_MS = 60 * 1000, SAID_MAX = 4096 };
 
@@ -275,23 +277,21 @@ static void warm(const struct data_site *d, struct service *s)
 }
 
 /* Copying a database's files is the one thing that makes a running server write out its unlogged tables. They
- * are whole on disk if no transaction but our two ended meanwhile. */
+ * are whole on disk if no transaction but our two has ended since. */
 static int flush_unlogged(const struct data_site *d, struct service *s, struct pg_conn *c, struct err *e)
 {
+	const char *copy = pg_version(c) >= 15 ? "CREATE DATABASE wks_flush TEMPLATE template0 STRATEGY file_copy"
+					       : "CREATE DATABASE wks_flush TEMPLATE template0";
 	AUTO_STRV struct strv seen = { 0 };
 
-	if (pg_one_row(c,
-		       "SELECT txid_snapshot_xmax(s) + 2, (SELECT count(*) FROM txid_snapshot_xip(s)) "
-		       "FROM txid_current_snapshot() s",
-		       NULL, 2, &seen, e) < 0 ||
-	    pg_exec(c,
-		    pg_version(c) >= 15 ? "CREATE DATABASE wks_flush TEMPLATE template0 STRATEGY file_copy"
-					: "CREATE DATABASE wks_flush TEMPLATE template0",
-		    NULL, e) < 0 ||
-	    pg_exec(c, "DROP DATABASE wks_flush", NULL, e) < 0 ||
-	    pg_one_row(c, "SELECT txid_snapshot_xmax(txid_current_snapshot())", NULL, 1, &seen, e) < 0)
+	if (pg_one_row(c, ENDED " + 2 FROM txid_current_snapshot() s", NULL, 1, &seen, e) < 0 ||
+	    pg_exec(c, copy, NULL, e) < 0 || pg_exec(c, "DROP DATABASE wks_flush", NULL, e) < 0 ||
+	    step(d, s, "flushed", NULL, e) < 0)
 		return e->code;
-	return seen.n == 3 && text_is(seen.v[0], seen.v[2]) ? step(d, s, "flush", NULL, e) : 0;
+	if (pg_one_row(c, ENDED " FROM txid_current_snapshot() s", NULL, 1, &seen, e) == 0 && seen.n == 2 &&
+	    text_is(seen.v[0], seen.v[1]))
+		return 0;
+	return step(d, s, "not-flushed", NULL, e);
 }
 
 /* A server that does not answer has nothing to add to its WAL, and must not stand in a snapshot's way. */

@@ -103,7 +103,7 @@ alone() {
 }
 
 # Recovery empties each relation that has an init fork, for its pages may be stale. They are not if nothing was
-# committed since the step `flush`.
+# committed since the step `flushed`.
 keep_unlogged() {
 	if [ -z "$(find "$home/branch/pg_wal" -type f -newer "$home/flushed")" ]; then
 		clear_away branch
@@ -282,6 +282,10 @@ revive)
 	start_branch
 	;;
 unlogged) find "$home/branch/base" -name '*_init' | head -n 1 ;;
-flush) touch "$home/flushed" ;;
+flushed)
+	touch "$home/flushed"
+	pause # so that whatever is written next has a later time
+	;;
+not-flushed) rm -f "$home/flushed" ;;
 wal) exec "$bin/pg_waldump" -p "$home/branch/pg_wal" -s "$1" -e "$2" ;;
 esac
