@@ -1,6 +1,7 @@
 """The PostgreSQL service: its seeds, its branches, and what a run can do to its server."""
 
 import gzip
+import os
 import subprocess
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from support.data import services
 from support.host import read_line
 from support.wks import IMAGE_TIMEOUT, network_env
+from test_ns import after, wrap
 
 SEED = """\ufeffCREATE TABLE notes (id int PRIMARY KEY, body text);\r
 INSERT INTO notes VALUES (1, 'caf\u00e9');\r
@@ -121,3 +123,15 @@ def test_archives_of_every_format_are_seeds(seeded, repo):
     subprocess.run(["tar", "-x"], input=seeded.sh(script).stdout, cwd=repo, check=True)
     services(repo, postgres={"databases": {name: {"seed": name} for name in "ctdz"}, "port": 6543})
     assert seeded.sh(f"for d in c t d z; do PGDATABASE=$d {IDS}; done").out == "1 2 3\n" * 4
+
+
+@pytest.mark.slow
+@pytest.mark.tiers("ns")
+def test_it_needs_no_subordinate_ids(fresh_wks, repo, tmp_path):
+    services(repo, postgres={"seed": "seed.sql"})
+    repo.commit({"seed.sql": SEED})
+    build(fresh_wks)
+    back = f"unshare --map-user={os.getuid()} --map-group={os.getgid()}"
+    wks = wrap(fresh_wks, tmp_path, f"unshare --map-root-user --mount {after('mount --bind /dev/null /etc/subuid')} {back}")
+    assert wks.sh(f"! sudo -n true; {CHANGE}; {IDS}", timeout=IMAGE_TIMEOUT).out == "1\n"
+    assert '"changed"' in wks("db", "diff", "--json").out
