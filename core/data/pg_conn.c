@@ -92,7 +92,8 @@ static int broken(struct pg_conn *c, int code, const char *why, struct err *e)
 {
 	fd_drop(&c->fd);
 	c->used = c->in.len;
-	return err_msg(e, code, "the server %s", why);
+	err_msg(e, code, "the server %s", why);
+	return code;
 }
 
 static int await(struct pg_conn *c, short events, struct err *e)
@@ -140,17 +141,21 @@ static int fill(struct pg_conn *c, size_t wanted, struct err *e)
 
 static int receive(struct pg_conn *c, struct message *m, struct err *e)
 {
+	int r;
+
 	*m = (struct message){ 0 };
-	if (fill(c, HEAD, e) < 0)
-		return e->code;
+	r = fill(c, HEAD, e);
+	if (r < 0)
+		return r;
 	m->type = c->in.data[c->used];
 	m->len = (uint32_t)(number_at(c->in.data + c->used + 1) - 4);
 	if (m->type == 'D' && m->len > PG_ROW_MAX)
 		return broken(c, -EFBIG, "sent a row of more than 256 MB", e);
 	if (m->type != 'D' && m->len > NOTE_MAX)
 		return broken(c, -EPROTO, "does not speak PostgreSQL's protocol", e);
-	if (fill(c, HEAD + m->len, e) < 0)
-		return e->code;
+	r = fill(c, HEAD + m->len, e);
+	if (r < 0)
+		return r;
 	m->body = c->in.data + c->used + HEAD;
 	c->used += HEAD + m->len;
 	if (m->type == 'Z')
@@ -267,16 +272,18 @@ static int fail(struct pg_conn *c, const struct message *error, struct err *e)
 	complaint(c, error, e);
 	while (c->busy)
 		if (receive(c, &m, &later) < 0)
-			return e->code = later.code;
-	return e->code;
+			return e->code = -ECONNRESET;
+	return -EIO;
 }
 
 /* Returns 1 and a row's message, or 0 at the statement's end. */
 static int next_row(struct pg_conn *c, struct message *m, struct err *e)
 {
 	while (c->busy) {
-		if (receive(c, m, e) < 0)
-			return e->code;
+		const int r = receive(c, m, e);
+
+		if (r < 0)
+			return r;
 		if (m->type == 'E')
 			return fail(c, m, e);
 		if (m->type == 'D')

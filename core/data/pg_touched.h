@@ -21,7 +21,7 @@ void pg_touched_free(struct pg_touched *t); /* takes NULL */
 
 /* The same from pg_waldump's text, in pieces of any size. pg_touched_add() fails past the limit. */
 struct pg_touched *pg_touched_new(void) NEVER_NULL;
-int pg_touched_add(void *t, const char *text, size_t len, struct err *e);
+int pg_touched_add(void *ctx, const char *text, size_t len, struct err *e);
 void pg_touched_end(struct pg_touched *t);
 
 static inline void pg_touched_drop(struct pg_touched **t)

@@ -97,31 +97,30 @@ stop() {
 	clear_away "$1"
 }
 
-# Runs the SQL on stdin with no server about.
+# SIDE: runs the SQL on stdin with no server about.
 alone() {
-	"$bin/postgres" --single -D "$home/branch" template1 >"$home/branch.log" 2>&1
+	"$bin/postgres" --single -D "$home/$1" template1 >"$home/$1.log" 2>&1
 }
 
-# Recovery empties each relation that has an init fork, for its pages may be stale. They are not if nothing was
-# committed since the step `flushed`.
-keep_unlogged() {
-	if [ -z "$(find "$home/branch/pg_wal" -type f -newer "$home/flushed")" ]; then
-		clear_away branch
-		find "$home/branch/base" -name '*_init' -exec sh -c 'for f; do mv "$f" "$f.hidden"; done' sh {} +
-		alone </dev/null || true
-		find "$home/branch/base" -name '*_init.hidden' -exec sh -c 'for f; do mv "$f" "${f%.*}"; done' sh {} +
-	fi
-	rm "$home/flushed"
+# SIDE: recovers from a crash but keeps the unlogged tables, which recovery knows by their init forks.
+recover_whole() {
+	clear_away "$1"
+	find "$home/$1/base" -name '*_init' -exec sh -c 'for f; do mv "$f" "$f.hidden"; done' sh {} +
+	alone "$1" </dev/null || true
+	find "$home/$1/base" -name '*_init.hidden' -exec sh -c 'for f; do mv "$f" "${f%.*}"; done' sh {} +
 }
 
 start_branch() {
 	if is_running branch; then return; fi
-	[ ! -e "$home/flushed" ] || keep_unlogged
+	if [ -e "$home/flushed" ] && [ -z "$(find "$home/branch/pg_wal" -type f -newer "$home/flushed")" ]; then
+		recover_whole branch
+	fi
 	launch branch -p "$port" -h '*' -k $sockets || last_words branch
 }
 
 # Sets `value` to its port, which lies above those that the kernel hands out.
 start_reference() {
+	if [ -e "$home/reference/postmaster.pid" ] && ! is_running reference; then recover_whole reference; fi
 	for spare in 61432 61543 61654 61765 61876 61987 62098 62209; do
 		if is_running reference ||
 			launch reference -p $spare -h 127.0.0.1 -k '' -c autovacuum=off -c shared_buffers=16MB; then
@@ -278,7 +277,7 @@ reference)
 revive)
 	stop branch 1000
 	clear_away branch
-	printf '%s\n' 'SET default_transaction_read_only = off' "ALTER ROLE $admin SUPERUSER LOGIN" | alone || true
+	printf '%s\n' 'SET default_transaction_read_only = off' "ALTER ROLE $admin SUPERUSER LOGIN" | alone branch || true
 	start_branch
 	;;
 unlogged) find "$home/branch/base" -name '*_init' | head -n 1 ;;

@@ -42,6 +42,12 @@ def sh(wks, run, script):
     return wks("exec", run, "--", "sh", "-ec", script).out
 
 
+def inserted(wks, run):
+    [service] = wks("db", "diff", run, "--json").json()["services"]
+    [database] = service["databases"]
+    return {table["name"]: table["inserted"] for table in database["tables"]}
+
+
 @pytest.mark.slow_when_emulated
 def test_the_server_is_seeded_announced_and_ready(seeded):
     script = """
@@ -75,6 +81,7 @@ def test_checkpoint_rollback_and_fork_include_the_data(seeded):
     both = f"{IDS}; psql -Atc 'SET enable_seqscan = off' -qc 'SELECT id FROM loose ORDER BY id' | xargs"
     add = "psql -qc 'SET synchronous_commit = off' -c 'INSERT INTO notes VALUES ({0})' -c 'INSERT INTO loose VALUES ({0})'"
     seeded.sh(add.format(4), "--keep", "--name", "k")
+    assert inserted(seeded, "k") == {"public.notes": 1, "public.loose": 1}
     seeded("checkpoint", "k", "four")
     sh(seeded, "k", add.format(5))
     seeded("fork", "k", "--name", "f")
@@ -82,8 +89,7 @@ def test_checkpoint_rollback_and_fork_include_the_data(seeded):
     assert sh(seeded, "k", both) == "1 2 3 4\n1 4\n"
     assert sh(seeded, "f", both) == "1 2 3 4 5\n1 4 5\n"
     assert seeded("db", "shell", "f", input="SELECT 'sum ' || sum(id) FROM notes").out.count("sum 15") == 1
-    diff = seeded("db", "diff", "f", "--json").out
-    assert "notes" in diff and "loose" in diff and "wks_flush" not in diff
+    assert inserted(seeded, "f") == {"public.notes": 2, "public.loose": 2}
 
 
 RUINS = {
@@ -95,7 +101,7 @@ RUINS = {
 
 
 @pytest.mark.slow_when_emulated
-@pytest.mark.parametrize("ruin", RUINS)
+@pytest.mark.parametrize("ruin", ["killed", *(pytest.param(name, marks=pytest.mark.slow) for name in list(RUINS)[1:])])
 def test_a_run_that_ruins_its_server_still_has_a_diff(seeded, ruin):
     seeded.sh(f"{CHANGE}; {RUINS[ruin]}")
     assert '"changed"' in seeded("db", "diff", "--json").out
