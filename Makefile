@@ -54,6 +54,7 @@ $(addsuffix /core/image/kit.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/image/kit_i
 $(addsuffix /core/recipe/docker.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard core/recipe/docker_*.sh)
 $(addsuffix /core/data/dbfile.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/dbfile.sh
 $(addsuffix /core/recipe/workshop.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/recipe/workshop.sh
+$(addsuffix /core/data/pg_catalog.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard core/data/pg_*.sql)
 $(addsuffix /core/run/mask.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/run/mask.sh
 $(addsuffix /core/data/postgres.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/postgres_control.sh
 $(addsuffix /core/data/redis.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/redis_control.sh core/data/redis_compare.lua
