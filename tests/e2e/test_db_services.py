@@ -5,6 +5,7 @@ import os
 
 import pytest
 from support.data import services
+from support.wks import IMAGE_TIMEOUT, network_env
 
 APP = """
 services:
@@ -183,3 +184,19 @@ def test_ignored_linked_and_huge_inputs_count(wks, repo):
         change()
         marks.append(mark(wks))
     assert len(set(marks)) == len(marks) and mark(wks) == marks[-1]
+
+
+def first_run(wks, script: str):
+    wks("trust", "--yes")
+    return wks.sh(script, env=network_env(), timeout=IMAGE_TIMEOUT)
+
+
+@pytest.mark.slow
+@pytest.mark.tiers("ns")
+def test_a_compose_recipes_databases_run_without_a_vm(wks, repo, registry):
+    compose(repo, APP.replace("example.test/app", registry.debian) + DATABASES)
+    script = """psql -At 'postgres://shop:pa$word@pg.internal/shop' -c 'select x from t'
+        psql -At -h db -c 'select current_user'; REDISCLI_AUTH='two words' redis-cli -h cache ping"""
+    result = first_run(wks, script)
+    assert result.out.split() == ["seeded", "shop", "PONG"]
+    assert "the Compose service db asks for postgres 9, and gets" in result.err
