@@ -2,7 +2,9 @@
 #include "config/services.h"
 
 #include "base/fs.h"
+#include "base/paths.h"
 #include "base/text.h"
+#include "config/digest.h"
 #include "config/jsonc.h"
 #include "config/key_types.h"
 
@@ -42,6 +44,13 @@ bool service_password_is_plain(const char *password)
 bool service_path_is_plain(const char *path)
 {
 	return path_is_plain(path) && is_one_line(path) && !strpbrk(path, "*?[\\");
+}
+
+char *imports_folder(const char *root)
+{
+	AUTO_FREE char *name = xformat("imports/%s", digest_of(root, strlen(root)).hex);
+
+	return place_path(PLACE_STATE, name);
 }
 
 struct check {

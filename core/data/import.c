@@ -5,6 +5,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
+#include "config/services.h"
 
 static const struct service *service_named(const struct services *all, const char *name)
 {

@@ -3,7 +3,6 @@
 #include <ctype.h>
 
 #include "base/fs.h"
-#include "base/paths.h"
 #include "base/text.h"
 #include "config/services.h"
 #include "sandbox/task.h"
@@ -42,13 +41,6 @@ static const struct kind *kind_of(const struct engine *engine)
 const char *engine_name(const struct engine *engine)
 {
 	return kind_of(engine)->name;
-}
-
-char *imports_folder(const char *root)
-{
-	AUTO_FREE char *name = xformat("imports/%s", digest_of(root, strlen(root)).hex);
-
-	return place_path(PLACE_STATE, name);
 }
 
 char *import_name(const char *service, const struct engine *engine, const char *database)

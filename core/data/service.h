@@ -34,8 +34,7 @@ int services_name(const struct services *all, const struct data_site *d, struct 
 void services_compare_versions(const struct services *all, const struct data_site *d);
 char *service_summary(const struct service *s) NEVER_NULL; /* one line, for people */
 
-/* Where `wks db import` keeps a repo's copies, and the name of one there. */
-char *imports_folder(const char *root) NEVER_NULL;
+/* The name of a copy in imports_folder(). */
 char *import_name(const char *service, const struct engine *engine, const char *database) NEVER_NULL;
 
 /* For the last two, a database of NULL or "" is the first. One that has an import has no seeds.

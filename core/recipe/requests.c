@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "config/digest.h"
+#include "config/services.h"
 #include "image/oci.h"
 #include "recipe/context.h"
 #include "recipe/docker_services.h"
@@ -163,10 +164,14 @@ static void ask_to_give(const struct recipe *r, struct trust_request *trust)
 
 static bool needs_packages(const struct recipe *r, const struct settings *settings)
 {
+	AUTO_FREE char *folder = imports_folder(r->root);
+	AUTO_STRV struct strv imports = { 0 };
+
+	dir_list(AT_FDCWD, folder, &imports);
 	for (size_t i = 0; i < settings->services.n; i++)
 		if (!text_after(settings->services.v[i], "docker="))
 			return true;
-	return settings->packages.n || r->databases;
+	return settings->packages.n || r->databases || imports.n;
 }
 
 static void ask_for_image(const struct recipe *r, const struct settings *settings, struct strv *asks)

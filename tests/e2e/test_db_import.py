@@ -12,10 +12,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+import test_duckdb
 from support.data import PACKAGES, services
 
 PASSWORD = "made-up p@ss/w:rd"
 SECRET = "alice@private.example"
+MASK = "update people set email = 'masked';"
 SCHEMA = f"""
 create role reader;
 create table people (id int primary key, email text, note text);
@@ -28,6 +30,9 @@ create foreign data wrapper far;
 create server away foreign data wrapper far;
 create user mapping for public server away options (password 'mapped-login');
 """
+
+
+program = test_duckdb.program
 
 
 def free_port() -> int:
@@ -91,11 +96,11 @@ def holders(wks, text: str) -> list[str]:
     return found.stdout.splitlines()
 
 
-def spy_on(program: str, folder: Path) -> dict[str, str]:
+def spy_on(name: str, folder: Path) -> dict[str, str]:
     """Variables with which the real program's arguments are also written to folder/argv."""
     folder.mkdir()
-    (folder / program).write_text(f'#!/bin/sh\necho "$@" >{folder}/argv\nexec {shutil.which(program)} "$@"\n')
-    (folder / program).chmod(0o755)
+    (folder / name).write_text(f'#!/bin/sh\necho "$@" >{folder}/argv\nexec {shutil.which(name)} "$@"\n')
+    (folder / name).chmod(0o755)
     return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
@@ -196,8 +201,9 @@ def test_runs_see_only_masked_data(wks, repo, postgres, redis, tmp_path):
     wks("db", "import", tmp_path / "source", "--mask", tmp_path / "mask.sql")
     assert len(stored(wks)) == 3
     script = """psql -At "$DATABASE_URL" -c 'select email from people'
-        redis-cli -u "$REDIS_URL" mget email plain; env | grep -c made-up || true"""
-    assert wks.sh(script).out.split() == ["masked", "masked", "kept", "0"]
+        redis-cli -u "$REDIS_URL" mget email plain; env >&2"""
+    result = wks.sh(script)
+    assert result.out.split() == ["masked", "masked", "kept"] and "made-up" not in result.err
     assert b"masked" in stored(wks)["sqlite@sqlite"]
     assert not holders(wks, SECRET) and not holders(wks, "made-up")
 
@@ -221,3 +227,17 @@ def test_a_masking_script_that_fails_keeps_nothing(wks, postgres, redis, tmp_pat
     (tmp_path / "mask").write_text("begin; update people set email = 'masked';")
     wks("db", "import", postgres, "--mask", tmp_path / "mask")
     assert stored(wks) and not holders(wks, SECRET)
+
+
+@pytest.mark.slow
+def test_duckdb_is_masked_with_the_users_program(wks, program, tmp_path):
+    source = tmp_path / "source.duckdb"
+    env = {"PATH": f"{program.parent}:{os.environ['PATH']}"}
+    output(program, source, f"create table people as select '{SECRET}' as email")
+    for script, status in [("update persons set email = ''", 1), ("begin; delete from people", 1), (MASK, 0)]:
+        assert not stored(wks)
+        (tmp_path / "mask").write_text(script)
+        wks("db", "import", source, "--mask", tmp_path / "mask", env=env, status=status)
+    (tmp_path / "copy.duckdb").write_bytes(stored(wks)["duckdb@duckdb"])
+    assert output(program, "-list", "-noheader", tmp_path / "copy.duckdb", "from people") == "masked\n"
+    assert not holders(wks, SECRET)

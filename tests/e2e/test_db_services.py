@@ -124,6 +124,9 @@ def test_a_service_on_a_foreign_image_asks_for_a_connected_build(here, repo):
         recipe = {"image": "example.test/app", "customizations": {"wks": {"services": named}}}
         repo.write(".devcontainer/devcontainer.json", json.dumps(recipe))
         assert ("fetch from any public host" in here("recipe", "show").out) == asks
+    repo.write(".devcontainer/devcontainer.json", '{"image": "example.test/app"}')
+    here("db", "import", repo.write("a.sql", "select 1;"))
+    assert "fetch from any public host" in here("recipe", "show").out
 
 
 @pytest.mark.slow_when_emulated
@@ -200,3 +203,13 @@ def test_a_compose_recipes_databases_run_without_a_vm(wks, repo, registry):
     result = first_run(wks, script)
     assert result.out.split() == ["seeded", "shop", "PONG"]
     assert "the Compose service db asks for postgres 9, and gets" in result.err
+
+
+@pytest.mark.slow
+@pytest.mark.tiers("emulated", "kvm")
+def test_a_container_reaches_the_native_databases(wks, repo, registry):
+    worker = "  worker: {image: %s, command: sleep 1d, depends_on: [cache]}" % registry.busybox
+    compose(repo, APP.replace("example.test/app", registry.debian) + DATABASES + worker)
+    script = """worker=$(docker ps -q)
+        docker exec $worker sh -c '(echo ping; echo quit) | nc cache 6379; nc pg.internal 5432 -e true && echo open'"""
+    assert {"-NOAUTH", "open"} <= set(first_run(wks, script).out.split())
