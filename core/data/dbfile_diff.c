@@ -62,6 +62,7 @@ static void catalog_free(struct catalog *c)
 struct reading {
 	struct catalog *catalog;
 	size_t bytes;
+	size_t table; /* of the last column */
 	bool wants_more;
 };
 
@@ -70,11 +71,21 @@ static char *text_of(const struct field *f)
 	return xstrdup(buf_str(&f->text));
 }
 
+static struct object *table_named(struct reading *r, const char *name)
+{
+	const struct catalog *c = r->catalog;
+
+	for (size_t i = 0; i < c->n; i++, r->table = (r->table + 1) % c->n)
+		if (text_is(c->v[r->table].name, name) && object_is_table(&c->v[r->table]))
+			return &c->v[r->table];
+	return NULL;
+}
+
 static int take_entry(void *ctx, char tag, const struct field *f, size_t n, struct err *e)
 {
 	struct reading *r = ctx;
 	struct catalog *c = r->catalog;
-	struct object *o = tag == 'C' && n == 6 ? find(c, "table", buf_str(&f[0].text)) : NULL;
+	struct object *o = tag == 'C' && n == 6 ? table_named(r, buf_str(&f[0].text)) : NULL;
 
 	for (size_t i = 0; i < n; i++)
 		r->bytes += f[i].text.len + sizeof(*f);

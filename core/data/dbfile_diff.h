@@ -13,7 +13,7 @@
 
 #include "data/dbfile.h"
 
-enum { RECORD_MAX = 160 << 20, RECORD_FIELDS_MAX = 40000, CATALOG_BYTES_MAX = 64 << 20, CATALOG_MAX = 20000 };
+enum { RECORD_MAX = 160 << 20, RECORD_FIELDS_MAX = 40000, CATALOG_BYTES_MAX = 64 << 20, CATALOG_MAX = 10000 };
 
 struct field {
 	char type;

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "data/dbfile_diff.h"
 
-enum { DEPTH_MAX = 1000 };
+enum { DEPTH_MAX = 1000, SEARCH_MAX = 1 << 30 /* bytes, for who needs what */ };
 
 static bool is_plain(const struct buf *text)
 {
@@ -290,14 +290,35 @@ static bool plan(struct writer *w, bool *unguarded)
 	return any;
 }
 
+static bool is_too_tangled(const struct catalog *c)
+{
+	size_t bytes = 0;
+
+	for (size_t i = 0; i < c->n; i++)
+		bytes += strlen(c->v[i].needs);
+	return bytes * c->n > SEARCH_MAX;
+}
+
+/* DuckDB 1.5 aborts at the commit of a transaction that drops both ends of a foreign key. */
+static bool fits_a_transaction(const struct catalog *old)
+{
+	for (size_t i = 0; i < old->n; i++)
+		if (old->v[i].remade && object_is(&old->v[i], OBJECT_REFERENCED))
+			return false;
+	return true;
+}
+
 void script_write(const struct dialect *dialect, struct catalog sides[2], struct changes *out)
 {
 	struct writer w = { dialect, &sides[0], .new = &sides[1] };
-	bool unguarded = false;
+	bool unguarded = false, atomic;
 
+	if (is_too_tangled(w.old) || is_too_tangled(w.new))
+		changes_spoil_script(out, "the schema is too large to put in order");
 	if (!changes_wants_script(out) || !plan(&w, &unguarded))
 		return;
-	buf_printf(&w.sql, "%s%s", unguarded ? dialect->begin_unguarded : "", dialect->begin);
+	atomic = fits_a_transaction(w.old);
+	buf_printf(&w.sql, "%s%s", unguarded ? dialect->begin_unguarded : "", atomic ? dialect->begin : "-- This is not one transaction: keep a copy of the file.\n");
 	for (size_t i = 0; i < w.new->n; i++)
 		if (w.new->v[i].remade && w.new->v[i].twin && object_is_table(&w.new->v[i]))
 			stash(&w, &w.new->v[i]);
@@ -305,7 +326,7 @@ void script_write(const struct dialect *dialect, struct catalog sides[2], struct
 		drop(&w, &w.old->v[i], 0);
 	for (size_t i = 0; i < w.new->n; i++)
 		make(&w, &w.new->v[i], 0);
-	buf_puts(&w.sql, dialect->end);
+	buf_puts(&w.sql, atomic ? dialect->end : "");
 	if (w.inexact) {
 		AUTO_FREE char *why = xformat("the table %s refers to itself, hides its rowid, or has a type "
 					      "that cannot be written as text", w.inexact);

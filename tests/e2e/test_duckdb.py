@@ -173,6 +173,7 @@ def test_the_shell_and_a_failed_seed(db, wks, repo):
 @pytest.mark.slow
 def test_the_script_of_every_kind_of_change(db):
     db.replay("".join(f"{sql};\n" for sql in ONCE))
+    db.replay("".join(f"{sql};\n" for sql in ONCE if "parent" not in sql))
 
 
 @pytest.mark.slow

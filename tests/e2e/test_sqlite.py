@@ -205,3 +205,12 @@ def test_the_repos_own_file_is_the_reference(wks, repo):
         changed = db.replay("UPDATE t SET v = v || char(9, 1);")
         assert rows(changed, "t") == [({"v": value}, None), (None, {"v": value + "\t\x01"})]
         assert code_changes(wks) == []
+
+
+@pytest.mark.tiers("ns")
+def test_an_import_replaces_the_seed(wks, fresh_repo, tmp_path):
+    make_file(tmp_path / "real.db", "imported")
+    fresh_repo.write("seed.sql", "CREATE TABLE t (v);")
+    services(fresh_repo, sqlite={"seed": "seed.sql"})
+    wks("db", "import", tmp_path / "real.db", cwd=fresh_repo)
+    assert wks.sh("sqlite3 app.db 'SELECT * FROM t'", cwd=fresh_repo).out == "imported\n"
