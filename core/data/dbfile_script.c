@@ -90,7 +90,8 @@ static void add_delete(const struct dialect *dialect, struct object *table, cons
 	if (!rowid || (!dialect->typed_values && !text_is(rowid, "rowid"))) {
 		AUTO_FREE char *flags = table->flags;
 
-		table->flags = object_is(table, OBJECT_INEXACT) ? TAKE(flags) : xformat("%s%c", flags, OBJECT_INEXACT);
+		table->flags = object_is(table, OBJECT_INEXACT) ? TAKE(flags)
+								: xformat("%s%c", flags, OBJECT_INEXACT);
 		return;
 	}
 	buf_printf(sql, " WHERE %s IN (SELECT %s", rowid, rowid);
@@ -181,6 +182,13 @@ static void spread(struct catalog *old, struct object *o, unsigned depth)
 	for (size_t i = 0; i < old->n; i++)
 		if (needs(&old->v[i], o))
 			spread(old, &old->v[i], depth + 1);
+}
+
+static void spread_to_table(struct catalog *old, const struct object *index)
+{
+	for (size_t i = 0; i < old->n; i++)
+		if (object_is_table(&old->v[i]) && text_is(index->needs, old->v[i].bare))
+			spread(old, &old->v[i], 0);
 }
 
 struct writer {
@@ -275,8 +283,9 @@ static bool plan(struct writer *w, bool *unguarded)
 		struct object *o = &w->new->v[i];
 
 		any |= o->remade || has_rows(o);
-		o->remade |= object_is(o, OBJECT_ALWAYS) ||
-			     (o->twin && object_is(o->twin, OBJECT_REFERENCED) && (o->deletes.len || o->updates.len));
+		o->remade |=
+			object_is(o, OBJECT_ALWAYS) || (o->twin && object_is(o->twin, OBJECT_REFERENCED) &&
+							(o->deletes.len || o->updates.len));
 		*unguarded |= object_is(o, OBJECT_VIRTUAL);
 	}
 	for (size_t i = 0; i < w->old->n; i++) {
@@ -286,6 +295,9 @@ static bool plan(struct writer *w, bool *unguarded)
 		*unguarded |= object_is(o, OBJECT_VIRTUAL);
 		if (!o->twin || o->twin->remade)
 			spread(w->old, o, 0);
+		/* DuckDB 1.5 aborts at the commit if an index alone is dropped and made again. */
+		if (!w->dialect->typed_values && text_is(o->kind, "index") && o->twin && o->remade)
+			spread_to_table(w->old, o);
 	}
 	return any;
 }
@@ -299,37 +311,28 @@ static bool is_too_tangled(const struct catalog *c)
 	return bytes * c->n > SEARCH_MAX;
 }
 
-/* DuckDB 1.5 aborts at the commit of a transaction that drops both ends of a foreign key. */
-static bool fits_a_transaction(const struct catalog *old)
-{
-	for (size_t i = 0; i < old->n; i++)
-		if (old->v[i].remade && object_is(&old->v[i], OBJECT_REFERENCED))
-			return false;
-	return true;
-}
-
 void script_write(const struct dialect *dialect, struct catalog sides[2], struct changes *out)
 {
 	struct writer w = { dialect, &sides[0], .new = &sides[1] };
-	bool unguarded = false, atomic;
+	bool unguarded = false;
 
 	if (is_too_tangled(w.old) || is_too_tangled(w.new))
 		changes_spoil_script(out, "the schema is too large to put in order");
 	if (!changes_wants_script(out) || !plan(&w, &unguarded))
 		return;
-	atomic = fits_a_transaction(w.old);
-	buf_printf(&w.sql, "%s%s", unguarded ? dialect->begin_unguarded : "", atomic ? dialect->begin : "-- This is not one transaction: keep a copy of the file.\n");
+	buf_printf(&w.sql, "%s%s", unguarded ? dialect->begin_unguarded : "", dialect->begin);
 	for (size_t i = 0; i < w.new->n; i++)
-		if (w.new->v[i].remade && w.new->v[i].twin && object_is_table(&w.new->v[i]))
+		if (w.new->v[i].remade && w.new->v[i].twin &&object_is_table(&w.new->v[i]))
 			stash(&w, &w.new->v[i]);
 	for (size_t i = w.old->n; i--;)
 		drop(&w, &w.old->v[i], 0);
 	for (size_t i = 0; i < w.new->n; i++)
 		make(&w, &w.new->v[i], 0);
-	buf_puts(&w.sql, atomic ? dialect->end : "");
+	buf_puts(&w.sql, dialect->end);
 	if (w.inexact) {
 		AUTO_FREE char *why = xformat("the table %s refers to itself, hides its rowid, or has a type "
-					      "that cannot be written as text", w.inexact);
+					      "that cannot be written as text",
+					      w.inexact);
 
 		changes_spoil_script(out, why);
 	} else {
