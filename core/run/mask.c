@@ -102,7 +102,6 @@ static int mask_inside(const struct masking *m, const struct plan *plan, const s
 	if (out < 0)
 		return err_set(e, -errno, "create %s", m->to);
 	progress_step(m->progress, "Masking the copy", 0, 0);
-	spec.workspace = NULL;
 	spec.data = false;
 	sb = sandbox_start(&spec, NULL, e);
 	if (!sb)
