@@ -53,6 +53,7 @@ WITH space AS (
     UNION ALL SELECT r.id, r.name, '', 'ALTER TABLE ' || r.name, 'toast.', t.reloptions
       FROM rel r JOIN pg_class t ON t.oid = r.reltoastrelid) o,
     pg_options_to_table(options), LATERAL (SELECT prefix || quote_ident(option_name) AS option) x
+  WHERE option_name <> 'pg_attver' -- which Debian's 17.12 puts on each column itself, and pg_dump leaves out
   UNION ALL SELECT id, 70, 'row security', name, word, word, format('ALTER TABLE %s %s ROW LEVEL SECURITY', name, word),
     format('ALTER TABLE %s %s ROW LEVEL SECURITY', name, undo), ''
   FROM rel, LATERAL (VALUES (relrowsecurity, 'ENABLE', 'DISABLE'), (relforcerowsecurity, 'FORCE', 'NO FORCE'))
