@@ -26,10 +26,10 @@ static bool has_same_key(const struct object *o)
 {
 	bool any = false;
 
-	for (size_t side = 0; side < 2; side++) {
+	for (size_t side = 0; side < (o->twin ? 2 : 1); side++) {
 		const struct object *a = side ? o->twin : o;
 
-		for (size_t i = 0; a && i < a->width; i++) {
+		for (size_t i = 0; i < a->width; i++) {
 			const struct column *c = &a->columns[i], *other = object_column(a->twin, c->name);
 
 			if (c->is_key && (!*c->ident || (a->twin && (!other || !other->is_key))))
@@ -85,8 +85,8 @@ static void add_shortcut(const struct scan *s, const char *other, struct buf *sq
 
 	if (o->remade || !o->twin || !object_is(o, OBJECT_ROWID) || !rowid || s->width > 400)
 		return;
-	buf_printf(sql, " WHERE NOT EXISTS (SELECT 1 FROM %s.%s AS b WHERE b.%s = a.%s AND (", other, o->ident, rowid,
-		   rowid);
+	buf_printf(sql, " WHERE NOT EXISTS (SELECT 1 FROM %s.%s AS b WHERE b.%s = a.%s AND (", other,
+		   o->ident, rowid, rowid);
 	add_values(s, "a", sql);
 	buf_puts(sql, ") IS (");
 	add_values(s, "b", sql);
@@ -99,8 +99,8 @@ static void add_side(const struct scan *s, const struct object *side, bool is_ne
 	add_fields(s, side, true, sql);
 	buf_puts(sql, " AS wks_key, ");
 	add_fields(s, side, false, sql);
-	buf_printf(sql, " AS wks_row, %d AS wks_n FROM %s.%s AS a", is_new ? 1 : -1, is_new ? "wks_new" : "wks_old",
-		   side->ident);
+	buf_printf(sql, " AS wks_row, %d AS wks_n FROM %s.%s AS a", is_new ? 1 : -1,
+		   is_new ? "wks_new" : "wks_old", side->ident);
 	add_shortcut(s, is_new ? "wks_old" : "wks_new", sql);
 }
 
@@ -161,7 +161,7 @@ static void report(const struct scan *s, const struct field *old, const struct f
 	AUTO_FREE struct buf *rooms = xalloc((2 * width + 1) * sizeof(*rooms));
 
 	for (size_t i = 0; i < width && changes_wants_rows(s->out); i++) {
-		const bool textual = s->columns[i]->textual && !(old && new && old[i].type != new[i].type);
+		const bool textual = s->columns[i]->textual && !(old && new &&old[i].type != new[i].type);
 
 		if (old)
 			cells[i] = show(s, &old[i], textual, &rooms[i]);
@@ -208,7 +208,8 @@ static void hold(struct scan *s, const struct field *row)
 {
 	s->held = xalloc((s->width + 1) * sizeof(*s->held));
 	for (size_t i = 0; i < s->width; i++) {
-		s->held[i] = (struct field){ row[i].type, xstrndup(row[i].hex, row[i].hex_len), .hex_len = row[i].hex_len };
+		s->held[i] = (struct field){ row[i].type, xstrndup(row[i].hex, row[i].hex_len),
+					     .hex_len = row[i].hex_len };
 		buf_add(&s->held[i].text, buf_str(&row[i].text), row[i].text.len);
 	}
 }
@@ -267,8 +268,10 @@ static void begin_table(struct scan *s, uint64_t before)
 			strv_add(&key, s->columns[i]->name);
 	}
 	changes_table(s->out, s->table->name,
-		      s->dropped ? CHANGE_DROPPED : s->table->twin ? CHANGE_ALTERED : CHANGE_CREATED, &names, &key,
-		      (int64_t)before);
+		      s->dropped       ? CHANGE_DROPPED
+		      : s->table->twin ? CHANGE_ALTERED
+				       : CHANGE_CREATED,
+		      &names, &key, (int64_t)before);
 }
 
 static int take(void *ctx, char tag, const struct field *f, size_t n, struct err *e)
@@ -290,7 +293,8 @@ static int take(void *ctx, char tag, const struct field *f, size_t n, struct err
 int dbfile_rows(const struct dialect *dialect, struct catalog sides[2], query_fn *query, void *ctx,
 		struct changes *out, struct err *e)
 {
-	struct scan s = { dialect, out, .tables = xalloc((sides[0].n + sides[1].n + 1) * sizeof(struct object *)) };
+	struct scan s = { dialect, out,
+			  .tables = xalloc((sides[0].n + sides[1].n + 1) * sizeof(struct object *)) };
 	struct records records = { .take = take, .ctx = &s };
 	AUTO_BUF struct buf sql = { 0 };
 	int r = 0;
@@ -302,7 +306,8 @@ int dbfile_rows(const struct dialect *dialect, struct catalog sides[2], query_fn
 	for (size_t i = 0; i < sides[0].n; i++)
 		if (object_is_table(&sides[0].v[i]) && !sides[0].v[i].twin)
 			s.tables[s.count++] = &sides[0].v[i];
-	buf_printf(&sql, "%s%s%sSELECT 'E t' || hex('a');\n", dialect->typed_values ? dialect->open[s.kept > 0] : "",
+	buf_printf(&sql, "%s%s%sSELECT 'E t' || hex('a');\n",
+		   dialect->typed_values ? dialect->open[s.kept > 0] : "",
 		   sides[0].n ? dialect->attach[0] : "", s.kept ? dialect->attach[1] : "");
 	for (size_t i = 0; i < s.count; i++) {
 		choose(&s, i);

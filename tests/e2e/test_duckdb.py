@@ -46,7 +46,8 @@ ONCE = [
     "CREATE VIEW z AS SELECT 1 AS n; CREATE VIEW a AS FROM z; DROP VIEW ids",
     "CREATE OR REPLACE MACRO plus(a, b := 2) AS a + b; CREATE MACRO every() AS TABLE FROM indexed",
     "CREATE TYPE mood AS ENUM ('up', 'down'); CREATE TABLE moods AS SELECT 'up'::mood AS m",
-    "CREATE SCHEMA more; CREATE SEQUENCE more.s; CREATE TABLE more.t (n INTEGER CHECK (n > 0)); CREATE VIEW more.v AS SELECT 1",
+    "CREATE SCHEMA more; CREATE SEQUENCE more.s; CREATE TABLE more.t (n INTEGER CHECK (n > 0));"
+    " CREATE VIEW more.v AS SELECT 1",
 ]
 # Runs each line of stdin as it comes, or with an argument all of it at once.
 NODE_CLIENT = """
