@@ -214,8 +214,9 @@ tidy)
 shell)
 	find_client
 	case $client in
-	sqlite3 | duckdb) exec "$client" "$file" ;;
+	sqlite3 | duckdb) exec "$client" "$file" "$@" ;;
 	esac
+	[ $# = 0 ] || { echo 'There is no duckdb program here to take arguments. Give the SQL as input.' >&2 && exit 2; }
 	[ ! -t 0 ] || echo 'There is no duckdb program here. Type SQL, then Ctrl-D to run it.' >&2
 	sql "$file"
 	;;

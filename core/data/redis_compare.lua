@@ -4,6 +4,9 @@ local rows_max, value_max = tonumber(ARGV[1]), tonumber(ARGV[2])
 local row_room, script_room = tonumber(ARGV[3]), tonumber(ARGV[4])
 local call, out, script = redis.call, {}, {}
 
+---@alias Side { kind: string, value: string|table, expiry: number, times: table<string, string> }
+
+---@type fun(...: string|number)
 local function record(...)
 	for _, field in ipairs({ ... }) do
 		out[#out + 1] = #tostring(field) .. ':' .. field
@@ -15,13 +18,16 @@ for byte = 0, 255 do
 	escapes[string.char(byte)] = escapes[string.char(byte)] or string.format('\\x%02x', byte)
 end
 
+---@type fun(text: string, special: string): string
 local function quoted(text, special)
 	if text:find('^[%w_:./@+-]+$') then return text end
 	return '"' .. text:gsub(special, escapes) .. '"'
 end
 
+---@type fun(text: string): string
 local function shown(text) return quoted(text, '["\\]') end
 
+---@type fun(name: string, ...: string)
 local function command(name, ...)
 	if script_room < 0 then return end
 	local words = { name }
@@ -33,8 +39,10 @@ local function command(name, ...)
 	script_room = script_room - #script[#script]
 end
 
+---@type fun(number: number): string
 local function whole(number) return string.format('%.0f', number) end
 
+---@type fun(): number
 local function now()
 	local time = call('TIME')
 	return time[1] * 1000 + math.floor(time[2] / 1000)
@@ -44,6 +52,7 @@ local has_expiretime = pcall(call, 'PEXPIRETIME', '')
 local has_field_expiry = pcall(call, 'HPEXPIRETIME', '', 'FIELDS', 1, '')
 
 -- In milliseconds since 1970, or negative.
+---@type fun(key: string): number
 local function expiry(key)
 	if has_expiretime then return call('PEXPIRETIME', key) end
 	while true do
@@ -53,6 +62,7 @@ local function expiry(key)
 	end
 end
 
+---@type fun(list: string[]): table<string, string>
 local function map(list)
 	local result = {}
 	for i = 1, #list, 2 do result[list[i]] = list[i + 1] end
@@ -60,6 +70,7 @@ local function map(list)
 end
 
 -- What a key holds, whatever its encoding: a string, a list, or a table from members to texts.
+---@type table<string, fun(key: string): string|table>
 local read = {}
 function read.string(key) return call('GET', key) end
 function read.list(key) return call('LRANGE', key, 0, -1) end
@@ -94,6 +105,7 @@ function read.stream(key)
 	return parts
 end
 
+---@type fun(key: string, fields: table|false): table<string, string>
 local function field_expiries(key, fields)
 	local times = {}
 	for field in pairs(has_field_expiry and fields or {}) do
@@ -103,6 +115,7 @@ local function field_expiries(key, fields)
 	return times
 end
 
+---@type fun(db: integer, key: string): Side?
 local function load(db, key)
 	call('SELECT', db)
 	local kind = call('TYPE', key).ok
@@ -112,6 +125,7 @@ local function load(db, key)
 		times = field_expiries(key, kind == 'hash' and value) }
 end
 
+---@type fun(a: string|table, b: string|table): boolean
 local function same_value(a, b)
 	if type(a) == 'string' then
 		-- A HyperLogLog keeps its last count in its header, so reading it writes there.
@@ -127,11 +141,13 @@ local function same_value(a, b)
 	return true
 end
 
+---@type fun(old: Side, new: Side): boolean
 local function same_content(old, new)
 	return old.kind == new.kind and same_value(old.value, new.value) and same_value(old.times, new.times)
 end
 
 -- The members that `other` lacks or has otherwise.
+---@type fun(side: Side, other: Side?): string[]
 local function own_members(side, other)
 	local members = {}
 	for member, text in pairs(side.value) do
@@ -143,6 +159,7 @@ local function own_members(side, other)
 	return members
 end
 
+---@type fun(ms: number): string
 local function date(ms)
 	if ms < 0 then return '' end
 	local days, year, month = math.floor(ms / 86400000), 1970, 1
@@ -155,6 +172,7 @@ local function date(ms)
 		ms / 60000 % 60, ms / 1000 % 60, ms % 1000)
 end
 
+---@type fun(text: string, other: string?): string
 local function describe_string(text, other)
 	local from, step = 1, 1024
 	if not other or #text <= value_max or text == other then return text end
@@ -162,6 +180,7 @@ local function describe_string(text, other)
 	return (from > 1 and '(from byte ' .. (from - 1) .. ') ' or '') .. text:sub(from, from + value_max)
 end
 
+---@type fun(list: string[], other: string[]?): string
 local function describe_list(list, other)
 	local first, last, words = 1, #list, {}
 	while other and first <= last and list[first] == other[first] do first = first + 1 end
@@ -176,6 +195,7 @@ local function describe_list(list, other)
 end
 
 -- Of a collection that both sides have, only what differs.
+---@type fun(side: Side, other: Side?): string
 local function describe(side, other)
 	if other and other.kind ~= side.kind then other = nil end
 	if type(side.value) == 'string' then return describe_string(side.value, other and other.value) end
@@ -193,12 +213,14 @@ local function describe(side, other)
 	return table.concat(words, ', ')
 end
 
+---@type fun(side: Side?, other: Side?, same: boolean)
 local function record_side(side, other, same)
 	local value = side and not same and describe(side, other):sub(1, value_max + 1) or ''
 	record(side and side.kind or '', side and date(side.expiry) or '', value)
 	row_room = row_room - #value
 end
 
+---@type table<string, fun(key: string, member: string, new: Side)>
 local add = {}
 function add.set(key, member) command('SADD', key, member) end
 function add.zset(key, member, new) command('ZADD', key, new.value[member], member) end
@@ -208,6 +230,7 @@ function add.hash(key, field, new)
 end
 local remove = { set = 'SREM', zset = 'ZREM', hash = 'HDEL' }
 
+---@type fun(key: string, old: Side?, new: Side)
 local function write_members(key, old, new)
 	for _, member in ipairs(own_members(new, old)) do add[new.kind](key, member, new) end
 	for _, member in ipairs(old and own_members(old, new) or {}) do
@@ -216,6 +239,7 @@ local function write_members(key, old, new)
 end
 
 -- A key with an expiry is written whole, since it may be gone by the time that the script runs.
+---@type fun(db: integer, key: string, old: Side?, new: Side?)
 local function write(db, key, old, new)
 	if not new then return command('DEL', key) end
 	if new.kind == 'string' then
@@ -234,6 +258,7 @@ local function write(db, key, old, new)
 end
 
 -- The keys that may differ, in order, and how many the reference has.
+---@type fun(db: integer): table
 local function suspects(db)
 	local found, chunk = {}, 100
 	call('SELECT', db + 16)
@@ -260,6 +285,7 @@ local function suspects(db)
 	return found, before
 end
 
+---@type fun(db: integer)
 local function compare(db)
 	local keys, before = suspects(db)
 	local rows, inserted, updated, deleted = 0, 0, 0, 0
