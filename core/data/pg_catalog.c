@@ -317,6 +317,10 @@ int pg_catalog_relations(struct pg_conn *c, const char *oids, struct pg_catalog 
 
 	if (read_objects(c, sql, ARGV(list), out, e) < 0)
 		return e->code;
+	/* An identity's sequence may be here without its table. */
+	PG_EACH (o, out->owned)
+		if (pg_is(o, PG_SEQUENCE))
+			free(TAKE(o->parent_id));
 	link_parents(out, &(struct needs){ 0 });
 	return 0;
 }

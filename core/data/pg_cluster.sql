@@ -27,6 +27,13 @@ UNION ALL SELECT NULL, id, 4, 'owner', name, '', datdba::regrole::text, NULL,
 FROM db
 UNION ALL SELECT NULL, id, 5, 'privileges', name, '', array_to_string(datacl, ' '), NULL, NULL, NULL, NULL, '', 0
 FROM db WHERE NOT (datacl @> acldefault('d', datdba) AND acldefault('d', datdba) @> datacl)
+UNION ALL SELECT NULL, id, 5, 'connection limit', name, '', datconnlimit::text, NULL,
+  format('ALTER DATABASE %s CONNECTION LIMIT %s', name, datconnlimit), format('ALTER DATABASE %s CONNECTION LIMIT -1', name),
+  NULL, '', 0
+FROM db WHERE datconnlimit >= 0
+UNION ALL SELECT NULL, id, 5, 'option', name, '', 'IS_TEMPLATE', NULL, format('ALTER DATABASE %s IS_TEMPLATE true', name),
+  format('ALTER DATABASE %s IS_TEMPLATE false', name), NULL, '', 0
+FROM db WHERE datistemplate
 UNION ALL SELECT NULL, id, 5, 'comment', name, '', description, NULL,
   format('COMMENT ON DATABASE %s IS %L', name, description), format('COMMENT ON DATABASE %s IS NULL', name), NULL, '', 0
 FROM db JOIN pg_shdescription ON (classoid, objoid) = (1262, oid)

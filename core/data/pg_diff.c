@@ -246,31 +246,31 @@ static bool drops_database(const struct pg_plan *plan)
 	return false;
 }
 
-int pg_diff(const struct data_site *site, struct service *s, bool live, struct changes *out, struct err *e)
+int pg_diff(const struct data_site *d, struct service *s, bool live, struct changes *out, struct err *e)
 {
 	AUTO_PG_SCRIPT struct pg_script first = { .out = out }, last = { .out = out };
-	struct diff d = { .site = site, .service = s, .out = out };
+	struct diff diff = { .site = d, .service = s, .out = out };
 	AUTO_PG_LIST struct pg_list databases = { 0 };
 	AUTO_PG_PLAN struct pg_plan cluster = { 0 };
 
 	(void)live;
-	if (read_cluster(&d, PG_BRANCH, &cluster.new, e) < 0 ||
-	    read_cluster(&d, PG_REFERENCE, &cluster.old, e) < 0)
+	if (read_cluster(&diff, PG_BRANCH, &cluster.new, e) < 0 ||
+	    read_cluster(&diff, PG_REFERENCE, &cluster.old, e) < 0)
 		return e->code;
 	pg_plan_make(&cluster, false);
 	changes_database(out, "(server)", CHANGE_ALTERED);
-	d.shared_changed = pg_plan_report(&cluster, out);
+	diff.shared_changed = pg_plan_report(&cluster, out);
 	pg_plan_before_rows(&cluster, &first);
 	pg_script_submit(&first, drops_database(&cluster) ? "template1" : NULL);
 
 	PG_EACH (o, cluster.old.top)
 		if (pg_is(o, PG_DATABASE) && o->alone)
-			compare_database(&d, &(struct database){ .old = o }, NULL);
+			compare_database(&diff, &(struct database){ .old = o }, NULL);
 	PG_EACH (n, cluster.new.top)
 		if (pg_is(n, PG_DATABASE) && !(pg_is(n, PG_UNREADABLE) && pg_is(n->twin, PG_UNREADABLE)))
 			pg_list_add(&databases, n);
 	for (size_t i = 0; i < databases.n; i += BATCH)
-		compare_batch(&d, databases.v + i, min_size(BATCH, databases.n - i));
+		compare_batch(&diff, databases.v + i, min_size(BATCH, databases.n - i));
 
 	pg_plan_late(&cluster, &last);
 	pg_script_submit(&last, NULL);

@@ -9,4 +9,6 @@ SELECT CASE WHEN classid = 1259 AND deptype = 'a' AND objid IN (SELECT seqrelid 
 FROM pg_depend WHERE objid >= 16384 AND (refobjid >= 16384 OR refobjid = 2200) AND deptype NOT IN ('P', 'S')
 UNION ALL
 SELECT '2606.' || c.oid || '.0', 'partition.' || relid::oid, 'n'
-FROM pg_constraint c JOIN pg_class r ON r.oid = confrelid AND relkind = 'p', pg_partition_tree(confrelid) WHERE level > 0
+FROM pg_constraint c JOIN pg_class r ON r.oid = confrelid AND relkind = 'p',
+  unnest(ARRAY[confrelid, conrelid]) top, pg_partition_tree(top)
+WHERE level > 0

@@ -165,11 +165,12 @@ UNION ALL SELECT '2604.' || d.oid || '.0', id, 51, 'default', name, key, value, 
 FROM col JOIN pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum), pg_get_expr(adbin, adrelid) value
 WHERE attgenerated = ''
 
--- A foreign key to a partitioned table has a hidden one for each partition, which is left out.
+-- A foreign key to a partitioned table is made once the partitions are tied, and then makes their keys itself.
 UNION ALL SELECT '2606.' || c.oid || '.0', coalesce(r.id, t.id), CASE contype WHEN 'f' THEN 57 ELSE 53 END, 'constraint',
   coalesce(r.name, t.name) || '.' || quote_ident(conname), conname::text, def, NULL,
   format('%s ADD CONSTRAINT %I %s', change, conname, def), format('%s DROP CONSTRAINT %I', change, conname), NULL,
-  concat('a', CASE WHEN t.id IS NOT NULL AND convalidated THEN 'y' END,
+  concat(CASE WHEN confrelid NOT IN (SELECT partrelid FROM pg_partitioned_table) THEN 'a' END,
+    CASE WHEN t.id IS NOT NULL AND convalidated THEN 'y' END,
     CASE WHEN contype = 'c' AND NOT convalidated THEN 'r' END), 0
 FROM pg_constraint c LEFT JOIN rel r ON r.oid = conrelid LEFT JOIN type t ON t.oid = contypid,
   coalesce('ALTER TABLE ' || r.name, 'ALTER DOMAIN ' || t.name) change,
@@ -177,7 +178,8 @@ FROM pg_constraint c LEFT JOIN rel r ON r.oid = conrelid LEFT JOIN type t ON t.o
     FROM pg_class WHERE oid = conindid AND contype IN ('p', 'u')) AS options OFFSET 0) x,
   regexp_replace(plain, '( DEFERRABLE( INITIALLY DEFERRED)?)?$', coalesce(options, '') || '\1') def
 WHERE c.oid >= 16384 AND contype NOT IN ('t', 'n') AND change IS NOT NULL
-  AND NOT EXISTS (SELECT FROM pg_constraint p WHERE p.oid = c.conparentid AND p.conrelid = c.conrelid)
+  AND NOT EXISTS (SELECT FROM pg_constraint p WHERE p.oid = c.conparentid
+    AND p.confrelid IN (SELECT partrelid FROM pg_partitioned_table))
 
 UNION ALL SELECT id, '1259.' || indrelid || '.0', 54, 'index', name, name,
   CASE WHEN indisunique THEN 'UNIQUE ' ELSE '' END || substr(def, strpos(def, head) + length(head))

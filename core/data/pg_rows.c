@@ -422,6 +422,7 @@ int pg_sequences_compare(struct pg_sides *s, const struct pg_catalog *branch, st
 	    read_sequences(s->conn[PG_BRANCH], &new, &after, e) < 0)
 		return e->code;
 	for (size_t i = 0, j = 0; i < new.n; i++)
-		take_sequence(s, new.v[i], new.v[i]->twin ? before.v[j++] : NULL, after.v[i]);
+		take_sequence(s, new.v[i], new.v[i]->twin ? strv_items(&before)[j++] : NULL,
+			      strv_items(&after)[i]);
 	return 0;
 }
