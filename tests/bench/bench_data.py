@@ -31,18 +31,27 @@ def spread_update(size: str) -> str:
 
 
 def first_query(wks: Wks, size: str) -> Sample:
+    """The clock stops at the answer, not at the run's end."""
+    runs: list[subprocess.Popen] = []
+
+    def finish() -> None:
+        while runs:
+            assert runs.pop().wait() == 0
+
     def prepare() -> None:
+        finish()
         host.wait_until(lambda: len(wks.sandboxes()) <= 1, "the last sandbox to go")
         wks("pool", "warm")
         settle()
 
     def query() -> None:
-        argv = [wks.binary, "run", "--", "psql", "-Atc", FIRST_QUERY]
-        assert subprocess.check_output(argv, cwd=wks.cwd, env=wks.env, stdin=subprocess.DEVNULL) == b"0\n"
+        runs.append(wks.start("run", "--", "psql", "-Atc", FIRST_QUERY))
+        assert host.read_line(runs[-1].stdout) == b"0\n"
 
     wks.env["WKS_POOL"] = "1"
     wks.configure(pool={"size": 1})
     sample = timed(f"wks run -- psql, warm, {size}", query, rounds=7, prepare=prepare)
+    finish()
     assert wks("pool", "--json").json()["hit_rate"] == 1
     wks("daemon", "stop")
     wks.env["WKS_POOL"] = "0"
