@@ -113,11 +113,16 @@ static int import(const struct args *args, const struct repo_view *v, struct err
 
 	if (source_read(args->words.v[0], &source, e) < 0 ||
 	    import_choose(&v->services, args_value(args, "service"), &source.engine, &service, e) < 0 ||
-	    (mask && mask_read_script(mask, &script, e) < 0) || scratch_new(&dir, e) < 0)
+	    (mask && mask_read_script(mask, source.engine, &script, e) < 0) || scratch_new(&dir, e) < 0)
 		return e->code;
 	if (*database && source.engine != &engine_postgres)
 		return args_refuse(args, "--database is for postgres; %s is imported whole",
 				   engine_name(source.engine));
+	if (!mask && !args_has(args, "no-mask") && import_is_masked(&v->services, service, database))
+		return err_msg(e, -EINVAL,
+			       "the reference of %s is masked; give --mask FILE again, or --no-mask to let "
+			       "runs see this copy as it is",
+			       service);
 	copy = scratch_path(&dir, "copy");
 	masked = scratch_path(&dir, "masked");
 	progress_step(cli_progress(), "Copying the database", 0, 0);
@@ -128,7 +133,8 @@ static int import(const struct args *args, const struct repo_view *v, struct err
 						 !v->recipe.image && !v->recipe.build.file, cli_progress() },
 			      e) < 0)
 		return err_wrap(e, "nothing was imported, since the masking failed");
-	size = import_store(v->root, &v->services, service, source.engine, database, mask ? masked : copy, e);
+	size = import_store(v->root, &v->services, service, source.engine, database, mask ? masked : copy,
+			    mask != NULL, e);
 	if (size < 0)
 		return e->code;
 	progress_step(cli_progress(), NULL, 0, 0);
@@ -141,8 +147,10 @@ static int run_db_import(const struct args *args, struct err *e)
 	__attribute__((cleanup(view_free))) struct repo_view view = { 0 };
 	const bool removes = args_has(args, "remove");
 
-	if (removes && (args->words.n || args_has(args, "mask")))
-		return args_refuse(args, "--remove takes no SOURCE and no --mask");
+	if (removes && (args->words.n || args_has(args, "mask") || args_has(args, "no-mask")))
+		return args_refuse(args, "--remove takes no SOURCE, --mask or --no-mask");
+	if (args_has(args, "mask") && args_has(args, "no-mask"))
+		return args_refuse(args, "give --mask or --no-mask, not both");
 	if (!removes && !args->words.n)
 		return args_refuse(args, "give a SOURCE: a postgres:// or redis:// URL, or a file");
 	for (const char *const *flag = ARGV("service", "database"); *flag; flag++)
@@ -163,6 +171,7 @@ const struct command cmd_db_import = {
 			{ "service", 0, "NAME", "The service that it is for" },
 			{ "database", 0, "NAME", "Which of that service's databases it replaces" },
 			{ "mask", 0, "FILE", "Run this script over the copy before any run sees it" },
+			{ "no-mask", 0, NULL, "Replace a masked copy with one that is not masked" },
 			{ "remove", 0, NULL, "Remove the copy instead" },
 			{ "json", 0, NULL, "Print the result as JSON" },
 			{ 0 } },

@@ -54,6 +54,35 @@ static bool is_for(const struct service *s, size_t import, const char *database)
 		       *database ? database : names.v[0]);
 }
 
+/* An empty file beside a copy says that it was masked. */
+static char *mark_of(const char *path)
+{
+	return xformat("%s.masked", path);
+}
+
+bool import_is_masked(const struct services *all, const char *service, const char *database)
+{
+	const struct service *s = service_named(all, service);
+
+	for (size_t i = 0; s && i < s->imports.n; i += 2) {
+		AUTO_FREE char *mark = mark_of(s->imports.v[i + 1]);
+
+		if (is_for(s, i, database) && file_exists(AT_FDCWD, mark))
+			return true;
+	}
+	return false;
+}
+
+static int remove_copy(const char *path)
+{
+	AUTO_FREE char *mark = mark_of(path);
+
+	if (unlink(path) < 0)
+		return -errno;
+	unlink(mark);
+	return 0;
+}
+
 static int write_copy(const char *copy, const char *folder, const char *path, struct stat *st, struct err *e)
 {
 	AUTO_FREE char *temporary = xformat("%s/.new-XXXXXX", folder);
@@ -74,18 +103,24 @@ static int write_copy(const char *copy, const char *folder, const char *path, st
 }
 
 int64_t import_store(const char *root, const struct services *all, const char *service,
-		     const struct engine *engine, const char *database, const char *copy, struct err *e)
+		     const struct engine *engine, const char *database, const char *copy, bool masked,
+		     struct err *e)
 {
 	AUTO_FREE char *folder = imports_folder(root), *name = import_name(service, engine, database);
-	AUTO_FREE char *path = xformat("%s/%s", folder, name);
+	AUTO_FREE char *path = xformat("%s/%s", folder, name), *mark = mark_of(path);
 	const struct service *s = service_named(all, service);
 	struct stat st = { 0 };
 
-	if (dir_make(AT_FDCWD, folder, 0700, e) < 0 || write_copy(copy, folder, path, &st, e) < 0)
+	/* In this order, a crash leaves no masked copy without its mark. */
+	if (dir_make(AT_FDCWD, folder, 0700, e) < 0 ||
+	    (masked && file_replace(AT_FDCWD, mark, "", 0, 0600, e) < 0) ||
+	    write_copy(copy, folder, path, &st, e) < 0)
 		return e->code;
+	if (!masked)
+		unlink(mark);
 	for (size_t i = 0; s && i < s->imports.n; i += 2)
 		if (is_for(s, i, database) && !text_is(s->imports.v[i + 1], path))
-			unlink(s->imports.v[i + 1]);
+			remove_copy(s->imports.v[i + 1]);
 	return st.st_size;
 }
 
@@ -101,8 +136,9 @@ int import_remove(const char *root, const struct services *all, const char *serv
 		for (size_t k = 0; (!service || text_is(s->name, service)) && k < s->imports.n; k += 2) {
 			if (database && !is_for(s, k, database))
 				continue;
-			if (unlink(s->imports.v[k + 1]) < 0)
-				return err_set(e, -errno, "remove %s", s->imports.v[k + 1]);
+			r = remove_copy(s->imports.v[k + 1]);
+			if (r < 0)
+				return err_set(e, r, "remove %s", s->imports.v[k + 1]);
 			strv_add(removed, s->name);
 		}
 	}

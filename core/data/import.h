@@ -28,15 +28,18 @@ int import_copy_server(const struct import_url *url, const char *dest, struct er
 int import_copy_file(const char *path, enum import_format format, const char *dest, struct err *e);
 
 /* Copies a file. If it is SQL that pg_dump wrote, it leaves out owners, grants, logins for other servers, and
- * what only a newer server or psql knows. */
+ * what only a newer server or psql knows, and what names the database. A dump of several is refused. */
 int import_make_portable(int from, int to, struct err *e);
 
 /* The service that a copy is for, which need not exist yet. `wanted` and *engine may be NULL. */
 int import_choose(const struct services *all, const char *wanted, const struct engine **engine, char **name,
 		  struct err *e);
+/* Whether the copy that a new one would replace was masked. */
+bool import_is_masked(const struct services *all, const char *service, const char *database);
 /* Puts a copy in the place of the one before. Returns its size. */
 int64_t import_store(const char *root, const struct services *all, const char *service,
-		     const struct engine *engine, const char *database, const char *copy, struct err *e);
+		     const struct engine *engine, const char *database, const char *copy, bool masked,
+		     struct err *e);
 /* Those of a service and a database, of which NULL means any. Lists their services in `removed`. */
 int import_remove(const char *root, const struct services *all, const char *service, const char *database,
 		  struct strv *removed, struct err *e);

@@ -7,10 +7,12 @@
 #include "base/text.h"
 #include "data/import.h"
 
-enum { PIECE = 1 << 16, TAG_MAX = 64 };
+enum { PIECE = 1 << 16, TAG_MAX = 64, CONNECT_MAX = 512 };
 
 struct sieve {
 	char closer[TAG_MAX + 1]; /* what ends the quotes that are open, or "" */
+	char connect[CONNECT_MAX]; /* the first \connect line, or "" */
+	bool several; /* it connects to more than one database */
 	bool in_statement, in_copy, dropping, copies;
 	bool in_line; /* the piece before did not end its line */
 };
@@ -67,10 +69,23 @@ static bool is_unwanted(const char *line)
 {
 	for (const char *const *start =
 		     ARGV("GRANT ", "REVOKE ", "ALTER DEFAULT PRIVILEGES ", "SET SESSION AUTHORIZATION ",
-			  "CREATE USER MAPPING ", "CREATE SUBSCRIPTION ", "SET transaction_timeout ");
+			  "CREATE USER MAPPING ", "CREATE SUBSCRIPTION ", "SET transaction_timeout ",
+			  "CREATE DATABASE ", "ALTER DATABASE ", "DROP DATABASE ", "COMMENT ON DATABASE ");
 	     *start; start++)
 		if (text_after(line, *start))
 			return true;
+	return (text_after(line, "ALTER ROLE ") && strstr(line, " IN DATABASE ")) ||
+	       (text_after(line, "SECURITY LABEL ") && strstr(line, " ON DATABASE "));
+}
+
+/* pg_dump connects to a database again once it has set its properties. */
+static bool keeps_command(struct sieve *s, const char *line)
+{
+	if (!text_after(line, "\\connect "))
+		return !text_after(line, "\\restrict ") && !text_after(line, "\\unrestrict ");
+	if (!*s->connect)
+		memcpy(s->connect, line, strnlen(line, CONNECT_MAX - 1));
+	s->several |= strncmp(s->connect, line, CONNECT_MAX - 1) != 0;
 	return false;
 }
 
@@ -84,7 +99,7 @@ static bool keeps(struct sieve *s, const char *line)
 		return true;
 	}
 	if (starts && *line == '\\')
-		return !text_after(line, "\\restrict ") && !text_after(line, "\\unrestrict ");
+		return keeps_command(s, line);
 	owner = scan(s, line);
 	if (starts) {
 		s->dropping = is_unwanted(line) || (owner && text_after(line, "ALTER "));
@@ -100,29 +115,33 @@ static bool is_dump(int fd)
 	char head[64] = "";
 
 	return pread(fd, head, sizeof(head) - 1, 0) > 0 && text_after(head, "--") &&
-	       strstr(head, "\n-- PostgreSQL database dump");
+	       (strstr(head, "\n-- PostgreSQL database dump") ||
+		strstr(head, "\n-- PostgreSQL database cluster dump"));
 }
 
-static int sift(FILE *in, int to)
+static int sift(FILE *in, int to, struct err *e)
 {
 	AUTO_FREE char *line = xalloc(PIECE);
 	AUTO_BUF struct buf out = { 0 };
 	struct sieve s = { 0 };
+	int r = 0;
 
-	while (fgets(line, PIECE, in)) {
-		int r;
-
+	while (r >= 0 && fgets(line, PIECE, in)) {
 		if (keeps(&s, line))
 			buf_puts(&out, line);
+		if (s.several)
+			return err_msg(e, -EINVAL,
+				       "the dump holds several databases; dump each with pg_dump, and import "
+				       "it with --database");
 		s.in_line = !text_ends(line, "\n");
 		if (out.len < PIECE)
 			continue;
 		r = fd_write_all(to, out.data, out.len);
-		if (r < 0)
-			return r;
 		buf_cut(&out, 0);
 	}
-	return ferror(in) ? -EIO : fd_write_all(to, buf_str(&out), out.len);
+	if (r >= 0)
+		r = ferror(in) ? -EIO : fd_write_all(to, buf_str(&out), out.len);
+	return r < 0 ? err_set(e, r, "write the copy") : 0;
 }
 
 int import_make_portable(int from, int to, struct err *e)
@@ -136,10 +155,10 @@ int import_make_portable(int from, int to, struct err *e)
 		if (!in)
 			return err_set(e, -errno, "read the dump");
 		fd_take(&own);
-		r = sift(in, to);
+		r = sift(in, to, e);
 		fclose(in);
-	} else {
-		r = fd_copy(from, to);
+		return r;
 	}
+	r = fd_copy(from, to);
 	return r < 0 ? err_set(e, r, "write the copy") : 0;
 }

@@ -1,5 +1,7 @@
 #include "run/mask.h"
 
+#include <ctype.h>
+
 #include "base/fs.h"
 #include "base/text.h"
 #include "data/import.h"
@@ -14,7 +16,39 @@ __asm__(".pushsection .rodata\n"
 	".popsection");
 extern const char mask_sh[] __attribute__((visibility("hidden")));
 
-int mask_read_script(const char *path, struct buf *out, struct err *e)
+static const char *after_block_comment(const char *at, bool nests)
+{
+	size_t depth = 1;
+
+	for (at += 2; *at && depth; at++) {
+		if (text_after(at, "*/")) {
+			depth--;
+			at++;
+		} else if (nests && text_after(at, "/*")) {
+			depth++;
+			at++;
+		}
+	}
+	return at;
+}
+
+/* The shells of SQLite and DuckDB also take # for a comment. */
+static bool has_statement(const char *at, const struct engine *engine)
+{
+	while (*at) {
+		if (*at == '#' || text_after(at, "--"))
+			at = strchrnul(at, '\n');
+		else if (text_after(at, "/*"))
+			at = after_block_comment(at, engine != &engine_sqlite);
+		else if (*at == ';' || isspace((unsigned char)*at))
+			at++;
+		else
+			return true;
+	}
+	return false;
+}
+
+int mask_read_script(const char *path, const struct engine *engine, struct buf *out, struct err *e)
 {
 	if (file_read(AT_FDCWD, path, SCRIPT_MAX, out, e) < 0)
 		return err_wrap(e, "cannot read the masking script");
@@ -23,8 +57,9 @@ int mask_read_script(const char *path, struct buf *out, struct err *e)
 	if (strlen(buf_str(out)) != out->len)
 		return err_msg(e, -EINVAL, "the masking script %s is not text; save it as UTF-8", path);
 	buf_trim(out);
-	if (!out->len)
-		return err_msg(e, -EINVAL, "the masking script %s is empty, and would mask nothing", path);
+	if (!has_statement(buf_str(out), engine))
+		return err_msg(e, -EINVAL, "the masking script %s %s, and would mask nothing", path,
+			       out->len ? "has only comments" : "is empty");
 	buf_putc(out, '\n');
 	return 0;
 }
@@ -83,6 +118,19 @@ static int bring_duckdb(const struct plan *plan, struct sandbox *sb, struct strv
 	return r;
 }
 
+/* task_run() would quote mask.sh. A lack of memory or disk space, which follows the status, is kept. */
+static int reword(struct err *e)
+{
+	const char *status = strstr(e->msg, "... ended with status ");
+	AUTO_FREE char *kept = status ? xstrdup(status + strlen("... ")) : NULL;
+	const char *rest = kept ? kept + strcspn(kept, ",:") : NULL;
+
+	if (!kept)
+		return e->code;
+	return *rest == ':' ? err_msg(e, e->code, "%s", rest + strlen(":\n"))
+			    : err_msg(e, e->code, "it %s", kept);
+}
+
 static int mask_inside(const struct masking *m, const struct plan *plan, const struct scratch *dir,
 		       struct err *e)
 {
@@ -110,7 +158,7 @@ static int mask_inside(const struct masking *m, const struct plan *plan, const s
 	    send_files(m, sb, dir, e) < 0)
 		return sandbox_blame(sb, e);
 	task.env = strv_items(&env);
-	return task_run(sb, &task, e) < 0 ? sandbox_blame(sb, e) : 0;
+	return task_run(sb, &task, e) < 0 ? reword(e) : 0;
 }
 
 /* The request of a repo with nothing in it, on this user's machine. */

@@ -15,6 +15,6 @@ struct masking {
 };
 
 /* Reads a script as people save it. */
-int mask_read_script(const char *path, struct buf *out, struct err *e);
+int mask_read_script(const char *path, const struct engine *engine, struct buf *out, struct err *e);
 /* Loads, masks and dumps it in a throwaway sandbox of the default image, with no network and no repo. */
 int mask_copy(const struct masking *m, struct err *e);

@@ -14,8 +14,10 @@ mask_postgres() {
 	for bin in /usr/lib/postgresql/*/bin; do PATH=$bin:$PATH; done
 	export PGHOST="$HOME" PGUSER=postgres PGDATABASE=postgres
 	initdb -D data -U postgres -A trust -E UTF8 --locale=C.UTF-8 --no-sync >said 2>&1 || fail "initdb failed"
-	pg_ctl -D data -l said -w -t 600 start -o "-h '' -k $HOME -F -c max_locks_per_transaction=1024" 3>&- ||
+	pg_ctl -D data -l log -w -t 600 start -o "-h '' -k $HOME -F -c max_locks_per_transaction=1024" 3>&- || {
+		cp log said
 		fail "the server did not start"
+	}
 	if [ "$(head -c 5 copy)" = PGDMP ] || [ "$(head -c 7 copy)" = toc.dat ]; then
 		pg_restore -e -O -x --no-tablespaces --no-subscriptions -d postgres copy
 	else
@@ -54,13 +56,32 @@ mask_redis() {
 	cat copy >&3
 }
 
+# A full-text index keeps the words of rows that were changed or deleted. FTS5 has a table NAME_idx, and FTS3 and
+# FTS4 have NAME_segdir.
+rebuild_indexes() {
+	sqlite3 -bail "$1" >rebuild 2>said <<-'END' || fail "cannot list the full-text tables"
+		SELECT printf('.once current%s.print %s%sINSERT INTO "%w"("%w") VALUES (''rebuild'');',
+			char(10), rowid, char(10), name, name)
+		FROM sqlite_master AS t WHERE sql LIKE 'CREATE VIRTUAL TABLE%fts%' AND EXISTS
+			(SELECT 1 FROM sqlite_master WHERE name COLLATE NOCASE IN (t.name || '_idx', t.name || '_segdir'));
+	END
+	sqlite3 -bail "$1" <rebuild 2>said && return
+	name=$(sqlite3 "$1" "SELECT name FROM sqlite_master WHERE rowid = $(cat current)")
+	why="is contentless or cannot be rebuilt, so its index would keep the unmasked words"
+	fail "the full-text table $name $why; drop it in the script"
+}
+
 mask_sqlite() {
 	if [ "$(head -c 15 copy)" = "SQLite format 3" ]; then
 		mv copy data
 	else
 		sqlite3 -bail data <copy 2>said || fail "the copy did not load"
 	fi
-	sqlite3 -bail data '.read script' "VACUUM INTO 'masked'" 2>said || fail "the script failed"
+	sqlite3 -bail data '.read script' "VACUUM INTO 'changed'" 2>said || fail "the script failed"
+	[ -s changed ] || fail "the script quit before its end"
+	rm data
+	rebuild_indexes changed
+	sqlite3 -bail changed "VACUUM INTO 'masked'"
 	cat masked >&3
 }
 

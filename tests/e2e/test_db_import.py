@@ -87,7 +87,7 @@ def here(cli, repo):
 def stored(wks) -> dict[str, bytes]:
     files = list(wks.home.glob("state/imports/*/*"))
     assert all(file.stat().st_mode & 0o777 == 0o600 for file in files)
-    return {file.name: file.read_bytes() for file in files}
+    return {file.name: file.read_bytes() for file in files if file.suffix != ".masked"}
 
 
 def holders(wks, text: str) -> list[str]:
@@ -133,7 +133,17 @@ def test_postgres_is_copied_without_its_password_owners_or_open_transactions(her
         assert "uncommitted" in copy and "GRANT ALL ON x TO y;" in copy and "OWNER TO kept" in copy
         assert "reader" not in copy and "TO owner" not in copy
 
+    output("psql", "-Xq", postgres, "-c", "alter database postgres set work_mem = '5MB'")
+    output("pg_dump", "--create", "--clean", "-f", tmp_path / "dump", postgres)
+    assert (tmp_path / "dump").read_text().count("\\connect") == 2
+    here("db", "import", tmp_path / "dump")
+    [copy] = (text.decode() for text in stored(here).values())
+    assert SECRET in copy and "\\connect" not in copy
+    assert not [line for line in copy.splitlines() if " DATABASE " in line and not line.startswith("--")]
+
     before = stored(here)
+    output("pg_dumpall", "-f", tmp_path / "dump", "-d", postgres, env={**os.environ, "PGPASSWORD": PASSWORD})
+    assert "several databases" in here("db", "import", tmp_path / "dump", status=1).err
     refused = here("db", "import", postgres + "?password=made-up-wrong", status=1).err
     assert "password authentication failed" in refused and "made-up" not in refused
     assert stored(here) == before
@@ -171,7 +181,10 @@ def test_bad_input_is_refused_without_repeating_a_login(here, repo):
     services(repo, one={"engine": "postgres"}, two={"engine": "postgres"}, redis={})
     for name, content in {"a.sql": "select 1;", "empty": "", "a.gz": b"\x1f\x8b\x08\0"}.items():
         repo.write(name, content)
+    repo.write("notes", "-- update a;\r\n/* update b; /* nested */\nupdate c; */ ;\n# SET d e\n")
     for args, words in [
+        (["a.sql", "--service", "one", "--mask", "notes"], "only comments"),
+        (["a.sql", "--mask", "a.sql", "--no-mask"], "not both"),
         (["mysql://me:made-up@127.0.0.1/app"], "must start with postgres://"),
         (["postgres://me:made-up/x@127.0.0.1/app"], "%2F"),
         (["host=127.0.0.1 password=made-up"], "must start with"),
@@ -222,11 +235,57 @@ def test_a_masking_script_that_fails_keeps_nothing(wks, postgres, redis, tmp_pat
         (tmp_path / "source", "begin; update people set email = '';", "transaction"),
     ]:
         (tmp_path / "mask").write_text(script)
-        assert words in wks("db", "import", source, "--mask", tmp_path / "mask", status=1).err
+        said = wks("db", "import", source, "--mask", tmp_path / "mask", status=1).err
+        assert words in said and "the masking failed: the script " in said
+        assert not any(noise in said for noise in ("/bin/sh", "LOG:", "STATEMENT:", "\\x00")), said
         assert not stored(wks) and not holders(wks, SECRET)
     (tmp_path / "mask").write_text("begin; update people set email = 'masked';")
     wks("db", "import", postgres, "--mask", tmp_path / "mask")
     assert stored(wks) and not holders(wks, SECRET)
+
+
+@pytest.mark.slow
+def test_full_text_indexes_keep_no_unmasked_words(wks, tmp_path):
+    wks.configure(packages=PACKAGES)
+    source, mask, word = tmp_path / "source", tmp_path / "mask", "zebrasecret"
+    db = sqlite3.connect(source)
+    db.executescript(f"""
+        create table people (email); insert into people values ('{word}');
+        create virtual table f using fts5(email); insert into f values ('{word}');
+        create virtual table "o'l""d" using fts4(email); insert into "o'l""d" values ('{word}');
+        create virtual table outside using fts5(email, content=people); insert into outside(outside) values ('rebuild');
+        create virtual table words using fts5vocab(f, row);
+        create virtual table bare5 using fts5(email, content=''); insert into bare5 values ('{word}');
+        create virtual table bare4 using fts4(email, content=''); insert into bare4(docid, email) values (1, '{word}');
+    """)
+    db.close()
+    script = "".join(f"update {table} set email = 'masked';" for table in ("people", "f", '"o\'l""d"'))
+    for table in ("bare5", "bare4"):
+        mask.write_text(script)
+        assert f"{table} is contentless" in wks("db", "import", source, "--mask", mask, status=1).err
+        assert not stored(wks)
+        script += f"drop table {table};"
+    mask.write_text(script)
+    wks("db", "import", source, "--mask", mask)
+    assert not holders(wks, word)
+    (tmp_path / "copy").write_bytes(stored(wks)["sqlite@sqlite"])
+    assert sqlite3.connect(tmp_path / "copy").execute("select * from outside('masked')").fetchall() == [("masked",)]
+
+
+@pytest.mark.slow
+def test_a_masked_reference_is_not_unmasked_by_accident(wks, tmp_path):
+    wks.configure(packages=PACKAGES)
+    source, mask = tmp_path / "source", tmp_path / "mask"
+    make_sqlite(source).close()
+    mask.write_text(f"/* comments /* do not nest here */ {MASK}")
+    for release in ([source, "--no-mask"], ["--remove", "--service", "sqlite"]):
+        wks("db", "import", source, "--mask", mask)
+        assert "--no-mask" in wks("db", "import", source, status=1).err
+        assert not holders(wks, SECRET)
+        wks("db", "import", *release)
+        wks("db", "import", source)
+        wks("db", "import", source)
+        assert SECRET.encode() in stored(wks)["sqlite@sqlite"]
 
 
 @pytest.mark.slow
