@@ -54,7 +54,7 @@ struct open_service {
 	struct counts counts;
 	uint64_t tables, schema, databases_created, omitted_databases, omitted_tables, omitted_schema;
 	/* An engine may tell of a dropped table as a table, as a part of the schema, or as both. */
-	struct tally dropped_databases, dropped_tables, dropped_definitions, mass_deletes;
+	struct tally dropped_databases, dropped_tables, dropped_definitions, dropped_columns, mass_deletes;
 	struct json_object *databases;
 	struct strv problems;
 	struct buf script;
@@ -239,6 +239,7 @@ static void list_service(struct changes *c)
 	set_tally(json, "dropped_tables",
 		  s->dropped_tables.count >= s->dropped_definitions.count ? &s->dropped_tables
 									  : &s->dropped_definitions);
+	set_tally(json, "dropped_columns", &s->dropped_columns);
 	set_tally(json, "mass_deletes", &s->mass_deletes);
 	json_set_list(json, "problems", &s->problems);
 	json_set_text(json, "script_problem", s->spoiled);
@@ -266,6 +267,7 @@ static void close_service(struct changes *c)
 	strv_free(&s->dropped_databases.first);
 	strv_free(&s->dropped_tables.first);
 	strv_free(&s->dropped_definitions.first);
+	strv_free(&s->dropped_columns.first);
 	strv_free(&s->mass_deletes.first);
 	strv_free(&s->problems);
 	buf_free(&s->script);
@@ -412,6 +414,8 @@ void changes_schema(struct changes *c, const char *kind, const char *name, const
 	c->service.schema++;
 	if (change == CHANGE_DROPPED && text_is(kind, "table") && c->database.change != CHANGE_DROPPED)
 		tally_add(&c->service.dropped_definitions, kept_name);
+	if (change == CHANGE_DROPPED && text_is(kind, "column") && c->database.change != CHANGE_DROPPED)
+		tally_add(&c->service.dropped_columns, kept_name);
 	if (c->definitions >= CHANGES_ITEMS_MAX || c->definition_bytes >= DEFINITION_BYTES_MAX) {
 		c->service.omitted_schema++;
 		c->service.capped = true;

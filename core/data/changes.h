@@ -59,7 +59,8 @@ bool changes_abandoned(const struct changes *c);
 struct json_object *changes_end(struct changes *c) NEVER_NULL;
 
 /* From such a result, which may have been stored by any release: lines for the run's end, with counts,
- * dropped tables and mass deletes (none if nothing changed); and the small fields of its event in the trace.
+ * dropped tables and columns, and mass deletes (none if nothing changed); and the small fields of its event
+ * in the trace.
  */
 void changes_summary(struct json_object *result, struct strv *lines);
 struct json_object *changes_brief(struct json_object *result) NEVER_NULL;

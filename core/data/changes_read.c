@@ -85,6 +85,7 @@ char *changes_service_line(struct json_object *service)
 		add_count(&text, json_get_int(service, "changed_tables"), "table", " changed");
 	call_out(&text, json_get(service, "dropped_databases"), "DROPPED database");
 	call_out(&text, json_get(service, "dropped_tables"), "DROPPED table");
+	call_out(&text, json_get(service, "dropped_columns"), "DROPPED column");
 	call_out(&text, json_get(service, "mass_deletes"), "MASS delete");
 	if (changes_length(service, "problems"))
 		buf_printf(&text, "%sthe diff is INCOMPLETE", text.len ? "; " : "");

@@ -96,10 +96,22 @@ is_database() {
 	esac
 }
 
+# A client rolls back in silence what is still open at the end, as in a dump that was cut short. One more
+# BEGIN makes that an error.
+load_sql() {
+	exec 3<"$1"
+	words=$({ cat <&3 && printf '\n;\nBEGIN;\nCOMMIT;\n'; } | sql "$file" 2>&1 >/dev/null) && return
+	case $words in
+	*'transaction within a transaction'*) words='it leaves a transaction open; end each BEGIN with a COMMIT' ;;
+	esac
+	printf '%s\n' "$words" >&2
+	exit 1
+}
+
 load() {
 	if ! is_database "$1"; then
 		find_client
-		sql "$file" <"$1" >/dev/null
+		load_sql "$1"
 	elif [ -s "$file" ]; then
 		echo 'a database file can only be the first of the seeds' >&2
 		exit 1
@@ -113,10 +125,15 @@ has_log() {
 	[ -s "$file$wal" ] || [ -s "$file-journal" ]
 }
 
-# The reference's time lies before that of any write, so whole seconds tell.
+# The file's mtime is set to before that of any write, so whole seconds tell. Its ctime cannot be put back.
+stamp() {
+	stat -L -c '%s %Y %z' "$file"
+}
+
+# The stamp only saves reading the file.
 is_untouched() {
-	# shellcheck disable=SC3013 # dash and busybox have these
-	[ -f "$file" ] && ! has_log && ! [ "$file" -nt "$reference" ] && ! [ "$file" -ot "$reference" ]
+	[ -f "$file" ] && ! has_log &&
+		{ [ "$(stamp 2>&1)" = "$(cat "$reference.stamp" 2>/dev/null)" ] || cmp -s "$file" "$reference"; }
 }
 
 copy() {
@@ -179,7 +196,8 @@ settle)
 keep)
 	cp "$file" "$reference"
 	touch -r "$file" "$reference"
-	chmod 444 "$reference"
+	stamp >"$reference.stamp" 2>/dev/null || :
+	chmod 444 "$reference" "$reference.stamp"
 	;;
 restore)
 	is_untouched && exit
@@ -189,14 +207,14 @@ restore)
 	touch -r "$reference" "$file"
 	;;
 same)
-	is_untouched || cmp -s "$file" "$reference"
+	is_untouched || { has_log && cmp -s "$file" "$reference"; }
 	;;
 look)
 	if [ ! -f "$file" ]; then
 		mkdir "$1"
 		ln -s "$reference" "$1/reference"
 		echo gone
-	elif is_untouched || { ! has_log && cmp -s "$file" "$reference"; }; then
+	elif is_untouched; then
 		echo same
 	else
 		snapshot "$1"

@@ -2,12 +2,43 @@
  * wait in a temporary one meanwhile, so the script holds only those that differ. */
 #include <ctype.h>
 #include <inttypes.h>
+#include <sqlite3.h>
 #include <strings.h>
 
 #include "base/text.h"
 #include "data/dbfile_diff.h"
 
 enum { DEPTH_MAX = 1000, SEARCH_MAX = 1 << 30 /* bytes, for who needs what */ };
+
+#define BLANKS " \t\r\f\v"
+
+/* A client takes such a line for a command of its own. Quotes earn no exception: clients differ on them. */
+static bool has_dot_line(const char *text)
+{
+	while ((text = strchr(text, '\n'))) {
+		text += strspn(text, BLANKS "\n");
+		if (*text == '.')
+			return true;
+	}
+	return false;
+}
+
+/* A client takes a lone "go" or "/" for a semicolon. */
+static bool has_go_line(const char *text)
+{
+	while ((text = strchr(text, '\n'))) {
+		const char *rest;
+
+		text += strspn(text, BLANKS "\n");
+		if (*text != '/' && strncasecmp(text, "go", 2) != 0)
+			continue;
+		rest = text + (*text == '/' ? 1 : 2);
+		rest += strspn(rest, BLANKS);
+		if (!*rest || *rest == '\n' || text_after(rest, "--") || text_after(rest, "/*"))
+			return true;
+	}
+	return false;
+}
 
 static bool is_plain(const struct buf *text)
 {
@@ -18,7 +49,7 @@ static bool is_plain(const struct buf *text)
 		if (!len || (text_is_control(c) && c != '\n' && c != '\t'))
 			return false;
 	}
-	return true;
+	return !has_dot_line(buf_str(text));
 }
 
 static void add_literal(const struct dialect *dialect, const struct field *f, struct buf *sql)
@@ -196,7 +227,45 @@ struct writer {
 	struct catalog *old, *new;
 	struct buf sql;
 	const char *inexact; /* a table's name */
+	const struct object *unsafe;
+	size_t scanned; /* bytes, for the ends of statements */
 };
+
+static bool is_statements(struct writer *w, const char *sql, unsigned count)
+{
+	AUTO_FREE char *copy = xstrdup(sql);
+	char *start = copy;
+
+	/* These quote nothing in DuckDB. */
+	for (char *c = copy; !w->dialect->typed_values && (c = strpbrk(c, "[]`"));)
+		*c = ' ';
+	for (char *end = copy; count && w->scanned <= SEARCH_MAX && (end = strchr(end, ';'));) {
+		const char next = *++end;
+
+		*end = 0;
+		w->scanned += (size_t)(end - start);
+		if (sqlite3_complete(start)) {
+			start = end;
+			count--;
+		}
+		*end = next;
+	}
+	return !count && !*start;
+}
+
+/* The dialect wraps a virtual table's entry in two pragmas, and sets a counter in two steps. */
+static void put_definition(struct writer *w, const struct object *o, const char *text)
+{
+	const bool sets_counter =
+		text == o->create && text_is(o->kind, "sequence") && object_is(o, OBJECT_ALWAYS);
+	const unsigned count = object_is(o, OBJECT_VIRTUAL) ? 3 : sets_counter ? 2 : 1;
+	/* It may end in a comment. */
+	AUTO_FREE char *sql = xformat("%s%s;", text, strstr(text, "--") ? "\n" : "");
+
+	if (!w->unsafe && (has_go_line(sql) || !is_statements(w, sql, count)))
+		w->unsafe = o;
+	buf_printf(&w->sql, "%s\n", sql);
+}
 
 static char *stash_of(const struct writer *w, const struct object *table)
 {
@@ -247,7 +316,7 @@ static void drop(struct writer *w, struct object *o, unsigned depth)
 	for (size_t i = w->old->n; i--;)
 		if (needs(&w->old->v[i], o))
 			drop(w, &w->old->v[i], depth + 1);
-	buf_printf(&w->sql, "%s;\n", o->drop);
+	put_definition(w, o, o->drop);
 }
 
 static void make(struct writer *w, struct object *o, unsigned depth)
@@ -260,9 +329,8 @@ static void make(struct writer *w, struct object *o, unsigned depth)
 	for (size_t i = 0; i < w->new->n; i++)
 		if (needs(o, &w->new->v[i]))
 			make(w, &w->new->v[i], depth + 1);
-	/* A definition may end in a comment. */
 	if (o->remade)
-		buf_printf(&w->sql, "%s%s;\n", o->create, strstr(o->create, "--") ? "\n" : "");
+		put_definition(w, o, o->create);
 	if (object_is(o, OBJECT_INEXACT) && (o->twin || has_rows(o)))
 		w->inexact = o->name;
 	if (!o->remade || !o->twin || !object_is_table(o)) {
@@ -329,7 +397,16 @@ void script_write(const struct dialect *dialect, struct catalog sides[2], struct
 	for (size_t i = 0; i < w.new->n; i++)
 		make(&w, &w.new->v[i], 0);
 	buf_puts(&w.sql, dialect->end);
-	if (w.inexact) {
+	if (w.unsafe) {
+		AUTO_FREE char *why =
+			xformat("the definition of %.200s is not exactly one statement", w.unsafe->name);
+
+		changes_spoil_script(out, why);
+	} else if (has_dot_line(
+			   buf_str(&w.sql))) { /* the first line, which may be ours, follows no newline */
+		changes_spoil_script(out, "a name or a definition has a line that starts with a dot, "
+					  "which a client could run as a command");
+	} else if (w.inexact) {
 		AUTO_FREE char *why = xformat("the table %s refers to itself, hides its rowid, or has a type "
 					      "that cannot be written as text",
 					      w.inexact);

@@ -191,7 +191,9 @@ load_data() {
 	if [ "$(magic "$1" 0 5)" = 5047444d50 ] || [ "$(magic "$1" 0 8)" = 746f632e64617400 ]; then
 		restore "$1"
 	else
-		sql -f "$1" >/dev/null
+		# psql would roll back in silence. The two times are the same only in a transaction's first statement.
+		sql -f "$1" -c '\set AUTOCOMMIT on' -c "DO 'BEGIN IF pg_catalog.now() <> pg_catalog.statement_timestamp() THEN
+			RAISE ''it leaves a transaction open; end each BEGIN with a COMMIT''; END IF; END'" >/dev/null
 	fi
 }
 

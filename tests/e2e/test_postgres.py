@@ -116,6 +116,14 @@ def test_a_failed_seed_shows_the_servers_error(wks, repo):
 
 @pytest.mark.slow
 @pytest.mark.tiers("ns")
+def test_a_seed_that_leaves_a_transaction_open_fails(wks, repo):
+    services(repo, postgres={"seed": "seed.sql"})
+    repo.commit({"seed.sql": "BEGIN; CREATE TABLE z (a int);"})
+    assert "leaves a transaction open" in build(wks, status=125).err
+
+
+@pytest.mark.slow
+@pytest.mark.tiers("ns")
 def test_an_ignored_seed_needs_include(wks, repo):
     services(repo, postgres={"seed": "seed.sql"})
     repo.commit({".gitignore": "seed.sql\n", "seed.sql": SEED})

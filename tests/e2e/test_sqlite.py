@@ -156,6 +156,40 @@ def test_a_deleted_or_ruined_file(db, wks):
     assert "file is not a database" in service["problems"][0]
 
 
+def redefined(sql):
+    return f"CREATE TABLE e(a); PRAGMA writable_schema = ON; UPDATE sqlite_master SET sql = '{sql}' WHERE name = 'e';"
+
+
+@pytest.mark.tiers("ns")
+@pytest.mark.parametrize(
+    ("sql", "why"),
+    [
+        (redefined("CREATE TABLE e(a);\n.print X\nSELECT 1"), "one statement"),
+        (redefined("CREATE TABLE e(a); SELECT 1"), "one statement"),
+        (redefined("CREATE TABLE e(a) /* open"), "one statement"),
+        (redefined("CREATE TABLE e(a,\ngo\n)"), "one statement"),
+        ('CREATE TABLE "e\n.print X" (a);', "starts with a dot"),
+    ],
+)
+def test_no_script_carries_more_than_a_definition(db, wks, sql, why):
+    wks.sh('sqlite3 -bail db/app.db ".dbconfig defensive off" "$(cat)"', input=sql)
+    assert db.diff()["schema"]
+    result = wks("db", "diff", "--sql", status=None)
+    assert result.returncode != 0 and result.out == "" and why in result.err
+
+
+@pytest.mark.tiers("ns")
+def test_no_value_starts_a_line_with_a_dot(db, wks):
+    db.run("INSERT INTO bag VALUES ('a;' || char(10) || '.print X', 1);")
+    script = wks("db", "diff", "--sql").out
+    assert "INSERT" in script and "\n.print" not in script
+
+
+def test_a_change_shows_though_the_files_time_is_put_back(db, wks):
+    wks.sh(f"touch -r db/app.db /tmp/then; {CLIENT} 'UPDATE keyed SET v = 2 WHERE id = 1'; touch -r /tmp/then db/app.db")
+    assert counts(db.diff()) == {"keyed": (0, 1, 0)}
+
+
 def test_the_shell(db, wks):
     wks.sh("true", "--keep")
     assert wks("db", "shell", input="SELECT count(*) FROM many;").out == "1500\n"
@@ -177,6 +211,8 @@ def test_a_failed_seed_says_why(wks, repo):
     services(repo, sqlite={"seed": "seed.sql"})
     repo.write("seed.sql", "INSERT INTO absent VALUES (1);")
     assert "no such table: absent" in wks.sh("true", status=125).err
+    repo.write("seed.sql", "begin; create table z(a); -- no end")
+    assert "leaves a transaction open" in wks.sh("true", status=125).err
     repo.write(".gitignore", "seed.sql\n")
     assert '"include"' in wks.sh("true", status=125).err
 

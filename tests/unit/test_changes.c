@@ -227,6 +227,21 @@ static void losses_are_called_out(void **state)
 		       "\\x1bx, \\x1bx and 2 more; MASS deletes: all (2 of 2), half (10 of 20), many (1000)");
 }
 
+static void dropped_columns_are_called_out(void **state)
+{
+	struct changes *c = begin();
+	AUTO_JSON struct json_object *result = NULL;
+
+	(void)state;
+	changes_schema(c, "column", "t.gone", "int", NULL);
+	changes_schema(c, "column", "t.added", NULL, "int");
+	changes_schema(c, "column", "t.altered", "int", "text");
+	changes_database(c, "old", CHANGE_DROPPED);
+	changes_schema(c, "column", "t.with_it", "int", NULL);
+	result = stored(c);
+	assert_summary(result, "pg: 4 schema changes; DROPPED database: old; DROPPED column: t.gone");
+}
+
 static void only_whole_scripts_are_offered(void **state)
 {
 	struct changes *c = begin();
@@ -317,6 +332,7 @@ int main(void)
 		cmocka_unit_test(counts_go_on_past_the_cap),
 		cmocka_unit_test(a_flood_is_counted_and_not_kept),
 		cmocka_unit_test(losses_are_called_out),
+		cmocka_unit_test(dropped_columns_are_called_out),
 		cmocka_unit_test(only_whole_scripts_are_offered),
 		cmocka_unit_test(tables_line_up),
 		cmocka_unit_test(text_fits_any_width),
