@@ -43,6 +43,7 @@ struct open_table {
 
 struct open_database {
 	char *name;
+	char *dropped_prefix; /* of columns that went with the last dropped table */
 	enum change change;
 	bool changed;
 	struct json_object *schema, *tables;
@@ -219,6 +220,7 @@ static void close_database(struct changes *c)
 		json_object_array_add(c->service.databases, json);
 	}
 	free(d->name);
+	free(d->dropped_prefix);
 	json_object_put(d->schema);
 	json_object_put(d->tables);
 	*d = (struct open_database){ 0 };
@@ -401,6 +403,20 @@ void changes_count(struct changes *c, uint64_t inserted, uint64_t updated, uint6
 	counts_add(&c->table.counts, (struct counts){ inserted, updated, deleted });
 }
 
+static void call_out_dropped(struct changes *c, const char *kind, const char *name)
+{
+	char **owner = &c->database.dropped_prefix;
+
+	if (text_is(kind, "table"))
+		tally_add(&c->service.dropped_definitions, name);
+	if (text_is(kind, "column") && !(*owner && text_after(name, *owner)))
+		tally_add(&c->service.dropped_columns, name);
+	if (text_ends(kind, "table") || text_ends(kind, "view") || text_ends(kind, "type")) {
+		free(*owner);
+		*owner = xformat("%s.", name);
+	}
+}
+
 void changes_schema(struct changes *c, const char *kind, const char *name, const char *old, const char *new)
 {
 	AUTO_FREE char *kept_kind = changes_name(kind, CHANGES_NAME_MAX),
@@ -412,10 +428,8 @@ void changes_schema(struct changes *c, const char *kind, const char *name, const
 		changes_database(c, "", CHANGE_ALTERED);
 	c->database.changed = true;
 	c->service.schema++;
-	if (change == CHANGE_DROPPED && text_is(kind, "table") && c->database.change != CHANGE_DROPPED)
-		tally_add(&c->service.dropped_definitions, kept_name);
-	if (change == CHANGE_DROPPED && text_is(kind, "column") && c->database.change != CHANGE_DROPPED)
-		tally_add(&c->service.dropped_columns, kept_name);
+	if (change == CHANGE_DROPPED && c->database.change != CHANGE_DROPPED)
+		call_out_dropped(c, kind, kept_name);
 	if (c->definitions >= CHANGES_ITEMS_MAX || c->definition_bytes >= DEFINITION_BYTES_MAX) {
 		c->service.omitted_schema++;
 		c->service.capped = true;

@@ -233,13 +233,17 @@ static void dropped_columns_are_called_out(void **state)
 	AUTO_JSON struct json_object *result = NULL;
 
 	(void)state;
+	changes_schema(c, "table", "u", "its definition", NULL);
+	changes_schema(c, "column", "u.with_it", "int", NULL);
 	changes_schema(c, "column", "t.gone", "int", NULL);
 	changes_schema(c, "column", "t.added", NULL, "int");
 	changes_schema(c, "column", "t.altered", "int", "text");
 	changes_database(c, "old", CHANGE_DROPPED);
 	changes_schema(c, "column", "t.with_it", "int", NULL);
 	result = stored(c);
-	assert_summary(result, "pg: 4 schema changes; DROPPED database: old; DROPPED column: t.gone");
+	assert_summary(
+		result,
+		"pg: 6 schema changes; DROPPED database: old; DROPPED table: u; DROPPED column: t.gone");
 }
 
 static void only_whole_scripts_are_offered(void **state)
