@@ -17,18 +17,12 @@ enum {
 	LIST_BYTES_MAX = 16 << 20,
 	PROBLEMS_MAX = 20,
 	PROBLEM_MAX = 2048,
-	NAMED_MAX = 5,
 	MASS_ROWS = 1000,
 	MASS_SHARE_ROWS = 10,
 };
 
 struct counts {
 	uint64_t inserted, updated, deleted;
-};
-
-struct tally {
-	uint64_t count;
-	struct strv first;
 };
 
 struct open_table {
@@ -99,21 +93,6 @@ static void set_counts(struct json_object *json, const struct counts *counts)
 	json_set_int(json, "inserted", (int64_t)counts->inserted);
 	json_set_int(json, "updated", (int64_t)counts->updated);
 	json_set_int(json, "deleted", (int64_t)counts->deleted);
-}
-
-static void tally_add(struct tally *t, const char *text)
-{
-	if (t->count++ < NAMED_MAX)
-		strv_add(&t->first, text);
-}
-
-static void set_tally(struct json_object *json, const char *key, const struct tally *t)
-{
-	struct json_object *value = json_object_new_object();
-
-	json_set_int(value, "count", (int64_t)t->count);
-	json_set_list(value, "first", &t->first);
-	json_set(json, key, value);
 }
 
 /* Whether one more database or table may be listed. */

@@ -60,3 +60,20 @@ void changes_bytes(struct json_object *value, struct buf *out)
 	else if (json_object_is_type(text, json_type_string))
 		buf_add(out, json_object_get_string(text), (size_t)json_object_get_string_len(text));
 }
+
+enum { NAMED_MAX = 5 };
+
+void tally_add(struct tally *t, const char *text)
+{
+	if (t->count++ < NAMED_MAX)
+		strv_add(&t->first, text);
+}
+
+void set_tally(struct json_object *json, const char *key, const struct tally *t)
+{
+	struct json_object *value = json_object_new_object();
+
+	json_set_int(value, "count", (int64_t)t->count);
+	json_set_list(value, "first", &t->first);
+	json_set(json, key, value);
+}
