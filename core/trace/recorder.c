@@ -35,7 +35,7 @@ struct loss {
 struct recorder {
 	struct store *store;
 	char *run_id;
-	int64_t clock_offset;
+	int64_t clock_offset, began;
 	pthread_t thread;
 	struct err failure; /* the thread's first */
 
@@ -97,8 +97,14 @@ static void tell_all_loss(struct recorder *r)
 	tell_loss(r);
 }
 
-void recorder_event(struct recorder *r, enum event_kind kind, enum event_source source,
-		    struct json_object *fields)
+static void backdate(const struct recorder *r, struct event *event, int64_t age)
+{
+	if (age > 0)
+		event->time = age < event->time - r->began ? event->time - age : r->began;
+}
+
+void recorder_event_aged(struct recorder *r, enum event_kind kind, enum event_source source,
+			 struct json_object *fields, int64_t age)
 {
 	const bool is_end = kind == EVENT_RUN && text_is(json_get_text(fields, "event"), "end");
 	AUTO_FREE char *text = xstrdup(fields ? json_text(fields) : "{}");
@@ -108,10 +114,16 @@ void recorder_event(struct recorder *r, enum event_kind kind, enum event_source 
 	if (is_end)
 		tell_all_loss(r);
 	if (is_end || take_room(&r->queue, kind == EVENT_RUN ? SHARE_RUN : SHARE_OTHER, strlen(text)))
-		push(r, kind, source, TAKE(text));
+		backdate(r, push(r, kind, source, TAKE(text)), age);
 	else
 		r->lost.events++;
 	pthread_mutex_unlock(&r->lock);
+}
+
+void recorder_event(struct recorder *r, enum event_kind kind, enum event_source source,
+		    struct json_object *fields)
+{
+	recorder_event_aged(r, kind, source, fields, 0);
 }
 
 void recorder_attach(struct recorder *r, enum event_kind kind, enum event_source source,
@@ -278,6 +290,7 @@ struct recorder *recorder_new(struct store *s, const char *run_id, struct err *e
 	r->run_id = xstrdup(run_id);
 	r->clock_offset = clock_now();
 	r->clock_offset -= clock_read(CLOCK_BOOTTIME);
+	r->began = recorder_now(r);
 	pthread_mutex_init(&r->lock, NULL);
 	pthread_cond_init(&r->changed, NULL);
 	/* Signals are for the caller's threads, which may block them later to read them from a descriptor. */

@@ -19,7 +19,11 @@ struct recorder *recorder_new(struct store *s, const char *run_id, struct err *e
  * and "dropped". */
 void recorder_event(struct recorder *r, enum event_kind kind, enum event_source source,
 		    struct json_object *fields);
-/* The same with data, which it takes over too. The caller bounds it; such an event is never dropped. */
+/* The same for something that happened `age` nanoseconds ago, though never before the recorder began. */
+void recorder_event_aged(struct recorder *r, enum event_kind kind, enum event_source source,
+			 struct json_object *fields, int64_t age);
+/* As recorder_event(), with data, which it takes over too. The caller bounds it; such an event is never
+ * dropped. */
 void recorder_attach(struct recorder *r, enum event_kind kind, enum event_source source,
 		     struct json_object *fields, struct buf *data);
 void recorder_output(struct recorder *r, enum output_stream stream, const void *data, size_t len);
