@@ -25,6 +25,7 @@ struct network {
 	struct publisher *publisher;
 	struct link *link;
 	struct strv env;
+	struct model_options hooks;
 	pthread_mutex_t lock; /* for the denials */
 	struct denial denials[DENIALS_LISTED];
 	size_t denial_count;
@@ -299,6 +300,17 @@ static void record_order(const struct network *n, const char *action, const char
 	json_set_text(json, "event", "note");
 	json_set_text(json, "text", text);
 	peer_record(n->peer, EVENT_RUN, json);
+}
+
+void network_watch_models(struct network *n, const struct model_options *options)
+{
+	n->hooks = *options;
+}
+
+void network_release_turn(struct network *n, unsigned turn)
+{
+	(void)n;
+	(void)turn;
 }
 
 size_t network_block(struct network *n, bool blocked)

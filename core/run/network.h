@@ -1,6 +1,7 @@
 /* network.h: one run's way out and ways in: its policy, secrets, proxy and published ports. */
 #pragma once
 
+#include "agent/model.h"
 #include "proxy/proxy.h"
 #include "run/peer.h"
 #include "sandbox/sandbox.h"
@@ -24,6 +25,11 @@ int network_attach(struct network *n, struct sandbox *sb, struct files *guest, s
 		   struct err *e);
 /* Cuts everything off, and records what was still open. Before the sandbox is freed. */
 void network_detach(struct network *n);
+
+/* Model traffic is recorded in any case. This sets the other hooks and the counts, before the sandbox is
+ * attached; `record` is ignored. A later call adds the hooks that it has, each with its own ctx. */
+void network_watch_models(struct network *n, const struct model_options *options);
+void network_release_turn(struct network *n, unsigned turn); /* from any thread, until network_detach() */
 
 size_t network_block(struct network *n, bool blocked); /* returns how many connections it cut */
 /* Serves a "net" request (client/request.h), and adds its results to the answer. */
