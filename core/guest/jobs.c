@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/proc.h"
 #include "guest/guest.h"
+#include "guest/probe.h"
 
 enum { STRAIN_CHECK_MS = 200, PIPE_SIZE = 256 * 1024 };
 
@@ -113,7 +114,7 @@ void job_start(struct mux *m, uint32_t channel, const struct strv *request)
 	if (job_count < JOBS_MAX &&
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, control) == 0 &&
 	    open_stdio(&job, request, theirs, ours) == 0)
-		job.pid = fork();
+		job.pid = probe_fork(fields_number(request, "traced"));
 	if (job.pid == 0)
 		command_become(request, theirs, job.slave);
 	job.oom_kills = strain_oom_kills();

@@ -7,8 +7,9 @@
 
 #include "base/text.h"
 #include "guest/guest.h"
+#include "guest/probe.h"
 
-enum { FIXED_FDS = 2 + NETWORK_FDS };
+enum { FIXED_FDS = 2 + NETWORK_FDS + PROBE_FDS };
 
 static struct mux *mux;
 static bool frozen;
@@ -58,6 +59,12 @@ static int wake(const struct strv *request, struct err *e)
 	return fields_number(request, "restored") ? workspace_unpack(true, e) : 0;
 }
 
+static int seal(const struct strv *request, struct err *e)
+{
+	probe_load();
+	return workspace_seal(request, e);
+}
+
 static void on_message(void *ctx, const struct strv *request)
 {
 	static const struct {
@@ -68,7 +75,7 @@ static void on_message(void *ctx, const struct strv *request)
 		{ "workspace", workspace_mount },
 		{ "folders", workspace_folders },
 		{ "network", network_start },
-		{ "seal", workspace_seal },
+		{ "seal", seal },
 		{ "freeze", freeze },
 		{ "thaw", thaw },
 		{ "runs", runs },
@@ -102,6 +109,8 @@ static void on_open(void *ctx, uint32_t channel, const struct strv *request)
 		workspace_serve(mux, channel);
 	else if (text_is(op, "dial"))
 		network_dial(mux, channel, request);
+	else if (text_is(op, "probe"))
+		probe_open(mux, channel);
 }
 
 static void reap(int signals)
@@ -114,6 +123,7 @@ static void reap(int signals)
 		return;
 	while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
 		workspace_reaped(pid);
+		probe_reaped(pid, status);
 		jobs_reaped(pid, status);
 	}
 }
@@ -140,12 +150,14 @@ static int serve(int stream, const sigset_t *children, struct err *e)
 		p[0] = (struct pollfd){ .fd = mux_fd(mux), .events = POLLIN };
 		p[1] = (struct pollfd){ .fd = signals, .events = POLLIN };
 		network_waiting(p + 2);
+		wait_ms = probe_waiting(p + 2 + NETWORK_FDS, wait_ms);
 		if (poll(p, FIXED_FDS + jobs, busy || was_frozen > frozen ? 0 : wait_ms) < 0)
 			continue;
 		jobs_serve(p + FIXED_FDS, jobs);
 		network_serve(mux, p + 2);
 		if (p[1].revents)
 			reap(signals);
+		probe_serve(p + 2 + NETWORK_FDS);
 	}
 }
 

@@ -91,6 +91,7 @@ int command_start(struct command_run *c, struct site *site, const char *run_id, 
 		.modes = guest_modes(&r->stdio),
 		.merged = r->stdio.merged,
 		.last = c->last,
+		.traced = true,
 		.detachable = c->detachable,
 		.no_input = r->detach && !(r->stdio.terminals & 1),
 	};

@@ -42,6 +42,17 @@ static struct json_object *read_run_file(const char *dir, struct err *e)
 	return json;
 }
 
+static int snapshot(struct supervisor *s, const char *dest, unsigned how, struct err *e)
+{
+	int r;
+
+	probes_flush(s->probes);
+	r = sandbox_snapshot(s->site.sandbox, dest, how, e);
+	if (r == 0 && (how & SNAPSHOT_LAST))
+		probes_hang_up(s->probes);
+	return r;
+}
+
 static int save(struct supervisor *s, const char *dest, unsigned how, struct err *e)
 {
 	AUTO_FREE char *made = NULL, *machine = NULL, *mirror = NULL, *parent = path_parent(dest);
@@ -57,8 +68,7 @@ static int save(struct supervisor *s, const char *dest, unsigned how, struct err
 	mirror = xformat("%s/mirror", made);
 	if (dir_make(AT_FDCWD, mirror, 0700, e) < 0 || dir_make(AT_FDCWD, parent, 0700, e) < 0 ||
 	    mirror_suspend(s->site.mirror, mirror, e) < 0 || write_run_file(s, made, e) < 0 ||
-	    session_save(&s->site.session, made, e) < 0 ||
-	    sandbox_snapshot(s->site.sandbox, machine, how, e) < 0)
+	    session_save(&s->site.session, made, e) < 0 || snapshot(s, machine, how, e) < 0)
 		return err_wrap(e, "cannot save the sandbox");
 	/* An earlier one changes places with it, and goes with the scratch folder. */
 	if (renameat2(AT_FDCWD, made, AT_FDCWD, dest, RENAME_EXCHANGE) < 0 &&
@@ -89,6 +99,7 @@ int keep_restore(struct supervisor *s, const char *dir, struct err *e)
 		return e->code;
 	if (site_restore(&s->site, &s->plan, dir, command ? &rejoin : NULL, e) < 0)
 		return err_wrap(e, "cannot bring the sandbox back");
+	probes_attach(s->probes, s->site.sandbox->link);
 	s->commanding = command && command_rejoin(&s->command, &s->site, &rejoin);
 	if (command && !s->commanding)
 		progress_note(

@@ -158,6 +158,7 @@ int record_end(struct supervisor *s, int result, struct err *e)
 {
 	struct err later;
 
+	probes_detach(s->probes);
 	/* Output that is still on its way must not meet a closed recorder. */
 	if (s->command.open_streams || s->execs)
 		supervisor_close_site(s);

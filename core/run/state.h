@@ -10,6 +10,7 @@
 #include "run/cache.h"
 #include "run/command.h"
 #include "run/network.h"
+#include "run/probes.h"
 #include "run/template.h"
 
 enum { STATUS_TIMEOUT = 124, STATUS_WKS = 125 };
@@ -21,6 +22,7 @@ struct supervisor {
 	struct site site;
 	struct cache *cache;
 	struct network *network;
+	struct probes *probes; /* NULL if processes and files are not traced */
 	struct strv env; /* what the sandbox adds to each command's own */
 	bool blocked;
 

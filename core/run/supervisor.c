@@ -54,6 +54,7 @@ void supervisor_close_site(struct supervisor *s)
 	eventfd_t count;
 
 	network_free(TAKE(s->network));
+	probes_detach(s->probes);
 	if (s->site.sandbox)
 		link_close(s->site.sandbox->link);
 	while (s->execs)
@@ -164,6 +165,7 @@ static int start(struct supervisor *s, struct err *e)
 	s->control = control_listen(s->run.id, e);
 	if (s->control < 0)
 		return s->control;
+	s->probes = probes_new(&s->peer, &r->user_env);
 	s->command = (struct command_run){
 		.peer = &s->peer,
 		.request = r,
@@ -179,6 +181,7 @@ static int start(struct supervisor *s, struct err *e)
 	} else {
 		if (supervisor_connect(s, e) < 0)
 			return e->code;
+		probes_attach(s->probes, s->site.sandbox->link);
 		strv_merge_env(&env, &s->env);
 		strv_merge_env(&env, &r->env);
 		if (command_start(&s->command, &s->site, s->run.id, e) < 0)
@@ -205,6 +208,7 @@ static int end_command(struct supervisor *s, struct err *e)
 	if (s->over)
 		network_detach(s->network);
 	peer_send(&s->peer, message_new("exited"), NULL, 0);
+	probes_flush(s->probes);
 	r = record_results(s, e);
 	s->command.hurried |= s->stopping;
 	command_drain(&s->command);
@@ -454,6 +458,7 @@ void supervise(int sock)
 	cache_free(s.cache);
 	supervisor_close_site(&s);
 	store_close(s.store);
+	probes_free(s.probes);
 	plan_free(&s.plan);
 	run_free(&s.run);
 	run_request_free(&s.request);

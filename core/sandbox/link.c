@@ -308,6 +308,7 @@ static void describe_job(const struct job_spec *spec, struct strv *request)
 	strv_addf(request, "user=%s", spec->user);
 	strv_addf(request, "last=%d", spec->last);
 	strv_addf(request, "stays=%d", spec->stays);
+	strv_addf(request, "traced=%d", spec->traced);
 	strv_addf(request, "merged=%d", spec->merged);
 	if (spec->terminals) {
 		strv_addf(request, "terminals=%u", spec->terminals);

@@ -48,6 +48,7 @@ struct job_spec {
 	bool detachable;
 	bool no_input; /* stdin is at its end from the start */
 	bool last; /* stop every other process when this one ends */
+	bool traced; /* if the channel `probe` is open */
 	bool stays; /* closing its job does not kill it */
 	struct mux_tap taps[JOB_STREAMS]; /* called on the link's thread */
 };

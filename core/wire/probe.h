@@ -11,7 +11,7 @@
 enum probe_type {
 	PROBE_EXEC, /* the arguments, each ended by a NUL; `number` is the nearest ancestor that was reported
 		     */
-	PROBE_EXIT, /* `number` is the status as a shell reports it */
+	PROBE_EXIT, /* `number` is the status as a shell reports it, or PROBE_STATUS_UNKNOWN */
 	PROBE_WRITE, /* an absolute path */
 	PROBE_DELETE,
 	PROBE_RENAME, /* two paths, with a NUL between them */
@@ -22,7 +22,7 @@ enum probe_type {
 };
 
 enum { PROBE_IN_CONTAINER = 1, PROBE_CUT_SHORT = 2 };
-enum { PROBE_BODY_MAX = 16384 };
+enum { PROBE_BODY_MAX = 16384, PROBE_STATUS_UNKNOWN = 256 };
 
 struct probe_record {
 	uint8_t type, flags;

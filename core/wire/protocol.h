@@ -15,6 +15,7 @@
  *
  * Channels that the host opens:
  *   files       the file service (files.h)
+ *   probe       reports of processes and files (probe.h), for each later exec that is `traced`
  *   dial        port: a connection to a server on the guest's localhost
  *   exec        arg..., env..., cwd, user, and the channels `io` (stdin and stdout) and `err`. With
  * `terminals`, a mask of the descriptors 0 to 2 that get a pty, also the channel `tty`, rows, cols and
