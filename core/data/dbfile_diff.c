@@ -42,7 +42,8 @@ static void catalog_free(struct catalog *c)
 {
 	for (size_t i = 0; i < c->n; i++) {
 		struct object *o = &c->v[i];
-		char *const texts[] = { o->kind, o->name, o->ident, o->bare, o->shown, o->create, o->drop, o->needs, o->flags };
+		char *const texts[] = { o->kind,   o->name, o->ident, o->bare, o->shown,
+					o->create, o->drop, o->needs, o->flags };
 
 		for (size_t k = 0; k < COUNT(texts); k++)
 			free(texts[k]);
@@ -99,9 +100,9 @@ static int take_entry(void *ctx, char tag, const struct field *f, size_t n, stru
 							  f[4].text.len > 0, f[5].text.len > 0 };
 	} else if (tag == 'O' && n == 9 && !find(c, buf_str(&f[0].text), buf_str(&f[1].text))) {
 		c->v = xresize(c->v, c->n + 1, sizeof(*c->v));
-		c->v[c->n++] = (struct object){ text_of(&f[0]), text_of(&f[1]), text_of(&f[2]), text_of(&f[3]),
-						text_of(&f[4]), text_of(&f[5]), text_of(&f[6]), text_of(&f[7]),
-						.flags = text_of(&f[8]) };
+		c->v[c->n++] = (struct object){ text_of(&f[0]), text_of(&f[1]), text_of(&f[2]),
+						text_of(&f[3]), text_of(&f[4]), text_of(&f[5]),
+						text_of(&f[6]), text_of(&f[7]), .flags = text_of(&f[8]) };
 	}
 	return 0;
 }
@@ -149,11 +150,12 @@ static void report_schema(struct catalog sides[2], struct changes *out)
 	}
 	for (size_t i = 0; i < sides[0].n; i++)
 		if (!sides[0].v[i].twin)
-			changes_schema(out, sides[0].v[i].kind, sides[0].v[i].name, sides[0].v[i].shown, NULL);
+			changes_schema(out, sides[0].v[i].kind, sides[0].v[i].name, sides[0].v[i].shown,
+				       NULL);
 }
 
-int dbfile_compare(const struct dialect *dialect, bool has_file, query_fn *query, void *ctx, struct changes *out,
-		   struct err *e)
+int dbfile_compare(const struct dialect *dialect, bool has_file, query_fn *query, void *ctx,
+		   struct changes *out, struct err *e)
 {
 	struct catalog sides[2] = { 0 };
 	int r = read_catalog(dialect, 0, query, ctx, &sides[0], e);

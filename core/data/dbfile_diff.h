@@ -77,8 +77,8 @@ const char *object_rowid(const struct object *o); /* a name for it that no colum
 /* Runs SQL in the guest, and feeds its output to records. */
 typedef int query_fn(void *ctx, const char *sql, struct records *records, struct err *e);
 /* A branch without a file counts as empty. */
-int dbfile_compare(const struct dialect *dialect, bool has_file, query_fn *query, void *ctx, struct changes *out,
-		   struct err *e);
+int dbfile_compare(const struct dialect *dialect, bool has_file, query_fn *query, void *ctx,
+		   struct changes *out, struct err *e);
 
 /* dbfile_rows.c. Reports the rows of every table that differ, and notes the statements for them. */
 int dbfile_rows(const struct dialect *dialect, struct catalog sides[2], query_fn *query, void *ctx,

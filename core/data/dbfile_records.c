@@ -68,7 +68,7 @@ static int read_line(struct records *r, struct err *e)
 	if (r->line.len < 2 || line[1] != ' ')
 		return 0;
 	if (*line == 'E') {
-		r->encoding = text_is(line, "E t6100")	 ? ENCODING_UTF16LE
+		r->encoding = text_is(line, "E t6100")   ? ENCODING_UTF16LE
 			      : text_is(line, "E t0061") ? ENCODING_UTF16BE
 							 : ENCODING_UTF8;
 		return 0;
@@ -103,7 +103,8 @@ int records_feed(void *records, const char *data, size_t len, struct err *e)
 		const size_t part = end ? (size_t)(end - data) : len;
 
 		if (r->line.len + part > RECORD_MAX)
-			return err_msg(e, -EFBIG, "a changed row is larger than %s", text_size(RECORD_MAX / 2).s);
+			return err_msg(e, -EFBIG, "a changed row is larger than %s",
+				       text_size(RECORD_MAX / 2).s);
 		buf_add(&r->line, data, part);
 		if (!end)
 			break;

@@ -1,11 +1,14 @@
 #include "data/dbfile.h"
 
 #define F(value) " || ' t' || hex(encode(coalesce(CAST(" value " AS TEXT), '')))"
-#define OBJECT "SELECT 'O'" F("kind") F("name") F("ident") F("bare") F("make") F("make") F("unmake") F("needs") F("flags")
+#define OBJECT \
+	"SELECT 'O'" F("kind") F("name") F("ident") F("bare") F("make") F("make") F("unmake") F("needs") \
+		F("flags")
 #define OURS "database_name = 'wks'"
 #define MACROS \
 	"CREATE TEMP MACRO wks_quoted(n) AS '\"' || replace(n, '\"', '\"\"') || '\"';\n" \
-	"CREATE TEMP MACRO wks_name(s, n) AS CASE WHEN s = 'main' AND n NOT LIKE '%.%' THEN n ELSE s || '.' || n END;\n"
+	"CREATE TEMP MACRO wks_name(s, n) AS CASE WHEN s = 'main' AND n NOT LIKE '%.%' THEN n ELSE s || " \
+	"'.' || n END;\n"
 
 // clang-format off
 static const char catalog[] =

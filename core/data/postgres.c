@@ -280,8 +280,9 @@ static void warm(const struct data_site *d, struct service *s)
  * are whole on disk if no transaction but our two has ended since. */
 static int flush_unlogged(const struct data_site *d, struct service *s, struct pg_conn *c, struct err *e)
 {
-	const char *copy = pg_version(c) >= 15 ? "CREATE DATABASE wks_flush TEMPLATE template0 STRATEGY file_copy"
-					       : "CREATE DATABASE wks_flush TEMPLATE template0";
+	const char *copy = pg_version(c) >= 15
+				   ? "CREATE DATABASE wks_flush TEMPLATE template0 STRATEGY file_copy"
+				   : "CREATE DATABASE wks_flush TEMPLATE template0";
 	AUTO_STRV struct strv seen = { 0 };
 
 	if (pg_one_row(c, ENDED " + 2 FROM txid_current_snapshot() s", NULL, 1, &seen, e) < 0 ||

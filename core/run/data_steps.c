@@ -4,7 +4,9 @@ enum moment { CREATE, CATCH_UP, SETTLE, START, FLUSH, WARM };
 
 static int tell_all(const struct stepper *s, enum moment moment, struct err *e)
 {
-	static const char *const verbs[] = { "Seeding", "Seeding", "Saving", "Starting", "Saving", "Starting" };
+	static const char *const verbs[] = {
+		"Seeding", "Seeding", "Saving", "Starting", "Saving", "Starting"
+	};
 	AUTO_STRV struct strv env = { 0 };
 	const struct data_site d = site_for_data(s->site, s->plan, &env);
 
@@ -16,8 +18,8 @@ static int tell_all(const struct stepper *s, enum moment moment, struct err *e)
 	for (size_t i = 0; i < s->plan->services.n; i++) {
 		struct service *service = &s->plan->services.v[i];
 		const struct engine *engine = service->engine;
-		const __typeof__(engine->start) acts[] = { engine->create, engine->catch_up, engine->settle, engine->start,
-							   engine->flush, NULL };
+		const __typeof__(engine->start) acts[] = { engine->create, engine->catch_up, engine->settle,
+							   engine->start,  engine->flush,    NULL };
 		AUTO_FREE char *step = xformat("%s %s", verbs[moment], service->name);
 
 		if (moment < FLUSH)

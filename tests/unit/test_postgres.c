@@ -30,8 +30,10 @@ static struct pg_conn *admitted(const char *answers, size_t len, int *server)
 static void null_differs_from_empty_and_an_error_is_not_the_end(void **state)
 {
 	AUTO_FD int server = -1;
-	AUTO_PG struct pg_conn *c = ADMITTED("E\0\0\0\x12" "C55P03\0Mheld\0\0" READY
-					     "D\0\0\0\x14\0\3\xff\xff\xff\xff\0\0\0\0\0\0\0\2hi" READY, &server);
+	AUTO_PG struct pg_conn *c =
+		ADMITTED("E\0\0\0\x12"
+			 "C55P03\0Mheld\0\0" READY "D\0\0\0\x14\0\3\xff\xff\xff\xff\0\0\0\0\0\0\0\2hi" READY,
+			 &server);
 	const struct cell *row;
 	struct err e;
 
@@ -71,11 +73,12 @@ static void a_silent_server_is_given_up(void **state)
 
 static void only_the_main_fork_of_heaps_counts(void **state)
 {
-	static const char text[] =
-		"rmgr: Heap  desc: UPDATE off 1, blkref #0: rel 1663/5/7 blk 9, blkref #1: rel 1663/5/7 blk 2 FPW\n"
-		"rmgr: Heap2 desc: VISIBLE, blkref #0: rel 1663/5/7 fork vm blk 0, blkref #1: rel 1663/5/7 blk 9\n"
-		"rmgr: Btree desc: INSERT_LEAF, blkref #0: rel 1663/6/8 blk 1\n"
-		"rmgr: Heap  desc: INSERT, blkref #0: rel 1663/4/7 blk 3\n";
+	static const char text[] = "rmgr: Heap  desc: UPDATE off 1, blkref #0: rel 1663/5/7 blk 9, blkref "
+				   "#1: rel 1663/5/7 blk 2 FPW\n"
+				   "rmgr: Heap2 desc: VISIBLE, blkref #0: rel 1663/5/7 fork vm blk 0, blkref "
+				   "#1: rel 1663/5/7 blk 9\n"
+				   "rmgr: Btree desc: INSERT_LEAF, blkref #0: rel 1663/6/8 blk 1\n"
+				   "rmgr: Heap  desc: INSERT, blkref #0: rel 1663/4/7 blk 3\n";
 	AUTO_PG_TOUCHED struct pg_touched *t = pg_touched_new();
 	const uint32_t *blocks;
 	struct err e;
