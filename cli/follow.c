@@ -121,6 +121,8 @@ static int take_message(struct follower *f, struct err *e)
 		relay_suspend(f->relay);
 		(message_is(&m, "note") ? note : say)("%s", text);
 		relay_resume(f->relay);
+	} else if (message_is(&m, "notify") && text) {
+		relay_notify(f->relay, text);
 	} else if (message_is(&m, "started") && !f->relay && m.fd_count >= JOB_STREAM_TTY &&
 		   m.fd_count <= JOB_STREAMS) {
 		snprintf(f->out->id, sizeof(f->out->id), "%s", json_get_text(m.json, "id"));

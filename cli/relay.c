@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "base/fs.h"
+#include "cli/notify.h"
 #include "cli/screen_modes.h"
 #include "sandbox/link.h"
 
@@ -18,6 +19,7 @@ struct flow {
 	struct relay *relay;
 	int from, to;
 	bool terminal;
+	bool seen; /* it goes to the user's terminal, whether the command has one or not */
 };
 
 struct relay {
@@ -32,6 +34,10 @@ struct relay {
 	int screen; /* where the pty's output goes */
 	pthread_mutex_t lock;
 	struct screen_modes modes;
+	struct seam seam;
+	unsigned writing; /* flows that are in a write to the terminal */
+	struct buf notice; /* waits for a seam */
+	int notice_to;
 };
 
 static bool in_foreground(void)
@@ -121,6 +127,53 @@ static void *pass_input(void *ctx)
 	return NULL;
 }
 
+/* With the lock held. */
+static void offer_notice(struct relay *r)
+{
+	if (!r->notice.len || r->writing || !seam_is_here(&r->seam))
+		return;
+	fd_write_all(r->notice_to, r->notice.data, r->notice.len);
+	buf_free(&r->notice);
+}
+
+void relay_notify(struct relay *r, const char *text)
+{
+	AUTO_BUF struct buf notice = { 0 };
+	const int to = notify_compose(text, &notice);
+
+	if (to < 0)
+		return;
+	if (!r || r->finished) {
+		fd_write_all(to, notice.data, notice.len);
+		return;
+	}
+	pthread_mutex_lock(&r->lock);
+	buf_cut(&r->notice, 0);
+	buf_add(&r->notice, notice.data, notice.len);
+	r->notice_to = to;
+	offer_notice(r);
+	pthread_mutex_unlock(&r->lock);
+}
+
+static int show_piece(const struct flow *f, const char *piece, size_t len)
+{
+	struct relay *r = f->relay;
+	int result;
+
+	pthread_mutex_lock(&r->lock);
+	if (f->terminal)
+		screen_modes_watch(&r->modes, piece, len);
+	seam_watch(&r->seam, piece, len);
+	r->writing++;
+	pthread_mutex_unlock(&r->lock);
+	result = fd_write_all(f->to, piece, len);
+	pthread_mutex_lock(&r->lock);
+	r->writing--;
+	offer_notice(r);
+	pthread_mutex_unlock(&r->lock);
+	return result;
+}
+
 /* Returns 0 at the end of the output. */
 static int pass_piece(const struct flow *f, char *piece)
 {
@@ -133,12 +186,7 @@ static int pass_piece(const struct flow *f, char *piece)
 		return poll(p, COUNT(p), -1) > 0 && p[1].revents ? -EPIPE : 1;
 	if (n <= 0)
 		return 0;
-	if (f->terminal) {
-		pthread_mutex_lock(&f->relay->lock);
-		screen_modes_watch(&f->relay->modes, piece, (size_t)n);
-		pthread_mutex_unlock(&f->relay->lock);
-	}
-	r = fd_write_all(f->to, piece, (size_t)n);
+	r = f->terminal || f->seen ? show_piece(f, piece, (size_t)n) : fd_write_all(f->to, piece, (size_t)n);
 	return r < 0 ? r : 1;
 }
 
@@ -200,11 +248,11 @@ struct relay *relay_start(const struct stdio_shape *shape, unsigned its_terminal
 			       : i == JOB_STREAM_ERR ? STDERR_FILENO
 						     : r->screen;
 
-		r->outputs[i] = (struct flow){ r, fd_take(&streams[i]), to, i == JOB_STREAM_TTY };
+		r->outputs[i] = (struct flow){ r, fd_take(&streams[i]), to, i == JOB_STREAM_TTY, isatty(to) };
 		start_thread(pass_output, &r->outputs[i]);
 	}
 	r->input = (struct flow){ r, STDIN_FILENO, r->outputs[keys ? JOB_STREAM_TTY : JOB_STREAM_IO].from,
-				  keys && (shape->terminals & 1) };
+				  keys && (shape->terminals & 1), false };
 	start_thread(pass_input, &r->input);
 	return r;
 }
@@ -250,6 +298,8 @@ int relay_finish(struct relay *r, struct err *e)
 		return 0;
 	pthread_mutex_lock(&r->lock);
 	screen_modes_undo(&r->modes, &undo);
+	r->seam = (struct seam){ 0 }; /* a sequence that is still open will never be finished */
+	offer_notice(r);
 	pthread_mutex_unlock(&r->lock);
 	fd_write_all(r->screen, undo.data, undo.len);
 	relay_suspend(r);

@@ -19,6 +19,8 @@ int relay_event_fd(const struct relay *r);
 enum relay_event relay_event(struct relay *r);
 /* Readable once all output has been passed on. */
 int relay_done_fd(const struct relay *r);
+/* Notifies the user as soon as that splits nothing of the command's output. r may be NULL. */
+void relay_notify(struct relay *r, const char *text);
 /* Gives the terminal back for a moment, and takes it again. */
 void relay_suspend(struct relay *r);
 void relay_resume(struct relay *r);

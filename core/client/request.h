@@ -11,6 +11,7 @@
  *   step      "text" (null: none), "done", "total"
  *   note      "text"
  *   alert     "text": a note that -q does not hide
+ *   notify    "text": for a user who may be looking elsewhere
  *   started   "id", "terminals", "detachable"; with a socket for each of enum job_stream that is in use
  *   exited    the command has ended, and its changes are being saved
  *   done      a struct run_outcome, last; it comes without "started" if the command never ran or is detached

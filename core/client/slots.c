@@ -38,10 +38,10 @@ void slot_environment(const struct strv *user_env, struct strv *out)
 struct digest_text slot_of(const struct run_request *r)
 {
 	/* What a run brings with it is left out: rules, secrets, includes and artifacts. */
-	static const char *const shaping[] = { "isolation", "cpus",   "memory",   "disk",
-					       "packages",  "kernel", "mirror",   "setup",
-					       "health",    "cache",  "exclude",  "tools",
-					       "recipe",    "repos",  "services", "defaultImage" };
+	static const char *const shaping[] = { "isolation",    "cpus",   "memory", "disk",   "packages",
+					       "kernel",       "mirror", "setup",  "health", "cache",
+					       "exclude",      "tools",  "recipe", "repos",  "services",
+					       "defaultImage", "mcp" };
 	AUTO_JSON struct json_object *settings = settings_to_json(&r->settings);
 	AUTO_STRV struct strv git = { 0 };
 	struct digest d;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "config/jsonc.h"
 #include "config/key_types.h"
+#include "config/mcp.h"
 #include "config/rule.h"
 
 static int check_step(const char *text, struct err *e)
@@ -141,6 +142,15 @@ static int check_image(const char *text, struct err *e)
 	return 0;
 }
 
+static int check_notify(const char *text, struct err *e)
+{
+	int64_t ms;
+
+	if (text_is(text, "off") || parse_duration(text, &ms))
+		return 0;
+	return err_msg(e, -EINVAL, "'%s' is neither a time such as 30s or 5m, nor \"off\"", text);
+}
+
 #define FIELD(field, kind) .name = #field, .type = &kind##_type, .offset = offsetof(struct settings, field)
 
 const struct key keys[] = {
@@ -172,7 +182,8 @@ const struct key keys[] = {
 	{ FIELD(setup, steps), .reach = KEY_HARMLESS, .check = check_step },
 	{ FIELD(health, steps), .reach = KEY_HARMLESS, .check = check_step },
 	{ FIELD(services, services), .reach = KEY_HARMLESS },
-	{ .name = "mcp" },
+	{ FIELD(mcp, mcp), .reach = KEY_HARMLESS },
+	{ FIELD(notify, string), .reach = KEY_USER_ONLY, .check = check_notify },
 	{ FIELD(cache, folders), .reach = KEY_HARMLESS },
 	{ FIELD(repos, list), .check = check_repo, .request = "copy this repo into the sandbox" },
 	{ FIELD(pool.size, bound), .reach = KEY_USER_ONLY, .max = 16 },
@@ -189,13 +200,8 @@ const struct key *key_find(const char *name, struct err *e)
 
 	for (size_t i = 0; keys[i].name; i++) {
 		names[i] = keys[i].name;
-		if (!text_is(name, names[i]))
-			continue;
-		if (keys[i].type)
+		if (text_is(name, names[i]))
 			return &keys[i];
-		err_msg(e, -ENOTSUP, "this version of wks does not support the setting '%s'; remove it",
-			name);
-		return NULL;
 	}
 	near = text_nearest(name, names);
 	if (text_is(name, "customizations") || text_is(name, "wks"))
@@ -209,7 +215,7 @@ const struct key *key_find(const char *name, struct err *e)
 
 static int set_text(const struct key *key, struct settings *s, const char *text, struct err *e)
 {
-	if (key->type != &services_type && strlen(text) > SETTING_TEXT_MAX)
+	if (key->type != &services_type && key->type != &mcp_type && strlen(text) > SETTING_TEXT_MAX)
 		return err_msg(e, -E2BIG, "%s: a value is longer than the limit of %d bytes", key->name,
 			       SETTING_TEXT_MAX);
 	return key->type->set(key, key_field(key, s), text, e) < 0 ? err_wrap(e, "%s", key->name) : 0;
@@ -239,6 +245,8 @@ static int set_scalar(const struct key *key, struct settings *s, struct json_obj
 
 	if (type == json_type_string)
 		return set_text(key, s, json_object_get_string(value), e);
+	if (type == json_type_boolean && key->check == check_notify)
+		return json_object_get_boolean(value) ? 0 : set_text(key, s, "off", e);
 	if (key->type->is_list)
 		return err_msg(e, -EINVAL, "%s: expected a list of texts in double quotes", key->name);
 	if (type != json_type_int && type != json_type_double)
@@ -276,6 +284,8 @@ static int read_member(const char *file, const struct key *key, struct json_obje
 {
 	if (key->type == &services_type)
 		return services_read(file, value, key_field(key, s), e);
+	if (key->type == &mcp_type)
+		return mcp_read(file, value, key_field(key, s), e);
 	if (key->type == &pairs_type && json_object_is_type(value, json_type_object))
 		return read_pairs(file, key, value, s, e);
 	if (!key->type->is_list || !json_object_is_type(value, json_type_array))
@@ -360,8 +370,7 @@ struct json_object *settings_to_json(const struct settings *s)
 	for (const struct key *key = keys; key->name; key++) {
 		AUTO_STRV struct strv texts = { 0 };
 
-		if (key->type)
-			key->type->texts(key_field(key, s), &texts);
+		key->type->texts(key_field(key, s), &texts);
 		if (texts.n && key->type->is_list)
 			json_set_list(json, key->name, &texts);
 		else if (texts.n)
@@ -394,7 +403,7 @@ int settings_from_json(struct json_object *json, struct settings *out, struct er
 void settings_free(struct settings *s)
 {
 	for (const struct key *key = keys; key->name; key++)
-		if (key->type && key->type->release)
+		if (key->type->release)
 			key->type->release(key_field(key, s));
 	*s = (struct settings){ 0 };
 }

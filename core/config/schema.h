@@ -25,7 +25,7 @@ struct key_type {
 
 struct key {
 	const char *name; /* "pool.size" is the member "size" of the object "pool" */
-	const struct key_type *type; /* NULL: the name is reserved, and refused */
+	const struct key_type *type;
 	size_t offset; /* in struct settings */
 	enum key_reach reach;
 	uint64_t min, max; /* of a number or size */
@@ -40,7 +40,7 @@ static inline void *key_field(const struct key *key, const struct settings *s)
 	return (char *)s + key->offset;
 }
 
-/* The usable key of that name, or NULL with the reason and perhaps a suggestion. */
+/* The key of that name, or NULL with the reason and perhaps a suggestion. */
 const struct key *key_find(const char *name, struct err *e);
 /* Sets every member of an object from jsonc_parse() of the file `name`. */
 int settings_read(const char *name, struct json_object *object, bool from_repo, struct settings *out,

@@ -13,7 +13,7 @@
 void settings_merge(struct settings *s, const struct settings *over, bool trusted)
 {
 	for (const struct key *key = keys; key->name; key++)
-		if (key->type && (trusted || key->reach == KEY_HARMLESS))
+		if (trusted || key->reach == KEY_HARMLESS)
 			key->type->merge(key_field(key, s), key_field(key, over));
 }
 
@@ -60,7 +60,7 @@ int settings_load_repo(const struct repo_file *file, enum isolation isolation, s
 	for (const struct key *key = keys; key->name; key++) {
 		AUTO_STRV struct strv texts = { 0 };
 
-		if (key->type && key->reach == KEY_NEEDS_TRUST)
+		if (key->reach == KEY_NEEDS_TRUST)
 			key->type->texts(key_field(key, out), &texts);
 		trust_ask(trust, key->name, key->request ? key->request : key->name, &texts);
 	}

@@ -25,6 +25,8 @@ struct settings {
 	struct strv routes; /* each is "NAME:PORT=HOST:PORT": inside, then outside */
 	struct strv tools, repos;
 	struct strv services; /* each is NAME=OBJECT, the object as compact JSON */
+	struct strv mcp; /* see config/mcp.h */
+	char *notify; /* how long a long run is, or "off"; or NULL */
 	char *recipe; /* a built-in one's name, a folder's under .devcontainer, or a path; or NULL */
 	char *default_image; /* a reference for hosts without apt, or NULL */
 	char *ca_file; /* an absolute path, or NULL */

@@ -54,6 +54,9 @@ int export_main(const char *argument);
 int anchors_remember(const char *moment, struct err *e);
 int anchors_withdraw(struct err *e);
 
+/* mcp.c: the init as a command, with one of wire/mcp.h's arguments. Returns its status. */
+int mcp_main(int argc, char **argv);
+
 /* still.c: stops every other process, and lets them go on, without a shell noticing it of its children. */
 void still_begin(void);
 void still_end(void);

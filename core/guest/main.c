@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "guest/guest.h"
 #include "guest/probe.h"
+#include "wire/mcp.h"
 
 enum { FIXED_FDS = 2 + NETWORK_FDS + PROBE_FDS };
 
@@ -167,6 +168,8 @@ int main(int argc, char **argv)
 	struct err e;
 	int stream;
 
+	if (getpid() != 1 && argc > 1 && text_after(argv[1], MCP_CONNECT))
+		return mcp_main(argc, argv);
 	if (getpid() != 1 && argc == 2 && file_exists(AT_FDCWD, GUEST_BOOT_ID))
 		return export_main(argv[1]);
 	if (getpid() != 1) {

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "recipe/recipe.h"
 #include "run/anchors.h"
+#include "run/notifier.h"
 #include "run/publish.h"
 
 enum { DENIALS_LISTED = 8 };
@@ -97,6 +98,7 @@ static void on_asking(void *ctx, const char *host, uint16_t port)
 		where, text_duration(n->request->ask_ms).s, where, where);
 
 	peer_alert(n->peer, text);
+	notifier_asking(n->peer->notifier, where);
 }
 
 static void on_connect(void *ctx, int fd, const char *host, uint16_t port)

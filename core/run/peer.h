@@ -12,6 +12,7 @@ struct peer {
 	int terminal; /* the user's, if the client puts it in raw mode; or -1 */
 	struct progress progress; /* reaches the client, and notes also the trace */
 	struct recorder *recorder; /* or NULL */
+	struct notifier *notifier; /* or NULL */
 	struct json_object *early; /* net events from before there is one */
 	pthread_mutex_t sending;
 	pthread_t guard;

@@ -1,5 +1,6 @@
 #include "run/setup.h"
 
+#include "agent/mcp.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "recipe/builtin.h"
@@ -190,13 +191,25 @@ int setup_template(const struct plan *plan, struct site *site, struct err *e)
 	return 0;
 }
 
+static int start_mcp_servers(const struct stepper *s, struct err *e)
+{
+	AUTO_STRV struct strv env = { 0 };
+	const struct mcp_site site = { s->site->sandbox, s->plan->spec.user, s->site->session.folder, &env };
+
+	if (!s->plan->settings->mcp.n)
+		return 0;
+	steps_env(s, &env);
+	progress_step(s->plan->progress, "Starting the MCP servers", 0, 0);
+	return mcp_start(&s->plan->settings->mcp, &site, e);
+}
+
 static int run_start_commands(const struct stepper *s, struct err *e)
 {
 	if (has_start_commands(&s->plan->recipe) &&
 	    (steps_run_entrypoints(s, e) < 0 || steps_run_stage(s, STAGE_POST_START, e) < 0 ||
 	     steps_await_health(s, e) < 0))
 		return e->code;
-	return steps_run_stage(s, STAGE_POST_ATTACH, e);
+	return steps_run_stage(s, STAGE_POST_ATTACH, e) < 0 ? e->code : start_mcp_servers(s, e);
 }
 
 static int start_all(const struct stepper *s, struct err *e)
@@ -210,7 +223,8 @@ int setup_start(const struct plan *plan, struct site *site, bool restored, struc
 
 	if (!restored && setup_catch_up(plan, site, e) < 0)
 		return e->code;
-	if (!services && !has_start_commands(&plan->recipe) && !plan->recipe.steps[STAGE_POST_ATTACH].n)
+	if (!services && !has_start_commands(&plan->recipe) && !plan->recipe.steps[STAGE_POST_ATTACH].n &&
+	    !plan->settings->mcp.n)
 		return 0;
 	return connected(plan, site, "start", false, services ? start_all : run_start_commands, e);
 }

@@ -9,6 +9,7 @@
 #include "base/fs.h"
 #include "client/daemon.h"
 #include "client/slots.h"
+#include "run/notifier.h"
 #include "run/setup.h"
 #include "run/state.h"
 
@@ -162,6 +163,7 @@ static int start(struct supervisor *s, struct err *e)
 	const struct run_request *r = &s->request;
 	AUTO_STRV struct strv env = { 0 };
 
+	notifier_name(s->peer.notifier, s->run.id);
 	s->control = control_listen(s->run.id, e);
 	if (s->control < 0)
 		return s->control;
@@ -213,6 +215,8 @@ static int end_command(struct supervisor *s, struct err *e)
 	s->command.hurried |= s->stopping;
 	command_drain(&s->command);
 	record_name_end(s);
+	if (!s->stopping)
+		notifier_ended(s->peer.notifier, s->run.exit_code);
 	if (s->over)
 		return r;
 	/* The sandbox is still there, so a failure to save is not the last word. */
@@ -358,6 +362,7 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 	struct err later;
 	int r = s->request.origin ? keep_read_request(s, e) : 0;
 
+	s->peer.notifier = notifier_new(&s->peer, &s->request);
 	peer_guard(&s->peer);
 	r = r < 0 ? r : prepare(s, e);
 	peer_unguard(&s->peer);
@@ -398,6 +403,8 @@ static void serve_run(struct supervisor *s, struct message *request)
 	s->plan.root = s->request.root;
 	if (r == 0)
 		r = carry_out(s, &report_at, &e);
+	if (r < 0)
+		notifier_ended(s->peer.notifier, STATUS_WKS);
 	peer_leave_early_events(&s->peer, s->request.root);
 	if (s->control >= 0)
 		control_unlisten(s->run.id);
@@ -457,6 +464,7 @@ void supervise(int sock)
 	json_object_put(s.peer.early);
 	cache_free(s.cache);
 	supervisor_close_site(&s);
+	notifier_free(s.peer.notifier);
 	store_close(s.store);
 	probes_free(s.probes);
 	plan_free(&s.plan);

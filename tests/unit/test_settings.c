@@ -216,7 +216,7 @@ static void bad_settings_name_the_cause(void **state)
 		{ "\"zebra\": 1", "man wks-config" },
 		{ "\"kernel\": \"/boot/x\"", "a repo cannot set 'kernel'" },
 		{ "\"mirror\": \"http://mirror.test\"", "a repo cannot set 'mirror'" },
-		{ "\"mcp\": []", "does not support the setting 'mcp'" },
+		{ "\"mcp\": []", "mcp: expected an object" },
 		{ "\"recipe\": \"node\"", "a repo cannot set 'recipe'" },
 		{ "\"repos\": [\"https://git.test/a\"]", "not a URL" },
 		{ "\"repos\": [\".\"]", "is this repo" },
