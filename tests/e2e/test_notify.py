@@ -61,7 +61,7 @@ def test_a_question_is_told_but_not_inside_an_escape_sequence(net, desktop):
     terminal.expect("ready")
     terminal.send("\n")
     [call] = host.wait_until(desktop, "the notification")
-    assert f"may it reach host.wks.internal:{net.servers.http}?" in call[-1]
+    assert f"may it reach localhost:{net.servers.http}?" in call[-1]
     net.wks("net", "allow", net.http, "--once")
     terminal.expect("tle\a" + NOTICE)
     terminal.send("\n")
