@@ -12,13 +12,16 @@ FUZZ_SECONDS ?= 300
 # The second list is loaded with dlopen by the processes that need it, which keeps start-up short.
 LINKED := sqlite3 json-c libseccomp libmd
 LOADED := libarchive libcurl openssl libidn2 zlib yaml-0.1
+IN_GUEST := libbpf
 
 WARN := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 HARDEN := -fPIE -fstack-protector-strong -fstack-clash-protection \
 	$(if $(filter-out -O0,$(filter -O%,$(CFLAGS))),-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 BASE_FLAGS := -std=gnu17 -D_GNU_SOURCE -DWKS_VERSION='"$(VERSION)"' -DWKS_INIT_PATH='"$(B)/wks-init"' \
-	-I. -Icore -pthread $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LINKED) $(LOADED)))
+	-DWKS_BPF_PATH='"$(B)/bpf/programs.o"' -I. -Icore -pthread \
+	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LINKED) $(LOADED) $(IN_GUEST)))
 LIBS := $(shell $(PKG_CONFIG) --libs $(LINKED)) -ldl -pthread
+GUEST_LIBS := $(shell $(PKG_CONFIG) --static --libs $(IN_GUEST))
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 # Unoptimised, since in the short pass compiling takes longer than fuzzing.
 FUZZ_FLAGS := $(SANITIZE) -O0 -gline-tables-only
@@ -47,7 +50,18 @@ $(B)/guest/shared.a: $(SHARED_SRC:%.c=$(B)/guest/%.o)
 	@rm -f $@ && $(AR) qcs $@ $^
 
 $(B)/wks-init: $(GUEST_SRC:%.c=$(B)/guest/%.o) $(B)/guest/shared.a
-	$(CC) $(GUEST_CFLAGS) -static -s -pthread -o $@ $^
+	$(CC) $(GUEST_CFLAGS) -static -s -pthread -o $@ $^ $(GUEST_LIBS)
+
+# The programs for the guest's kernel. It accepts only optimised code, and -g gives libbpf their types.
+BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu17 -ffreestanding -O2 -g -fdebug-compilation-dir=. -Icore \
+	$(filter-out -Wmissing-prototypes,$(WARN)) -idirafter /usr/include/x86_64-linux-gnu \
+	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(IN_GUEST)))
+BPF_SRC := core/guest/bpf/programs.c $(wildcard core/guest/bpf/*.h) core/wire/probe.h
+$(B)/bpf/programs.o: $(BPF_SRC)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -c -o $@ $<
+
+$(addsuffix /core/guest/bpf.o,$(B)/guest $(B)/san $(B)/fuzz/obj): $(B)/bpf/programs.o
 
 $(addsuffix /core/sandbox/init_blob.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(B)/wks-init
 $(addsuffix /core/image/kit.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/image/kit_install.sh
@@ -77,7 +91,7 @@ $(B)/san/all.a: $(LIB_SRC:%.c=$(B)/san/%.o)
 UNIT := $(patsubst tests/unit/%.c,$(B)/unit/%,$(wildcard tests/unit/test_*.c))
 $(B)/unit/%: $(B)/san/tests/unit/%.o $(B)/san/all.a
 	@mkdir -p $(@D)
-	$(CC) $(SANITIZE) -o $@ $^ $(LIBS) -lcmocka
+	$(CC) $(SANITIZE) -o $@ $^ $(LIBS) $(GUEST_LIBS) -lcmocka
 
 test-unit: $(UNIT)
 	@set -e; for t in $^; do echo "== $$t"; $$t; done
@@ -90,7 +104,7 @@ $(B)/fuzz/all.a: $(LIB_SRC:%.c=$(B)/fuzz/obj/%.o)
 	@rm -f $@ && $(AR) qcs $@ $^
 
 $(B)/fuzz/fuzz_%: $(B)/fuzz/obj/tests/fuzz/fuzz_%.o $(B)/fuzz/all.a
-	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS) $(GUEST_LIBS)
 
 FUZZERS := $(patsubst tests/fuzz/%.c,$(B)/fuzz/%,$(wildcard tests/fuzz/fuzz_*.c))
 test-fuzz: $(FUZZERS)
@@ -122,7 +136,7 @@ test:
 	@$(MAKE) test-fuzz
 	@$(MAKE) test-e2e
 
-C_FILES := $(wildcard cli/*.[ch] tui/*.[ch] core/*/*.[ch] tests/*/*.[ch])
+C_FILES := $(wildcard cli/*.[ch] tui/*.[ch] core/*/*.[ch] core/guest/bpf/*.[ch] tests/*/*.[ch])
 SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz cli/*.sh core/*/*.sh tests/*/*.sh)
 PYTHON_FILES := tests/run tests/lint-tree $(wildcard tests/*/*.py tests/*/*/*.py)
 
@@ -133,6 +147,12 @@ $(B)/lint/%.ok: %.c .clang-tidy
 	@$(CC) $(BASE_FLAGS) $(WARN) $(HARDEN) $(CPPFLAGS) $(CFLAGS) -g0 -Werror \
 		-MMD -MP -MT $@ -MF $(@:.ok=.d) -S -o /dev/null $<
 	@$(CLANG_TIDY) --quiet $< -- $(BASE_FLAGS) $(WARN) $(CPPFLAGS) -fno-caret-diagnostics
+	@touch $@
+
+$(B)/lint/core/guest/bpf/programs.ok: $(BPF_SRC) .clang-tidy
+	@mkdir -p $(@D)
+	@echo "lint $<"
+	@$(CLANG_TIDY) --quiet $< -- $(BPF_FLAGS) -fno-caret-diagnostics
 	@touch $@
 
 lint-c: $(patsubst %.c,$(B)/lint/%.ok,$(filter %.c,$(C_FILES)))
@@ -156,7 +176,7 @@ lint:
 		lint-format lint-scripts lint-man lint-tree lint-c
 
 check-libraries:
-	@$(PKG_CONFIG) --print-errors --exists $(LINKED) $(LOADED)
+	@$(PKG_CONFIG) --print-errors --exists $(LINKED) $(LOADED) $(IN_GUEST)
 
 # man/wks.1 goes to share/man/man1/wks.1.
 installed_page = "$(DESTDIR)$(PREFIX)/share/man/man$(subst .,,$(suffix $(1)))/$(notdir $(1))"

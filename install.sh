@@ -3,12 +3,13 @@
 set -eu
 
 BUILD_PACKAGES="gcc make pkgconf libc6-dev libsqlite3-dev libjson-c-dev libseccomp-dev libmd-dev
-	libarchive-dev libcurl4-openssl-dev libssl-dev libidn2-dev zlib1g-dev libyaml-dev"
+	libarchive-dev libcurl4-openssl-dev libssl-dev libidn2-dev zlib1g-dev libyaml-dev
+	clang libbpf-dev libelf-dev"
 RUN_PACKAGES="qemu-system-x86 qemu-utils squashfs-tools e2fsprogs git uidmap debian-archive-keyring
 	ca-certificates"
 # wks reads the address of Debian's mirror from debootstrap when the machine's own sources are not Debian's.
 UBUNTU_PACKAGES="debootstrap"
-TEST_PACKAGES="libcmocka-dev clang libclang-rt-dev python3-pytest git-lfs tmux man-db less procps zsh fish
+TEST_PACKAGES="libcmocka-dev libclang-rt-dev python3-pytest git-lfs tmux man-db less procps zsh fish
 	clang-format clang-tidy shellcheck python3-pyflakes groff-base
 	postgresql redis-server
 	nginx fcgiwrap openssl libnss-wrapper golang-go default-jdk-headless wrk mitmproxy

@@ -38,6 +38,7 @@ int identity_renew(const struct strv *request, struct err *e);
 
 /* workspace.c */
 int workspace_mount(const struct strv *request, struct err *e);
+const char *workspace_path(void); /* NULL if there is none */
 int workspace_folders(const struct strv *request, struct err *e);
 int workspace_seal(const struct strv *request, struct err *e);
 /* Puts the file service's baseline on the disk for a snapshot, and takes it off again. */

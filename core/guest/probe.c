@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
+#include "guest/bpf.h"
 #include "guest/guest.h"
 
 enum {
@@ -15,7 +16,7 @@ enum {
 };
 
 static const struct probe_source no_source;
-static const struct probe_source *const machine_source = &no_source;
+static const struct probe_source *const machine_source = &bpf_source;
 static const struct probe_source *const namespace_source = &no_source;
 
 static const struct probe_source *source; /* NULL until it is loaded */
@@ -170,6 +171,8 @@ static void hear_host(void)
 		fd_drop(&host);
 	if (n > 0)
 		take_batch();
+	if (n > 0 && source->flushed)
+		source->flushed();
 	for (; n > 0; n--)
 		send_mark(PROBE_FLUSHED, 0);
 }

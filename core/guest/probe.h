@@ -16,6 +16,8 @@ struct probe_source {
 	int (*load)(struct err *e);
 	/* Calls probe_report() for all that has happened so far. */
 	void (*drain)(void);
+	/* The host has had all so far, and takes a further write to the same file as news. */
+	void (*flushed)(void);
 	/* A traced command has been forked, and waits until this returns. */
 	void (*follow)(pid_t pid);
 	/* After that, in the command's own process, which is still root. */

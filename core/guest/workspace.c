@@ -60,6 +60,11 @@ int workspace_mount(const struct strv *request, struct err *e)
 							      : 0;
 }
 
+const char *workspace_path(void)
+{
+	return path;
+}
+
 int workspace_folders(const struct strv *request, struct err *e)
 {
 	AUTO_STRV struct strv wanted = { 0 };
