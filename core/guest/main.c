@@ -57,6 +57,9 @@ static int wake(const struct strv *request, struct err *e)
 	jobs_keep_only(kept[0]);
 	if (identity_renew(request, e) < 0)
 		return e->code;
+	/* Before containers start again, or their processes would be unknown. */
+	if (guest_has_kernel && fields_number(request, "restored"))
+		probe_load();
 	return fields_number(request, "restored") ? workspace_unpack(true, e) : 0;
 }
 

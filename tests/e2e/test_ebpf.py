@@ -40,9 +40,9 @@ def test_processes_and_files_are_reported(wks):
         echo "$PWD/"; exec 3>>README.md
         for i in 1 2 3; do echo $i >>a; done
         (cp a /tmp/copy; :)
-        mv a 'b c'; rm 'b c' absent
+        mv a 'b c'; rm 'b c' absent || :
         echo x >/dev/null; echo x >/dev/shm/x; echo x >/proc/self/comm; echo x | cat >&2
-        dash -c 'kill -9 $$' '' 'two words'
+        dash -c 'kill -9 $$' '' 'two words' || :
         exit 3
     """
     top = wks.sh(script, status=3).out
