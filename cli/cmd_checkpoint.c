@@ -5,6 +5,7 @@
 #include "cli/launch.h"
 #include "cli/live.h"
 #include "cli/run_flags.h"
+#include "cli/turn.h"
 #include "client/kept.h"
 #include "sandbox/scratch.h"
 
@@ -105,7 +106,28 @@ static int run_rollback(const struct args *args, struct err *e)
 	return 0;
 }
 
-static int run_fork(const struct args *args, struct err *e)
+static int fork_at_turn(const struct args *args, struct err *e)
+{
+	AUTO_STORE struct store *store = NULL;
+	AUTO_RUN struct run run = { 0 };
+	struct turn turn;
+
+	if (args_has(args, "from"))
+		return args_refuse(args, "choose one of --from and --turn");
+	if (open_run(strv_items(&args->words)[0], &store, &run, e) < 0 ||
+	    turn_find(args, store, &run, &turn, e) < 0 ||
+	    run_anew(args, &run, turn.number, strv_items(&run.command), e) < 0)
+		return e->code;
+	stdout_flush();
+	note("the new run has the working tree of run %s as it was before turn %u; 'wks continue' starts the "
+	     "command in it",
+	     run.id, turn.number);
+	note("not carried over: the conversation, changes to databases, ignored files, anything outside the "
+	     "working tree, and that run's options");
+	return 0;
+}
+
+static int fork_sandbox(const struct args *args, struct err *e)
 {
 	const char *from = args_value(args, "from"), *name = args_value(args, "name");
 	AUTO_FREE char *passing = xformat(".fork-%d", getpid());
@@ -140,6 +162,17 @@ static int run_fork(const struct args *args, struct err *e)
 	return r;
 }
 
+static int run_fork(const struct args *args, struct err *e)
+{
+	if (args_has(args, "turn"))
+		return fork_at_turn(args, e);
+	for (size_t i = 0; i < args->names.n; i++)
+		if (!text_is(args->names.v[i], "name") && !text_is(args->names.v[i], "from") &&
+		    !text_is(args->names.v[i], "max-tokens"))
+			return args_refuse(args, "--%s goes with --turn", args->names.v[i]);
+	return fork_sandbox(args, e);
+}
+
 const struct command cmd_checkpoint = {
 	.name = "checkpoint",
 	.usage = "[RUN] [NAME]",
@@ -172,6 +205,11 @@ const struct command cmd_fork = {
 		(const struct flag[]){
 			{ "name", 0, "NAME", "Give the new run a name" },
 			{ "from", 0, "CHECKPOINT", "Copy this checkpoint, not the sandbox as it is" },
+			{ "turn", 0, "N", "Take only the working tree, as it was before this model turn" },
+			{ "allow", 0, "RULE", "With --turn, let it reach a host (may be repeated)" },
+			{ "secret", 0, "NAME",
+			  "With --turn, give it this secret's placeholder (may be repeated)" },
+			{ "max-tokens", 0, "N", "Stop the new run once it passes this many tokens" },
 			{ 0 },
 		},
 	.max_words = 1,

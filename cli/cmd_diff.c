@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/apply.h"
 #include "cli/live.h"
+#include "cli/turn.h"
 #include "repo/diff.h"
 
 /* One line of git's answer; "" when it has none. */
@@ -167,6 +168,64 @@ static int list_files(const struct diff *d, const struct strv *paths, struct jso
 	return 0;
 }
 
+static int open_turn(const struct args *args, struct store *store, struct run *run, struct diff *d,
+		     struct err *e)
+{
+	AUTO_FREE char *from = NULL, *to = NULL;
+	struct turn turn;
+	unsigned through;
+
+	if (turn_find(args, store, run, &turn, e) < 0)
+		return e->code;
+	/* The run may take another turn meanwhile, which its result would then hold too. */
+	if (!turn.saved.next && (run_collect(store, run, e) < 0 || turn_find(args, store, run, &turn, e) < 0))
+		return e->code;
+	if (!turn.saved.next && run->state == RUN_INTERRUPTED)
+		return err_msg(e, -ENODATA, "run %s was interrupted before the outcome of turn %u was saved",
+			       run->id, turn.number);
+	through = turn.saved.next ? turn.saved.next - 1 : turn.taken;
+	if (through > turn.number && (turn.saved.next || !run_is_live(run)))
+		say("this shows turns %u to %u together, as the working tree was not saved between them",
+		    turn.number, through);
+	from = xformat("%s/%u", run->id, turn.number);
+	if (turn.saved.next)
+		to = xformat("%s/%u", run->id, turn.saved.next);
+	else if (run_has_changes(run))
+		to = xstrdup(run->id);
+	return diff_open_between(d, run->repo, from, to, e);
+}
+
+/* d is NULL for no changes. */
+static int print_files(const struct run *run, const struct diff *d, const struct strv *paths, struct err *e)
+{
+	AUTO_JSON struct json_object *out = json_object_new_object();
+	struct json_object *files = json_object_new_array();
+
+	json_set_text(out, "run", run->id);
+	json_set(out, "files", files);
+	if (d && list_files(d, paths, files, e) < 0)
+		return e->code;
+	print_json(out);
+	return 0;
+}
+
+static int diff_turn(const struct args *args, struct store *store, struct run *run, const struct strv *paths,
+		     struct err *e)
+{
+	__attribute__((cleanup(diff_close))) struct diff d = { 0 };
+	AUTO_BUF struct buf names = { 0 };
+
+	if (open_turn(args, store, run, &d, e) < 0)
+		return e->code;
+	if (args_has(args, "json"))
+		return print_files(run, &d, paths, e);
+	if (diff_write(&d, ARGV("--name-only", "--no-renames"), NULL, &names, 0, e) < 0)
+		return e->code;
+	if (!names.len)
+		say("turn %s of run %s changed no files", args_value(args, "turn"), run->id);
+	return names.len ? show(args, &d, paths, e) : 0;
+}
+
 static int run_diff(const struct args *args, struct err *e)
 {
 	AUTO_STORE struct store *store = NULL;
@@ -179,23 +238,17 @@ static int run_diff(const struct args *args, struct err *e)
 		return args_refuse(args, "diff takes one run; paths go after '--'");
 	if (args_has(args, "stat") && args_has(args, "name-status"))
 		return args_refuse(args, "choose one of --stat and --name-status");
-	if (open_run(args_run_word(args), &store, &run, e) < 0 || args_paths(args, &run, &paths, e) < 0 ||
-	    run_collect(store, &run, e) < 0)
+	if (open_run(args_run_word(args), &store, &run, e) < 0 || args_paths(args, &run, &paths, e) < 0)
+		return e->code;
+	if (args_has(args, "turn"))
+		return diff_turn(args, store, &run, &paths, e);
+	if (run_collect(store, &run, e) < 0)
 		return e->code;
 	changes = run_has_changes(&run);
 	if (changes && diff_open(&d, run.repo, run.id, e) < 0)
 		return e->code;
-	if (args_has(args, "json")) {
-		AUTO_JSON struct json_object *out = json_object_new_object();
-		struct json_object *files = json_object_new_array();
-
-		json_set_text(out, "run", run.id);
-		json_set(out, "files", files);
-		if (changes && list_files(&d, &paths, files, e) < 0)
-			return e->code;
-		print_json(out);
-		return 0;
-	}
+	if (args_has(args, "json"))
+		return print_files(&run, changes ? &d : NULL, &paths, e);
 	if (run.state == RUN_RUNNING && !changes)
 		say("run %s is still running and has no changes yet", run.id);
 	else if (!changes)
@@ -211,6 +264,7 @@ const struct command cmd_diff = {
 	.summary = "Show what a run changed",
 	.flags =
 		(const struct flag[]){
+			{ "turn", 0, "N", "show only what this model turn changed" },
 			{ "stat", 0, NULL, "count the changed lines of each file" },
 			{ "name-status", 0, NULL, "list the changed files" },
 			{ "color", 0, NULL, "colour the output even in a pipe" },

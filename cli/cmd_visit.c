@@ -51,8 +51,8 @@ static int run_exec(const struct args *args, struct err *e)
 	return open_run(word, &store, &run, e) < 0 ? e->code : visit(args, store, &run, argv, e);
 }
 
-static int start_anew(const struct args *args, const struct run *earlier, const char *const *argv,
-		      struct err *e)
+int run_anew(const struct args *args, const struct run *earlier, unsigned turn, const char *const *argv,
+	     struct err *e)
 {
 	struct run_request request = { 0 };
 	int r = read_run_request(args, earlier ? earlier->repo : ".", &request, e);
@@ -68,6 +68,9 @@ static int start_anew(const struct args *args, const struct run *earlier, const 
 				    ? e->code
 				    : settings_set(&request.settings, "isolation", "vm", e);
 		request.purpose = PURPOSE_CONTINUE;
+		request.turn = turn;
+		request.keep |= turn > 0;
+		request.detach |= turn > 0;
 		request.earlier = xstrdup(earlier->id);
 		free(request.prefix);
 		request.prefix = xstrdup(earlier->cwd);
@@ -86,7 +89,7 @@ static int run_shell(const struct args *args, struct err *e)
 
 	if (word || (r == 0 && (run_is_live(&run) || run.state == RUN_PAUSED)))
 		return r < 0 ? r : visit(args, store, &run, login_shell, e);
-	return start_anew(args, NULL, login_shell, e);
+	return run_anew(args, NULL, 0, login_shell, e);
 }
 
 static int run_attach(const struct args *args, struct err *e)
@@ -109,19 +112,22 @@ static int run_continue(const struct args *args, struct err *e)
 	AUTO_STRV struct strv argv = { 0 };
 	const char *word;
 	const char *const *given = split_words(args, &word);
+	bool shelved;
 
 	if (*given && **given == '-')
 		return refuse_late_option(args, *given);
 	if (open_run(word, &store, &run, e) < 0)
 		return e->code;
 	strv_add_all(&argv, *given ? given : strv_items(&run.command));
-	if (run_is_shelved(&run) && run_wake(args, store, &run, e) < 0)
+	shelved = run_is_shelved(&run);
+	if (shelved && run_wake(args, store, &run, e) < 0)
 		say("%s; going on with its code alone", e->msg);
 	if (!run_is_live(&run))
-		return start_anew(args, &run, strv_items(&argv), e);
+		return run_anew(args, &run, 0, strv_items(&argv), e);
 	for (size_t i = 0; i < args->names.n; i++)
 		if (!text_is(args->names.v[i], "env") && !text_is(args->names.v[i], "timeout") &&
-		    !text_is(args->names.v[i], "quiet"))
+		    !text_is(args->names.v[i], "quiet") &&
+		    !(shelved && text_is(args->names.v[i], "max-tokens")))
 			say("--%s is left aside: run %s has its sandbox already", args->names.v[i], run.id);
 	if (run.state == RUN_RUNNING && !*given)
 		return launch_attach(run.id, e);

@@ -14,3 +14,7 @@ int run_order(const struct run *run, const char *op, const char *name, struct me
 /* If the run is live, has it save its changes so far, and reads *run anew. */
 int run_collect(struct store *store, struct run *run, struct err *e);
 int run_reload(struct store *store, struct run *run, struct err *e);
+/* Starts a new run, with the code of an earlier one unless that is NULL. With a turn, the code is as it was
+ * then, and the new run is kept in the background without starting argv. */
+int run_anew(const struct args *args, const struct run *earlier, unsigned turn, const char *const *argv,
+	     struct err *e);

@@ -16,6 +16,7 @@ const struct flag run_flags[] = {
 	{ "detach", 'd', NULL, "Run in the background, and print the run's id" },
 	{ "cold", 0, NULL, "Use neither a warm sandbox nor the cached folders" },
 	{ "timeout", 0, "TIME", "End the command after this long, such as 90s or 1h30m" },
+	{ "max-tokens", 0, "N", "Stop the run once its model calls pass this many tokens, such as 200k" },
 	{ "cpus", 0, "N", "Processors for the sandbox" },
 	{ "memory", 0, "SIZE", "Memory for the sandbox, such as 4G" },
 	{ "disk", 0, "SIZE", "Disk for the sandbox, such as 20G" },
@@ -179,6 +180,25 @@ static int read_network(const struct args *args, struct run_request *r, struct e
 	return 0;
 }
 
+static int read_max_tokens(const char *text, uint64_t *out, struct err *e)
+{
+	const size_t digits = strspn(text, "0123456789");
+	const char *unit = text + digits;
+	const uint64_t scale = !*unit                   ? 1
+			       : !strcasecmp(unit, "k") ? 1000
+			       : !strcasecmp(unit, "m") ? 1000000
+							: 0;
+	AUTO_FREE char *number = xstrndup(text, digits);
+
+	if (!scale || !parse_count(number, INT64_MAX / scale, out) || !*out)
+		return err_msg(
+			e, -EINVAL,
+			"--max-tokens: '%.40s' is not a whole number above 0, such as 50000, 200k or 2M",
+			text);
+	*out *= scale;
+	return 0;
+}
+
 static int read_command_options(const struct args *args, struct run_request *r, struct err *e)
 {
 	const char *timeout = args_value(args, "timeout");
@@ -187,6 +207,9 @@ static int read_command_options(const struct args *args, struct run_request *r, 
 	if (timeout && (!parse_duration(timeout, &r->timeout_ms) || !r->timeout_ms))
 		return err_msg(e, -EINVAL, "--timeout: '%s' is not a time such as 90s, 10m or 1h30m",
 			       timeout);
+	if (args_has(args, "max-tokens") &&
+	    read_max_tokens(args_value(args, "max-tokens"), &r->max_tokens, e) < 0)
+		return e->code;
 	strv_add_all(&r->user_env, (const char *const *)environ);
 	r->stdio = stdio_shape_now();
 	return read_environment(args, &r->env, e);

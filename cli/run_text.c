@@ -9,10 +9,8 @@
 char *run_status_text(const struct run *run)
 {
 	static const char *const reasons[][2] = {
-		{ "timeout", "timed out" },
-		{ "memory", "out of memory" },
-		{ "disk", "out of disk" },
-		{ "error", "wks failed" },
+		{ "timeout", "timed out" }, { "tokens", "out of tokens" }, { "memory", "out of memory" },
+		{ "disk", "out of disk" },  { "error", "wks failed" },
 	};
 
 	if (run->state == RUN_KEPT || run->state == RUN_PAUSED)

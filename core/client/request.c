@@ -38,6 +38,8 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set_list(json, "publish_from", &r->publish_from);
 	json_set_int(json, "ask", r->ask_ms);
 	json_set_int(json, "timeout", r->timeout_ms);
+	json_set_int(json, "max_tokens", (int64_t)r->max_tokens);
+	json_set_int(json, "turn", r->turn);
 	json_set_int(json, "terminals", r->stdio.terminals);
 	json_set_bool(json, "raw", r->stdio.raw);
 	json_set_bool(json, "merged", r->stdio.merged);
@@ -66,6 +68,8 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 		.name = copy_text(json, "name"),
 		.ask_ms = json_get_int(json, "ask"),
 		.timeout_ms = json_get_int(json, "timeout"),
+		.max_tokens = (uint64_t)json_get_int(json, "max_tokens"),
+		.turn = (unsigned)json_get_int(json, "turn"),
 		.stdio = {
 			.terminals = (unsigned)json_get_int(json, "terminals"),
 			.raw = json_get_bool(json, "raw"),

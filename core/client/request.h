@@ -64,6 +64,8 @@ struct run_request {
 	struct strv publish, publish_from;
 	int64_t ask_ms; /* 0: an unruled host is denied at once */
 	int64_t timeout_ms; /* 0: none */
+	uint64_t max_tokens; /* 0: no limit */
+	unsigned turn; /* if not 0, PURPOSE_CONTINUE takes the code as it was then, and starts no command */
 	struct stdio_shape stdio;
 };
 

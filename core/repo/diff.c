@@ -24,18 +24,50 @@ static int add_alternate(struct graft *graft, const struct git *g, struct err *e
 	return 0;
 }
 
-static int collect(struct graft *graft, const char *root, const char *prefix, const char *run_id,
+/* The results that a diff goes between. One that is NULL stands for the base of the other. */
+struct span {
+	const char *from, *to;
+};
+
+struct sides {
+	struct result from, to;
+	struct oid_text old, new;
+	struct strv submodules; /* of either */
+};
+
+static void sides_free(struct sides *s)
+{
+	result_free(&s->from);
+	result_free(&s->to);
+	strv_free(&s->submodules);
+}
+#define AUTO_SIDES __attribute__((cleanup(sides_free)))
+
+static int sides_read(const char *root, const char *prefix, struct span span, struct sides *s, struct err *e)
+{
+	if ((span.from && result_read(root, prefix, span.from, &s->from, e) < 0) ||
+	    (span.to && result_read(root, prefix, span.to, &s->to, e) < 0))
+		return e->code;
+	s->old = span.from ? s->from.id : s->to.base;
+	s->new = span.to ? s->to.id : s->from.base;
+	strv_add_all(&s->submodules, strv_items(&s->from.submodules));
+	strv_add_all(&s->submodules, strv_items(&s->to.submodules));
+	strv_sort(&s->submodules);
+	return 0;
+}
+
+static int collect(struct graft *graft, const char *root, const char *prefix, struct span span,
 		   unsigned depth, struct err *e)
 {
 	AUTO_FREE char *dir = xformat("%s/%s", root, prefix);
-	AUTO_RESULT struct result r = { 0 };
+	AUTO_SIDES struct sides r = { 0 };
 	AUTO_CHANGES struct changes changes = { 0 };
 	const struct git g = { .dir = dir };
 
 	if (depth > SUBMODULE_DEPTH_MAX)
 		return err_msg(e, -ELOOP, "submodules are nested more than %d deep", SUBMODULE_DEPTH_MAX);
-	if (result_read(root, prefix, run_id, &r, e) < 0 || add_alternate(graft, &g, e) < 0 ||
-	    changes_read(&g, r.base.s, r.id.s, &changes, e) < 0 || changes_check(&changes, e) < 0)
+	if (sides_read(root, prefix, span, &r, e) < 0 || add_alternate(graft, &g, e) < 0 ||
+	    changes_read(&g, r.old.s, r.new.s, &changes, e) < 0 || changes_check(&changes, e) < 0)
 		return e->code;
 	for (const struct change *c = changes.v; c < changes.v + changes.n; c++) {
 		AUTO_FREE char *path = xformat("%s%s", prefix, c->path);
@@ -49,9 +81,12 @@ static int collect(struct graft *graft, const char *root, const char *prefix, co
 		AUTO_FREE char *inner = xformat("%s%s/", prefix, r.submodules.v[i]);
 		size_t from = graft->from.len, to = graft->to.len;
 		AUTO_FREE char *path = xformat("%s%s", prefix, r.submodules.v[i]);
-		const struct version none = { .id = r.id };
+		const struct version none = { .id = r.new };
+		const struct span within = { strv_has(&r.from.submodules, r.submodules.v[i]) ? span.from
+											     : NULL,
+					     strv_has(&r.to.submodules, r.submodules.v[i]) ? span.to : NULL };
 
-		if (collect(graft, root, inner, run_id, depth + 1, e) < 0)
+		if (collect(graft, root, inner, within, depth + 1, e) < 0)
 			return e->code;
 		/* A file within a submodule displaces its gitlink, which must then leave the other side too.
 		 */
@@ -64,7 +99,7 @@ static int collect(struct graft *graft, const char *root, const char *prefix, co
 }
 
 /* Makes two trees of the changed files alone, in an object store that borrows from every repo involved. */
-static int flatten(struct diff *d, const char *run_id, struct err *e)
+static int flatten(struct diff *d, struct span span, struct err *e)
 {
 	AUTO_FREE char *index = xformat("%s/index", d->scratch);
 	AUTO_FREE char *info = xformat("%s/objects/info", d->scratch);
@@ -75,7 +110,7 @@ static int flatten(struct diff *d, const char *run_id, struct err *e)
 
 	strv_addf(&d->env, "GIT_OBJECT_DIRECTORY=%s/objects", d->scratch);
 	g.env = strv_items(&d->env);
-	failed = collect(&graft, d->root, "", run_id, 0, e) < 0 || dir_make(AT_FDCWD, info, 0700, e) < 0 ||
+	failed = collect(&graft, d->root, "", span, 0, e) < 0 || dir_make(AT_FDCWD, info, 0700, e) < 0 ||
 		 file_replace(AT_FDCWD, alternates, graft.alternates.data, graft.alternates.len, 0600, e) <
 			 0 ||
 		 index_load(&g, index, "", &graft.from, e) < 0 || index_tree(&g, index, &d->from, e) < 0 ||
@@ -86,20 +121,26 @@ static int flatten(struct diff *d, const char *run_id, struct err *e)
 	return failed ? e->code : 0;
 }
 
-int diff_open(struct diff *d, const char *root, const char *run_id, struct err *e)
+int diff_open_between(struct diff *d, const char *root, const char *from, const char *to, struct err *e)
 {
-	AUTO_RESULT struct result r = { 0 };
+	const struct span span = { from, to };
+	AUTO_SIDES struct sides r = { 0 };
 
 	*d = (struct diff){ .root = xstrdup(root) };
 	strv_add(&d->env, "GIT_LITERAL_PATHSPECS");
-	if (result_read(root, "", run_id, &r, e) < 0)
+	if (sides_read(root, "", span, &r, e) < 0)
 		return e->code;
-	d->from = r.base;
-	d->to = r.id;
+	d->from = r.old;
+	d->to = r.new;
 	if (!r.submodules.n)
 		return 0;
 	d->scratch = scratch_make(e);
-	return d->scratch ? flatten(d, run_id, e) : e->code;
+	return d->scratch ? flatten(d, span, e) : e->code;
+}
+
+int diff_open(struct diff *d, const char *root, const char *run_id, struct err *e)
+{
+	return diff_open_between(d, root, NULL, run_id, e);
 }
 
 int diff_write(const struct diff *d, const char *const *format, const struct strv *paths, struct buf *output,

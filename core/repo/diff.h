@@ -11,6 +11,8 @@ struct diff {
 
 /* Call diff_close() whatever it returns. */
 int diff_open(struct diff *d, const char *root, const char *run_id, struct err *e);
+/* The same from one result to another. One of them may be NULL, for the base of the other. */
+int diff_open_between(struct diff *d, const char *root, const char *from, const char *to, struct err *e);
 /* Runs git diff with `format` (such as "--stat"), without colour or any program that the repo names. Paths
  * are git's pathspecs, from the root. The output goes to `output`, or to fd (as in struct proc) if that is
  * NULL. */

@@ -44,6 +44,7 @@ struct clone {
 	struct strv new_packs; /* in the workshop, waiting to be sent */
 	struct oid base_tree; /* made by the first collect that needs it */
 	bool has_result, has_branches; /* in the user's repository, from an earlier collect */
+	struct oid turn_commit; /* from the last turn that was saved; none if the clone had no part in it */
 	bool removed; /* by the run, as of the last collect */
 	/* The workshop has objects that the user's repository may have dropped since; and has all that the
 	 * base needs. */
@@ -73,6 +74,7 @@ struct mirror {
 	char *earlier; /* the run that this one continues, while they have the same base */
 	bool resumed; /* and has not yet looked for the run's result */
 	bool has_news;
+	struct oid turn_stamp; /* of the guest's changes, when a turn was last saved */
 	struct oid_text head;
 };
 
@@ -165,6 +167,7 @@ struct harvest {
 	struct oid head;
 	struct strv branches; /* "ID NAME" of those with commits that head lacks */
 	struct index committed; /* how head differs from the base's HEAD; mode 0 is a deletion */
+	const char *turn_ref; /* NULL when the run's result is collected */
 	bool saved, gone; /* gone: a submodule whose folder the run removed */
 };
 
@@ -192,6 +195,7 @@ bool sorted_has(const struct strv *sorted, const char *item);
 /* mirror_publish.c: commits the workshop's index, and stores that in the user's repository. */
 int harvest_publish(struct harvest *h, const char *run_id, const struct buf *trailers,
 		    struct change_count *count, struct err *e);
+int harvest_publish_turn(struct harvest *h, const char *run_id, const struct buf *trailers, struct err *e);
 int publish_commit(struct workshop *w, const struct oid *tree, const struct oid *first,
 		   const struct oid *second, const struct buf *message, int64_t time, struct oid *out,
 		   struct err *e);

@@ -1,11 +1,13 @@
 /* Sorts what the guest reports by repository, and decides what of it belongs in each result. */
 #include "repo/mirror.h"
+#include "repo/result.h"
 
 struct collection {
 	struct mirror *mirror;
 	struct harvest *harvests; /* one for each clone */
 	struct strv cleared; /* paths beneath which only what is listed exists */
 	struct strv folders;
+	struct oid_hash stamp; /* of all that the guest listed */
 };
 
 static struct harvest *owner_of(const struct collection *all, const char *path)
@@ -20,9 +22,12 @@ static int sort_entry(void *ctx, const struct entry *entry, struct err *e)
 	const char *path = entry->path + strlen(h->clone->prefix), *in_git = text_after(path, ".git/");
 	bool is_file = entry->kind == ENTRY_FILE || entry->kind == ENTRY_LINK;
 	const struct manifest *base = &all->mirror->held.files;
+	const uint64_t seen[] = { entry->kind, entry->mode, (uint64_t)entry->mtime, entry->size };
 	size_t first, end;
 
 	(void)e;
+	oid_hash_add(&all->stamp, seen, sizeof(seen));
+	oid_hash_add(&all->stamp, entry->path, strlen(entry->path) + 1);
 	if (in_git || text_is(path, ".git")) {
 		if (entry->kind != ENTRY_DIR && !(in_git && text_after(in_git, "objects/")))
 			strv_add(&h->git_changes, in_git ? in_git : "");
@@ -240,9 +245,10 @@ static int collect_clone(const struct collection *all, struct harvest *h, const 
 	AUTO_STRV struct strv wanted = { 0 };
 	AUTO_BUF struct buf lines = { 0 };
 	AUTO_BUF struct buf trailers = { 0 };
+	const bool due = h->turn_ref ? !h->clone->number : h->clone->has_result || h->clone->has_branches;
 	bool moved;
 
-	if (h->mirror->resumed && applied_recall(h->clone, run_id, e) < 0)
+	if (h->mirror->resumed && !h->turn_ref && applied_recall(h->clone, run_id, e) < 0)
 		return e->code;
 	if (commits_fetch(h, e) < 0)
 		return e->code;
@@ -253,14 +259,14 @@ static int collect_clone(const struct collection *all, struct harvest *h, const 
 		return e->code;
 	list_unseen(h, &lines);
 	list_inner(all, h, &lines, &trailers);
-	if (!moved && !wanted.n && !lines.len && !trailers.len && !h->branches.n && !h->clone->has_result &&
-	    !h->clone->has_branches)
+	if (!moved && !wanted.n && !lines.len && !trailers.len && !h->branches.n && !due)
 		return 0;
 	progress_step(h->mirror->progress, "Saving the run's changes", 0, 0);
 	if (stage_fetch(h, h->guest_top, &wanted, dir, true, e) < 0 || stage_base(h, e) < 0 ||
 	    stage_lines(h, &lines, e) < 0 || stage_add(h, dir, &wanted, e) < 0)
 		return e->code;
-	return harvest_publish(h, run_id, &trailers, count, e);
+	return h->turn_ref ? harvest_publish_turn(h, run_id, &trailers, e)
+			   : harvest_publish(h, run_id, &trailers, count, e);
 }
 
 static void harvest_free(struct harvest *h)
@@ -276,46 +282,112 @@ static void harvest_free(struct harvest *h)
 	index_free(&h->committed);
 }
 
-int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, uint64_t limit,
-		   struct change_count *out, struct err *e)
+static void collection_free(struct collection *all)
 {
-	struct collection all = { .mirror = m };
-	size_t count = m->held.count;
-	uint64_t left = limit;
+	for (size_t i = 0; all->harvests && i < all->mirror->held.count; i++)
+		harvest_free(&all->harvests[i]);
+	free(all->harvests);
+	strv_free(&all->cleared);
+	strv_free(&all->folders);
+}
+#define AUTO_COLLECTION __attribute__((cleanup(collection_free)))
+
+/* Each harvest starts as a copy of `like`. */
+static int list_changes(struct collection *all, const struct harvest *like, struct err *e)
+{
+	struct mirror *m = all->mirror;
 	int status;
 
-	*out = (struct change_count){ 0 };
 	if (!m->synced)
 		return err_msg(e, -EINVAL,
 			       "the sandbox never got the working tree, so it has no changes to save");
 	m->held.watch = NULL; /* it knows nothing of what the run did */
-	all.harvests = xalloc(count * sizeof(*all.harvests));
-	for (size_t i = 0; i < count; i++) {
-		struct clone *c = m->held.clones[i];
-		char *top = xformat("%s/%s", m->guest_root, c->prefix);
+	all->harvests = xalloc(m->held.count * sizeof(*all->harvests));
+	for (size_t i = 0; i < m->held.count; i++) {
+		struct harvest *h = &all->harvests[i];
 
-		top[strlen(top) - 1] = '\0';
-		all.harvests[i] = (struct harvest){
-			m, c, guest, top, xformat("%s/harvest", c->workshop), limit, .left = &left
-		};
+		*h = *like;
+		h->mirror = m;
+		h->clone = m->held.clones[i];
+		h->dir = xformat("%s/harvest", h->clone->workshop);
+		h->guest_top = xformat("%s/%s", m->guest_root, h->clone->prefix);
+		h->guest_top[strlen(h->guest_top) - 1] = '\0';
 	}
-	m->lost_commits = false;
-	status = files_changes(guest, sort_entry, &all, e);
+	oid_hash_start(&all->stamp, OID_SHA1);
+	status = files_changes(like->guest, sort_entry, all, e);
 	if (status >= 0 && m->rebased.n)
-		status = files_fetch(guest, m->guest_root, &m->rebased, sort_entry, &all, e);
-	find_removals(&all);
-	for (size_t i = 1; i < count; i++)
-		m->held.clones[i]->removed = all.harvests[i].gone =
-			!m->held.clones[i]->git_dir || is_gone(&all, &all.harvests[i]);
-	for (size_t i = count; status >= 0 && i-- > 0;)
-		if (!all.harvests[i].gone)
-			status = collect_clone(&all, &all.harvests[i], run_id, out, e);
-	for (size_t i = 0; i < count; i++)
-		harvest_free(&all.harvests[i]);
+		status = files_fetch(like->guest, m->guest_root, &m->rebased, sort_entry, all, e);
+	return status;
+}
+
+static int collect_clones(struct collection *all, const char *run_id, struct change_count *count,
+			  struct err *e)
+{
+	const struct workspace *held = &all->mirror->held;
+
+	all->mirror->lost_commits = false;
+	find_removals(all);
+	for (size_t i = 1; i < held->count; i++)
+		held->clones[i]->removed = all->harvests[i].gone =
+			!held->clones[i]->git_dir || is_gone(all, &all->harvests[i]);
+	for (size_t i = held->count; i-- > 0;)
+		if (!all->harvests[i].gone && collect_clone(all, &all->harvests[i], run_id, count, e) < 0)
+			return e->code;
+	return 0;
+}
+
+int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, uint64_t limit,
+		   struct change_count *out, struct err *e)
+{
+	AUTO_COLLECTION struct collection all = { .mirror = m };
+	uint64_t left = limit;
+	int status =
+		list_changes(&all, &(struct harvest){ .guest = guest, .limit = limit, .left = &left }, e);
+
+	*out = (struct change_count){ 0 };
+	status = status < 0 ? status : collect_clones(&all, run_id, out, e);
 	m->resumed &= status < 0;
-	free(all.harvests);
-	strv_free(&all.cleared);
-	strv_free(&all.folders);
 	progress_step(m->progress, NULL, 0, 0);
-	return status < 0 ? status : 0;
+	return status;
+}
+
+/* The top comes last, so that a turn that has a ref there is whole. */
+static int repeat_turn(const struct workspace *held, const char *ref, struct err *e)
+{
+	for (size_t i = held->count; i-- > 0;) {
+		const struct clone *c = held->clones[i];
+
+		if (c->turn_commit.len && publish_ref(c, ref, oid_text(&c->turn_commit).s, e) < 0)
+			return e->code;
+	}
+	return 0;
+}
+
+int mirror_save_turn(struct mirror *m, struct files *guest, const char *run_id, unsigned turn, uint64_t limit,
+		     struct oid_text *commit, struct err *e)
+{
+	AUTO_FREE char *name = xformat("%s/%u", run_id, turn), *ref = result_ref(name);
+	AUTO_COLLECTION struct collection all = { .mirror = m };
+	const struct progress *progress = m->progress;
+	uint64_t left = limit;
+	struct oid stamp;
+	int status;
+
+	if (list_changes(&all,
+			 &(struct harvest){ .guest = guest, .limit = limit, .left = &left, .turn_ref = ref },
+			 e) < 0)
+		return e->code;
+	stamp = oid_hash_end(&all.stamp);
+	if (oid_same(&stamp, &m->turn_stamp)) {
+		status = repeat_turn(&m->held, ref, e);
+	} else {
+		for (size_t i = 0; i < m->held.count; i++)
+			m->held.clones[i]->turn_commit = (struct oid){ 0 };
+		m->progress = NULL;
+		status = collect_clones(&all, run_id, NULL, e);
+		m->progress = progress;
+	}
+	m->turn_stamp = status < 0 ? (struct oid){ 0 } : stamp;
+	*commit = oid_text(&m->held.clones[0]->turn_commit);
+	return status;
 }

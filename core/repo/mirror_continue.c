@@ -237,7 +237,7 @@ static int continue_clone(struct mirror *m, struct files *guest, const char *pre
 int mirror_continue(struct mirror *m, struct files *guest, const char *run_id, const char *branch,
 		    struct err *e)
 {
-	AUTO_FREE char *ref = xformat("refs/wks/%s", run_id);
+	AUTO_FREE char *ref = result_ref(run_id);
 	struct oid_text result;
 
 	if (!m->synced)
@@ -245,7 +245,7 @@ int mirror_continue(struct mirror *m, struct files *guest, const char *run_id, c
 	if (result_resolve(&(struct git){ .dir = m->root }, ref, &result, e) < 0)
 		return e->code;
 	if (!*result.s)
-		return 0;
+		return strchr(run_id, '/') ? err_msg(e, -ENOENT, "%s has no %s", m->root, ref) : 0;
 	free(m->earlier);
 	m->earlier = xstrdup(run_id);
 	if (continue_clone(m, guest, "", branch ? branch : "", e) < 0)

@@ -153,6 +153,43 @@ static int commit_result(const struct harvest *h, struct workshop *w, const char
 	return publish_commit(w, tree, base, tip, message, clock_now(), out, e) < 0 ? e->code : 1;
 }
 
+static int commit_base(const struct harvest *h, struct workshop *w, const char *run_id, struct oid *out,
+		       struct err *e)
+{
+	AUTO_BUF struct buf message = { 0 };
+
+	buf_printf(&message, "Working tree before run %s\n", run_id);
+	return publish_commit(w, &h->clone->base_tree, &h->clone->head, NULL, &message, h->mirror->sync_time,
+			      out, e);
+}
+
+/* Neither the date nor the message tells the turn, so turns with the same tree share a commit. */
+int harvest_publish_turn(struct harvest *h, const char *run_id, const struct buf *trailers, struct err *e)
+{
+	AUTO_WORKSHOP struct workshop w = { 0 };
+	AUTO_BUF struct buf message = { 0 }, revs = { 0 };
+	struct clone *c = h->clone;
+	const bool moved = !oid_same(&h->head, &c->head);
+	struct oid tree, base;
+
+	workshop_enter(&w, c->workshop, NULL);
+	if (stage_write_tree(h, &tree, e) < 0)
+		return e->code;
+	h->saved = !c->number || moved || trailers->len || !oid_same(&tree, &c->base_tree);
+	if (!h->saved)
+		return 0;
+	buf_printf(&message, "Working tree during run %s\n%s%s", run_id, trailers->len ? "\n" : "",
+		   buf_str(trailers));
+	if (commit_base(h, &w, run_id, &base, e) < 0 ||
+	    publish_commit(&w, &tree, &base, moved ? &h->head : NULL, &message, h->mirror->sync_time,
+			   &c->turn_commit, e) < 0)
+		return e->code;
+	buf_printf(&revs, "%s\n", oid_text(&c->turn_commit).s);
+	if (publish_objects(c, &w, &revs, e) < 0)
+		return e->code;
+	return publish_ref(c, h->turn_ref, oid_text(&c->turn_commit).s, e);
+}
+
 int harvest_publish(struct harvest *h, const char *run_id, const struct buf *trailers,
 		    struct change_count *count, struct err *e)
 {
@@ -172,10 +209,8 @@ int harvest_publish(struct harvest *h, const char *run_id, const struct buf *tra
 	/* An earlier result is replaced even by an empty one: the run has undone it. */
 	h->saved = moved || trailers->len || c->has_result || !oid_same(&tree, &c->base_tree);
 	if (h->saved) {
-		buf_printf(&message, "Working tree before run %s\n", run_id);
-		if (publish_commit(&w, &c->base_tree, &c->head, NULL, &message, m->sync_time, &base, e) < 0)
+		if (commit_base(h, &w, run_id, &base, e) < 0)
 			return e->code;
-		buf_cut(&message, 0);
 		buf_printf(&message, "Working tree after run %s\n%s%s", run_id, trailers->len ? "\n" : "",
 			   buf_str(trailers));
 		fresh = commit_result(h, &w, ref, &tree, &base, &message, &result, e);

@@ -222,6 +222,7 @@ static int move_base(const struct step *s, struct err *e)
 	oid_parse(base.s, strlen(base.s), &c->base_tree);
 	c->copies_suffice = false;
 	free(TAKE(m->earlier));
+	m->turn_stamp = (struct oid){ 0 };
 	for (size_t i = 0; status >= 0 && i < s->edits.n; i++) {
 		const struct carried *plan = &s->plan[i];
 		const char *path = s->edits.v[i].path;

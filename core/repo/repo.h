@@ -8,11 +8,14 @@
  * shape under the same ref in its own repository, and R's message has a trailer "Wks-Submodule: <path in
  * hex>" for each direct one. A gitlink in R is that submodule's HEAD as the run left it.
  * An untracked repository inside the working tree is treated like a submodule, but has no gitlink.
- * A branch with commits that the sandbox's HEAD lacks is kept at refs/wks-branches/<run>/<branch>. */
+ * A branch with commits that the sandbox's HEAD lacks is kept at refs/wks-branches/<run>/<branch>.
+ * The working tree at a model turn has the shape of a result, at refs/wks-turns/<run>/<turn>. Whatever only
+ * reads a result takes "<run>/<turn>" in place of a run's id. */
 #pragma once
 
 #include "base/buf.h"
 #include "base/progress.h"
+#include "repo/oid.h"
 #include "wire/files.h"
 
 struct repo {
@@ -109,3 +112,7 @@ int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, ui
 		   struct change_count *out, struct err *e);
 /* Whether a collect has saved a new result since the last call. */
 bool mirror_take_news(struct mirror *m);
+/* Saves the workspace as it is now under a turn's ref, and leaves the run's result alone. It makes no notes.
+ * If no file's name, size, mode or time has changed since the last call, it only makes the ref. */
+int mirror_save_turn(struct mirror *m, struct files *guest, const char *run_id, unsigned turn, uint64_t limit,
+		     struct oid_text *commit, struct err *e);

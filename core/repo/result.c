@@ -5,6 +5,11 @@
 
 #include "base/text.h"
 
+char *result_ref(const char *run_id)
+{
+	return xformat("refs/%s/%s", strchr(run_id, '/') ? "wks-turns" : "wks", run_id);
+}
+
 int result_resolve(const struct git *g, const char *name, struct oid_text *out, struct err *e)
 {
 	AUTO_BUF struct buf text = { 0 };
@@ -53,7 +58,7 @@ static int read_commit(const struct git *g, const char *id, struct buf *text, st
 	return 0;
 }
 
-static int read_submodules(const char *dir, const char *message, struct strv *out, struct err *e)
+int result_submodules(const char *dir, const char *message, struct strv *out, struct err *e)
 {
 	static const char trailer[] = "\nWks-Submodule: ";
 	AUTO_FD int top = dir_open(AT_FDCWD, dir, e);
@@ -85,7 +90,7 @@ static int read_submodules(const char *dir, const char *message, struct strv *ou
 int result_read(const char *root, const char *prefix, const char *run_id, struct result *out, struct err *e)
 {
 	AUTO_FREE char *dir = xformat("%s/%s", root, prefix);
-	AUTO_FREE char *ref = xformat("refs/wks/%s", run_id);
+	AUTO_FREE char *ref = result_ref(run_id);
 	AUTO_BUF struct buf text = { 0 };
 	AUTO_BUF struct buf base = { 0 };
 	const struct git g = { .dir = dir };
@@ -105,7 +110,7 @@ int result_read(const char *root, const char *prefix, const char *run_id, struct
 		return e->code;
 	if (!*out->tip.s)
 		out->tip = out->head;
-	return read_submodules(dir, buf_str(&text), &out->submodules, e);
+	return result_submodules(dir, buf_str(&text), &out->submodules, e);
 }
 
 void result_free(struct result *r)

@@ -15,6 +15,9 @@ struct result {
 	struct strv submodules; /* those with a result of their own; each is checked out beneath root */
 };
 
+char *result_ref(const char *run_id) NEVER_NULL;
+/* Adds those that the trailers in message name. dir is the working tree that the result is of. */
+int result_submodules(const char *dir, const char *message, struct strv *out, struct err *e);
 /* Fails with -ENOENT when there is no result. prefix is "" or a submodule's path with a closing slash. */
 int result_read(const char *root, const char *prefix, const char *run_id, struct result *out, struct err *e);
 void result_free(struct result *r);

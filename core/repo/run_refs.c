@@ -1,5 +1,7 @@
 #include "repo/run_refs.h"
 
+#include <limits.h>
+
 #include "base/text.h"
 #include "repo/result.h"
 
@@ -10,8 +12,8 @@ struct place {
 
 static int list_refs(const struct git *g, const char *run_id, struct strv *out, struct err *e)
 {
-	static const char *const kinds[] = { "wks", "wks-applied", "wks-branched", "wks-joined",
-					     "wks-branches" };
+	static const char *const kinds[] = { "wks",        "wks-applied",  "wks-branched",
+					     "wks-joined", "wks-branches", "wks-turns" };
 	AUTO_STRV struct strv args = { 0 };
 	AUTO_BUF struct buf text = { 0 };
 
@@ -22,6 +24,14 @@ static int list_refs(const struct git *g, const char *run_id, struct strv *out, 
 		return e->code;
 	strv_split(out, buf_str(&text), text.len, '\n');
 	return 0;
+}
+
+static int list_turns(const struct git *g, const char *run_id, const char *format, struct buf *out,
+		      struct err *e)
+{
+	AUTO_FREE char *folder = xformat("refs/wks-turns/%s/", run_id);
+
+	return git_check(g, ARGV("for-each-ref", format, folder), NULL, out, e);
 }
 
 /* Returns 1 if none of the user's branches and tags has the commit. */
@@ -113,15 +123,17 @@ static int remove_at(const struct place *p, struct err *e)
 	const struct git g = { .dir = dir };
 	AUTO_STRV struct strv refs = { 0 };
 	AUTO_RESULT struct result r = { 0 };
-	AUTO_BUF struct buf orders = { 0 };
+	AUTO_BUF struct buf orders = { 0 }, bodies = { 0 };
 	struct err ignored;
 
 	if (list_refs(&g, p->run_id, &refs, e) < 0)
 		return e->code;
 	if (!refs.n)
 		return 0;
-	/* A result that is damaged goes too. Submodules come first, since only the result leads to them. */
+	/* A result that is damaged goes too. Submodules come first, since only results lead to them. */
 	result_read(p->root, p->prefix, p->run_id, &r, &ignored);
+	if (list_turns(&g, p->run_id, "--format=%0a%(body)", &bodies, &ignored) == 0)
+		result_submodules(dir, buf_str(&bodies), &r.submodules, &ignored);
 	if (each_submodule(p, &r, remove_at, e) < 0)
 		return e->code;
 	for (size_t i = 0; i < refs.n; i++)
@@ -137,4 +149,30 @@ int run_refs_unapplied(const char *root, const char *run_id, struct err *e)
 int run_refs_remove(const char *root, const char *run_id, struct err *e)
 {
 	return remove_at(&(struct place){ root, "", run_id, 0 }, e);
+}
+
+int run_refs_find_turn(const char *root, const char *run_id, unsigned turn, struct saved_turns *out,
+		       struct err *e)
+{
+	AUTO_BUF struct buf text = { 0 };
+	AUTO_STRV struct strv names = { 0 };
+
+	*out = (struct saved_turns){ 0 };
+	if (!file_exists(AT_FDCWD, root))
+		return err_msg(e, -ENOENT, "the repo of run %s is no longer at %s", run_id, root);
+	if (list_turns(&(struct git){ .dir = root }, run_id, "--format=%(refname:lstrip=3)", &text, e) < 0)
+		return e->code;
+	strv_split(&names, buf_str(&text), text.len, '\n');
+	for (size_t i = 0; i < names.n; i++) {
+		uint64_t n;
+
+		if (!parse_count(names.v[i], UINT_MAX, &n))
+			continue;
+		out->found |= n == turn;
+		if (n > out->last)
+			out->last = (unsigned)n;
+		if (n > turn && (!out->next || n < out->next))
+			out->next = (unsigned)n;
+	}
+	return 0;
 }

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "data/changes_step.h"
 #include "run/steps.h"
 
 enum { LIVE_DIFFS_MAX = 16, TURN_PATIENCE_NS = 300 * 1000 * 1000 };
@@ -223,6 +224,108 @@ static int serve_diff(struct supervisor *s, int *fd, struct err *e)
 	s->execs--;
 	live_diff_end(x, false);
 	return err_set(e, r, "start the diff");
+}
+
+/* The diff for a model turn, of which one is made at a time. Its thread sets `done` and touches no more of
+ * this. */
+static struct {
+	struct live_diff diff; /* with no `changes` when there is none */
+	pthread_t thread;
+	atomic_bool done;
+	int wake;
+	unsigned turn, wanted;
+	struct json_object *outline; /* of the last one */
+} step;
+
+static void *run_turn_diff(void *ctx)
+{
+	struct live_diff *x = ctx;
+
+	pthread_mutex_lock(&diffs.turn);
+	compare(&x->s->plan.services, &x->site, true, x->changes);
+	pthread_mutex_unlock(&diffs.turn);
+	step.done = true;
+	eventfd_write(step.wake, 1);
+	return NULL;
+}
+
+/* NULL if it was abandoned. */
+static struct json_object *take_turn_diff(void)
+{
+	AUTO_JSON struct json_object *result = NULL;
+	bool made;
+
+	replace_live_diff(&step.diff, NULL);
+	made = !changes_abandoned(step.diff.changes);
+	result = changes_end(TAKE(step.diff.changes));
+	strv_free(&step.diff.env);
+	return made ? changes_outline(result) : NULL;
+}
+
+static void start_turn_diff(struct supervisor *s)
+{
+	step.diff = (struct live_diff){ .s = s, .changes = changes_new() };
+	step.diff.site = site_of(s, &step.diff.env);
+	step.turn = step.wanted;
+	step.done = false;
+	if (!replace_live_diff(NULL, &step.diff) ||
+	    pthread_create(&step.thread, NULL, run_turn_diff, &step.diff) != 0)
+		json_object_put(take_turn_diff());
+}
+
+/* A run that was paused has a record of how its databases stood then. */
+static struct json_object *recorded_outline(const struct supervisor *s)
+{
+	AUTO_JSON struct json_object *fields = NULL, *result = NULL;
+	AUTO_BUF struct buf text = { 0 };
+	struct err e;
+	AUTO_STORE struct store *second = store_open(&e);
+
+	if (second && store_last_event(second, s->run.id, EVENT_DB, &fields, &text, &e) > 0)
+		result = json_read_own(buf_str(&text), text.len);
+	return changes_outline(result);
+}
+
+void databases_begin_turn(struct supervisor *s, unsigned turn, int wake)
+{
+	if (!s->plan.services.n)
+		return;
+	if (!step.wanted && s->request.purpose == PURPOSE_RESUME)
+		step.outline = recorded_outline(s);
+	step.wanted = turn;
+	if (step.diff.changes)
+		return;
+	step.wake = wake;
+	start_turn_diff(s);
+}
+
+void databases_attend_turn(struct supervisor *s)
+{
+	AUTO_JSON struct json_object *outline = NULL;
+	struct json_object *fields;
+
+	if (!step.diff.changes || !step.done)
+		return;
+	pthread_join(step.thread, NULL);
+	outline = take_turn_diff();
+	fields = outline ? changes_step(step.outline, outline) : NULL;
+	if (fields) {
+		json_set_int(fields, "turn", step.turn);
+		recorder_event(s->peer.recorder, EVENT_DB, SOURCE_GUEST, fields);
+		json_object_put(step.outline);
+		step.outline = TAKE(outline);
+	}
+	if (step.wanted > step.turn)
+		start_turn_diff(s);
+}
+
+void databases_drop_turn(void)
+{
+	if (!step.diff.changes)
+		return;
+	changes_abandon(step.diff.changes);
+	pthread_join(step.thread, NULL);
+	json_object_put(take_turn_diff());
 }
 
 int databases_client(const struct services *all, const char *name, const char *database,

@@ -114,6 +114,19 @@ int keep_restore(struct supervisor *s, const char *dir, struct err *e)
 	return supervisor_connect(s, e);
 }
 
+int keep_from_turn(struct supervisor *s, struct err *e)
+{
+	AUTO_FREE char *text =
+		xformat("forked from run %s before turn %u", s->request.earlier, s->request.turn);
+
+	record_note(s, EVENT_RUN, "note", text);
+	if (supervisor_connect(s, e) < 0 || record_collect(s, e) < 0)
+		return e->code;
+	probes_attach(s->probes, s->site.sandbox->link);
+	s->idle_since = clock_ms();
+	return record_update(s, RUN_KEPT, e);
+}
+
 /* The client comes back by itself, to whatever runs then. */
 static void leave_sandbox(struct supervisor *s)
 {
@@ -219,6 +232,8 @@ int keep_read_request(struct supervisor *s, struct err *e)
 		SWAP(saved.name, r->name);
 		saved.purpose = r->purpose;
 		saved.detach = true;
+		if (r->max_tokens)
+			saved.max_tokens = r->max_tokens;
 		saved.keep |= saved.purpose == PURPOSE_FORK;
 		/* The run that it is forked from has the ports. */
 		if (saved.purpose != PURPOSE_RESUME) {

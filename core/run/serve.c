@@ -5,6 +5,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "run/databases.h"
+#include "run/turns.h"
 
 enum { EXECS_MAX = 128, ANSWERED = 1 };
 
@@ -51,7 +52,11 @@ static void *run_exec(void *ctx)
 
 	peer_send(&x->peer, message_new("exited"), NULL, 0);
 	command_drain(&x->command);
-	remark = command_remark(&x->command, &s->plan.spec);
+	remark = turns_overspent(s);
+	if (remark)
+		status = STATUS_TOKENS;
+	else
+		remark = command_remark(&x->command, &s->plan.spec);
 	peer_send(
 		&x->peer,
 		run_outcome_to_json(&(struct run_outcome){

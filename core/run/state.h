@@ -13,7 +13,7 @@
 #include "run/probes.h"
 #include "run/template.h"
 
-enum { STATUS_TIMEOUT = 124, STATUS_WKS = 125 };
+enum { STATUS_TOKENS = 123, STATUS_TIMEOUT = 124, STATUS_WKS = 125 };
 
 struct supervisor {
 	struct peer peer; /* the client of the run's own command, if it has one now */
@@ -22,6 +22,7 @@ struct supervisor {
 	struct site site;
 	struct cache *cache;
 	struct network *network;
+	struct turns *turns;
 	struct probes *probes; /* NULL if processes and files are not traced */
 	struct strv env; /* what the sandbox adds to each command's own */
 	bool blocked;
@@ -75,6 +76,8 @@ int serve_control(struct supervisor *s, struct err *e);
 int keep_checkpoint(struct supervisor *s, const char *name, struct err *e);
 /* A failure to roll back leaves the run as it was, unless the sandbox is gone afterwards. */
 int keep_rollback(struct supervisor *s, const char *name, struct err *e);
+/* Starts a fork at a turn, which is kept and has run no command. */
+int keep_from_turn(struct supervisor *s, struct err *e);
 int keep_pause(struct supervisor *s, struct err *e);
 int keep_disk(struct supervisor *s, struct err *e); /* of a kept run that is ending */
 /* Replaces the request by the one saved in its `origin`, with what the new client brings. */

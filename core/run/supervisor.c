@@ -10,8 +10,9 @@
 #include "client/daemon.h"
 #include "client/slots.h"
 #include "run/notifier.h"
+#include "run/databases.h"
 #include "run/setup.h"
-#include "run/state.h"
+#include "run/turns.h"
 
 enum {
 	REPORT_MS = 100, /* the refill waits this long, so that it does not slow a short run */
@@ -41,6 +42,8 @@ int supervisor_connect(struct supervisor *s, struct err *e)
 		s->network = network_new(&s->peer, &s->request, e);
 	if (!s->network)
 		return e->code;
+	if (turns_watch(s, e) < 0)
+		return e->code;
 	if (s->blocked)
 		network_block(s->network, true);
 	strv_free(&s->env);
@@ -58,6 +61,7 @@ void supervisor_close_site(struct supervisor *s)
 	probes_detach(s->probes);
 	if (s->site.sandbox)
 		link_close(s->site.sandbox->link);
+	databases_drop_turn();
 	while (s->execs)
 		eventfd_read(s->exec_ended, &count);
 	command_close(&s->command);
@@ -123,10 +127,12 @@ static int clone_anew(struct supervisor *s, struct err *e)
 static int take_over_work(struct supervisor *s, struct err *e)
 {
 	AUTO_RUN struct run earlier = { 0 };
+	AUTO_FREE char *name = NULL;
 
 	if (store_find(s->store, s->request.earlier, NULL, &earlier, e) < 0)
 		return e->code;
-	return mirror_continue(s->site.mirror, s->site.files, earlier.id, earlier.branch, e);
+	name = s->request.turn ? xformat("%s/%u", earlier.id, s->request.turn) : xstrdup(earlier.id);
+	return mirror_continue(s->site.mirror, s->site.files, name, earlier.branch, e);
 }
 
 static int prepare(struct supervisor *s, struct err *e)
@@ -180,6 +186,9 @@ static int start(struct supervisor *s, struct err *e)
 		if (keep_restore(s, r->origin, e) < 0 ||
 		    record_update(s, s->commanding ? RUN_RUNNING : RUN_KEPT, e) < 0)
 			return e->code;
+	} else if (r->turn) {
+		if (keep_from_turn(s, e) < 0)
+			return e->code;
 	} else {
 		if (supervisor_connect(s, e) < 0)
 			return e->code;
@@ -215,7 +224,8 @@ static int end_command(struct supervisor *s, struct err *e)
 	s->command.hurried |= s->stopping;
 	command_drain(&s->command);
 	record_name_end(s);
-	if (!s->stopping)
+	turns_name_end(s);
+	if (!s->stopping || s->run.exit_code == STATUS_TOKENS)
 		notifier_ended(s->peer.notifier, s->run.exit_code);
 	if (s->over)
 		return r;
@@ -288,13 +298,14 @@ static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 	AUTO_FD int signals = watch_for_shutdown();
 
 	while (!s->over) {
-		enum { CONTROL = COMMAND_FDS, SIGNALS, EXEC_ENDED, LINK, FDS };
+		enum { CONTROL = COMMAND_FDS, SIGNALS, EXEC_ENDED, TURNS, LINK, FDS };
 		struct pollfd p[FDS] = {
 			{ .fd = -1 },
 			{ .fd = -1 },
 			[CONTROL] = { .fd = s->control, .events = POLLIN },
 			[SIGNALS] = { .fd = signals, .events = POLLIN },
 			[EXEC_ENDED] = { .fd = s->exec_ended, .events = POLLIN },
+			[TURNS] = { .fd = turns_fd(s->turns), .events = POLLIN },
 			[LINK] = { .fd = s->commanding ? -1 : link_failed_fd(s->site.sandbox->link),
 				   .events = POLLIN },
 		};
@@ -312,6 +323,8 @@ static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 			s->uncollected = true;
 			s->idle_since = clock_ms();
 		}
+		if (p[TURNS].revents)
+			turns_attend(s);
 		if (s->commanding && command_step(&s->command, p))
 			r = end_command(s, e);
 		else if (p[LINK].revents)
@@ -467,6 +480,7 @@ void supervise(int sock)
 	notifier_free(s.peer.notifier);
 	store_close(s.store);
 	probes_free(s.probes);
+	turns_free(s.turns);
 	plan_free(&s.plan);
 	run_free(&s.run);
 	run_request_free(&s.request);

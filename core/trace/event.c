@@ -203,6 +203,7 @@ int store_last_event(struct store *s, const char *run_id, enum event_kind kind, 
 	AUTO_STMT sqlite3_stmt *stmt =
 		db_prepare(s,
 			   "SELECT fields, CASE WHEN ?3 THEN data END FROM event WHERE kind = ?2 AND"
+			   " (kind != 'db' OR data IS NOT NULL) AND"
 			   " run = (SELECT number FROM run WHERE id = ?1) ORDER BY seq DESC LIMIT 1",
 			   e);
 	AUTO_FREE char *text = NULL;

@@ -45,6 +45,7 @@ struct event_query {
  * transaction is open while fn runs. */
 int store_events(struct store *s, const char *run_id, struct event_query *query,
 		 int (*fn)(void *ctx, const struct event *event), void *ctx, struct err *e);
-/* The fields and data of the latest event of a kind. Returns 1, or 0 if there is none. data may be NULL. */
+/* The fields and data of the latest event of a kind. Returns 1, or 0 if there is none. data may be NULL. Of
+ * `db`, only a whole diff counts. */
 int store_last_event(struct store *s, const char *run_id, enum event_kind kind, struct json_object **fields,
 		     struct buf *data, struct err *e);

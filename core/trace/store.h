@@ -25,7 +25,7 @@ struct run {
 	enum run_state state;
 	int64_t started, ended; /* nanoseconds since 1970; 0 until it has ended */
 	int exit_code; /* -1 while there is none */
-	/* Why it ended, if not of its own accord: "timeout", "memory", "disk", "error"; or NULL. */
+	/* Why it ended, if not of its own accord: "timeout", "tokens", "memory", "disk", "error"; or NULL. */
 	char *reason;
 	uint64_t files, insertions, deletions, commits, artifacts;
 	bool applied;
