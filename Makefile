@@ -73,6 +73,7 @@ $(addsuffix /core/run/mask.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/run/mask.sh
 $(addsuffix /core/data/postgres.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/postgres_control.sh
 $(addsuffix /core/data/redis.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/redis_control.sh core/data/redis_compare.lua
 $(addsuffix /core/recipe/builtin.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard recipes/*.json)
+$(addsuffix /core/agent/profile.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard recipes/agents/*.json)
 $(addsuffix /cli/cmd_hook.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard cli/hook*sh)
 
 $(B)/obj/core.a: $(CORE_SRC:%.c=$(B)/obj/%.o)

@@ -1,3 +1,4 @@
+#include "cli/agent.h"
 #include "cli/launch.h"
 #include "cli/run_flags.h"
 
@@ -7,6 +8,7 @@ static int run(const struct args *args, struct err *e)
 	int r = read_run_request(args, ".", &request, e);
 
 	strv_add_all(&request.argv, strv_items(&args->words));
+	r = r < 0 ? r : agent_prepare(&request, true, e);
 	r = r < 0 ? r : launch_run(args, &request, e);
 	run_request_free(&request);
 	return r;

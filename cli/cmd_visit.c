@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "base/text.h"
+#include "cli/agent.h"
 #include "cli/launch.h"
 #include "cli/live.h"
 #include "cli/run_flags.h"
@@ -75,6 +76,7 @@ int run_anew(const struct args *args, const struct run *earlier, unsigned turn, 
 		free(request.prefix);
 		request.prefix = xstrdup(earlier->cwd);
 	}
+	r = r < 0 ? r : agent_prepare(&request, true, e);
 	r = r < 0 ? r : launch_run(args, &request, e);
 	run_request_free(&request);
 	return r;
@@ -105,6 +107,25 @@ static int run_attach(const struct args *args, struct err *e)
 	return run_wake(args, store, &run, e) < 0 ? e->code : launch_attach(run.id, e);
 }
 
+static int return_to_command(const struct args *args, struct store *store, struct run *run, struct err *e)
+{
+	AUTO_STRV struct strv argv = { 0 };
+	const int is_agent = agent_continuation(&run->command, &argv, e);
+	struct err later;
+	int status;
+
+	if (is_agent < 0)
+		return is_agent;
+	status = visit(args, store, run, strv_items(is_agent ? &argv : &run->command), e);
+	if (!is_agent || status < 0)
+		return status;
+	if (run_order(run, "rest", NULL, NULL, &later) < 0 || run_reload(store, run, &later) < 0)
+		say("%s", later.msg);
+	else if (run->state == RUN_PAUSED)
+		note("run %s is paused; 'wks continue %s' returns to it", run->id, run->id);
+	return status;
+}
+
 static int run_continue(const struct args *args, struct err *e)
 {
 	AUTO_STORE struct store *store = NULL;
@@ -131,7 +152,7 @@ static int run_continue(const struct args *args, struct err *e)
 			say("--%s is left aside: run %s has its sandbox already", args->names.v[i], run.id);
 	if (run.state == RUN_RUNNING && !*given)
 		return launch_attach(run.id, e);
-	return visit(args, store, &run, strv_items(&argv), e);
+	return *given ? visit(args, store, &run, given, e) : return_to_command(args, store, &run, e);
 }
 
 const struct command cmd_exec = {

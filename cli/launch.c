@@ -83,6 +83,7 @@ static int conclude(const struct followed *f, bool applying, struct err *e)
 {
 	const struct run_outcome outcome = run_outcome_from_json(f->done.json);
 	const char *state = json_get_text(f->done.json, "state");
+	const bool paused = !outcome.error && text_is(state, run_state_name(RUN_PAUSED));
 	AUTO_STRV struct strv denied = { 0 };
 	int applied = 0;
 
@@ -90,7 +91,7 @@ static int conclude(const struct followed *f, bool applying, struct err *e)
 		return attach_anew(f->id, e);
 	if (!f->done.json)
 		return say_left(f);
-	if (!outcome.error && text_is(state, run_state_name(RUN_PAUSED)))
+	if (paused && !json_get_bool(f->done.json, "rests"))
 		return err_msg(e, -EINTR, "run %s was paused; 'wks continue %s' picks it up", f->id, f->id);
 	json_get_list(f->done.json, "denied", &denied);
 	for (size_t i = 0; i < denied.n; i++)
@@ -101,6 +102,8 @@ static int conclude(const struct followed *f, bool applying, struct err *e)
 	say_data(f->done.json, f->id);
 	if (!outcome.error && text_is(state, run_state_name(RUN_KEPT)))
 		note("run %s keeps its sandbox; next: wks shell %s, wks stop %s", f->id, f->id, f->id);
+	if (paused)
+		note("run %s is paused; 'wks continue %s' returns to it", f->id, f->id);
 	if (outcome.error)
 		return err_msg(e, -EIO, "%s", outcome.error);
 	if (f->lost_output.code) {

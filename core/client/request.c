@@ -28,6 +28,7 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set_text(json, "earlier", r->earlier);
 	json_set_text(json, "origin", r->origin);
 	json_set_bool(json, "keep", r->keep);
+	json_set_bool(json, "rests", r->rests);
 	json_set_bool(json, "detach", r->detach);
 	json_set_bool(json, "cold", r->cold);
 	json_set_text(json, "name", r->name);
@@ -61,6 +62,7 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 		.earlier = copy_text(json, "earlier"),
 		.origin = copy_text(json, "origin"),
 		.keep = json_get_bool(json, "keep"),
+		.rests = json_get_bool(json, "rests"),
 		.detach = json_get_bool(json, "detach"),
 		.cold = json_get_bool(json, "cold"),
 .refresh = json_get_bool(json, "refresh"),

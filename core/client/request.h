@@ -56,6 +56,7 @@ struct run_request {
 	enum run_purpose purpose;
 	char *earlier, *origin; /* a run's id, and its snapshot (kept.h); or NULL */
 	bool keep, detach, cold;
+	bool rests; /* with keep: the sandbox is paused when its command ends */
 	bool refresh; /* for a build: ask registries anew, and replace the template */
 	char *name; /* or NULL */
 	struct strv argv, env;

@@ -17,6 +17,7 @@ void secret_free(struct secret *s)
 {
 	free(s->name);
 	free(s->from);
+	free(s->member);
 	strv_free(&s->hosts);
 	*s = (struct secret){ 0 };
 }

@@ -9,7 +9,7 @@
 #include "base/proc.h"
 #include "base/text.h"
 #include "config/digest.h"
-#include "config/json.h"
+#include "config/jsonc.h"
 #include "proxy/encoding.h"
 #include "proxy/scan.h"
 
@@ -132,11 +132,44 @@ static int run_command(const char *line, const struct secret_caller *caller, str
 	return status == 0 ? 0 : err_msg(e, -EIO, "its command ended with status %d", status);
 }
 
+struct json_object *secret_member(const char *file, const char *member, struct err *e)
+{
+	AUTO_JSON struct json_object *json = NULL;
+	AUTO_STRV struct strv keys = { 0 };
+	AUTO_BUF struct buf text = { 0 };
+	struct json_object *at;
+	int r = file_read(AT_FDCWD, file, JSONC_SIZE_MAX, &text, e);
+
+	strv_split(&keys, member, strlen(member), '.');
+	/* The parser's message may quote the text. */
+	if (r == 0 && jsonc_parse(file, buf_str(&text), text.len, strv_items(&keys), &json, e) < 0)
+		r = err_msg(e, -EINVAL, "%s is not a JSON object", file);
+	if (text.data)
+		explicit_bzero(text.data, text.cap);
+	at = json;
+	for (size_t i = 0; i < keys.n; i++)
+		at = json_get(at, keys.v[i]);
+	if (r == 0 && !at)
+		err_msg(e, -ENOENT, "%s has no %s", file, member);
+	return json_object_get(at);
+}
+
+static int read_member(const struct secret *s, struct buf *text, struct err *e)
+{
+	AUTO_JSON struct json_object *value = secret_member(s->from, s->member, e);
+
+	if (json_object_is_type(value, json_type_string))
+		buf_puts(text, json_object_get_string(value));
+	return value ? 0 : e->code;
+}
+
 static int read_source(const struct secret *s, const struct secret_caller *caller, struct buf *text,
 		       struct err *e)
 {
 	const char *value;
 
+	if (s->member)
+		return read_member(s, text, e);
 	if (s->source == SECRET_FROM_FILE)
 		return file_read(AT_FDCWD, s->from, OUTPUT_MAX, text, e);
 	if (s->source == SECRET_FROM_COMMAND)

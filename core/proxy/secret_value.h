@@ -1,6 +1,7 @@
 /* secret_value.h: reading a secret from its source. */
 #pragma once
 
+#include "config/json.h"
 #include "proxy/secret_store.h"
 
 enum { SECRET_VALUE_MIN = 4, SECRET_VALUE_MAX = 16384, SECRET_COMMAND_MS = 60000 };
@@ -15,6 +16,8 @@ struct secret_caller {
  * folder on its PATH that is relative or below cwd, so that a repo cannot supply the program. The error may
  * quote a command's stderr, so it is for the user and not for a sandbox. */
 char *secret_read(const struct secret *s, const struct secret_caller *caller, struct err *e);
+/* The part of a JSON file that a path of keys with dots between them names, or NULL. */
+struct json_object *secret_member(const char *file, const char *member, struct err *e);
 void secret_forget(char *value); /* wipes and frees */
 
 /* When a JWT expires, in seconds since 1970; 0 for any other value. */

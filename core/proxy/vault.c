@@ -25,7 +25,8 @@ enum {
 
 struct entry {
 	struct secret secret;
-	char *path, *placeholder;
+	char *path; /* NULL if it is not stored */
+	char *placeholder;
 	/* The rest changes, under the vault's lock. */
 	struct stat stored; /* the file, when it was last seen to hold this secret */
 	struct strv values; /* the last is the present one */
@@ -127,6 +128,26 @@ struct vault *vault_new(const struct strv *names, const struct strv *env, const 
 	if (v->count)
 		publish_values(v);
 	return v;
+}
+
+int vault_add(struct vault *v, const struct secret *s, const struct strv *env, struct err *e)
+{
+	char *value = secret_read(s, &(struct secret_caller){ env, v->cwd, SECRET_COMMAND_MS }, e);
+	struct entry *entry;
+
+	if (!value)
+		return e->code;
+	v->entries = xresize(v->entries, v->count + 1, sizeof(*v->entries));
+	entry = &v->entries[v->count++];
+	*entry = (struct entry){
+		.secret = { .name = xstrdup(s->name), .source = s->source, .from = xstrdup(s->from) },
+		.placeholder = secret_placeholder(s->name, value),
+	};
+	entry->secret.member = s->member ? xstrdup(s->member) : NULL;
+	strv_add_all(&entry->secret.hosts, strv_items(&s->hosts));
+	take_value(entry, value);
+	publish_values(v);
+	return 0;
 }
 
 void vault_free(struct vault *v)
@@ -237,6 +258,8 @@ static int check_stored(struct entry *entry, struct err *e)
 	AUTO_SECRET struct secret stored = { 0 };
 	struct stat st;
 
+	if (!entry->path)
+		return 0;
 	if (stat(entry->path, &st) < 0)
 		return err_msg(e, -EACCES, "secret %s has been revoked", entry->secret.name);
 	if (st.st_ino == entry->stored.st_ino && st.st_size == entry->stored.st_size &&

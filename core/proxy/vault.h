@@ -4,11 +4,14 @@
 
 #include "base/progress.h"
 #include "proxy/policy.h"
+#include "proxy/secret_store.h"
 
 struct vault;
 /* The stored secrets of these names. `env` holds the calling shell's variables and `cwd` is its folder.
  * Fails for an unknown name, or a source that gives no value. With no names it touches no file. */
 struct vault *vault_new(const struct strv *names, const struct strv *env, const char *cwd, struct err *e);
+/* Adds a secret that is stored nowhere, with a name that is new. Only before the vault is shared. */
+int vault_add(struct vault *v, const struct secret *s, const struct strv *env, struct err *e);
 void vault_free(struct vault *v);
 
 /* Adds NAME=placeholder for each secret. */

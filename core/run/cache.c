@@ -1,6 +1,7 @@
 #include <sys/file.h>
 #include <sys/inotify.h>
 
+#include "agent/profile.h"
 #include "base/clock.h"
 #include "base/paths.h"
 #include "run/cache_state.h"
@@ -61,7 +62,7 @@ bool cache_is_read_only(const struct strv *argv)
 		for (size_t w = 0; w < words.n; w++) {
 			const char *name = path_base(words.v[w]);
 
-			if (text_is(name, "claude") || text_is(name, "codex") || text_is(name, "gemini"))
+			if (profile_exists(name))
 				return true;
 		}
 	}

@@ -81,7 +81,7 @@ int command_start(struct command_run *c, struct site *site, const char *run_id, 
 	AUTO_FREE char *cwd = *r->prefix ? xformat("%s/%s", site->sandbox->spec.workspace, r->prefix)
 					 : xstrdup(site->session.folder);
 	struct job_spec spec = {
-		.argv = strv_items(&r->argv),
+		.argv = strv_items(c->argv ? c->argv : &r->argv),
 		.env = strv_items(c->env),
 		.cwd = cwd,
 		.user = site->sandbox->spec.user,

@@ -11,11 +11,12 @@
 enum command_end { END_EXITED, END_TIMEOUT, END_MEMORY, END_DISK };
 enum command_stage { STAGE_RUNNING, STAGE_ASKED, STAGE_KILLED, STAGE_SILENT };
 
-/* The caller sets the first five members, and `drained` to -1. */
+/* The caller sets the first six members, and `drained` to -1. */
 struct command_run {
 	struct peer *peer;
 	const struct run_request *request;
 	const struct strv *env; /* needed only to start */
+	const struct strv *argv; /* the same; NULL for the request's */
 	bool detachable; /* it goes on when its client leaves */
 	bool last; /* nothing will run after it */
 

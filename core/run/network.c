@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "recipe/recipe.h"
+#include "run/agent.h"
 #include "run/anchors.h"
 #include "run/notifier.h"
 #include "run/publish.h"
@@ -186,10 +187,14 @@ static struct network *set_up(struct network *n, bool open, struct err *e)
 	n->vault = vault_new(&settings->secrets, &request->user_env, request->root, e);
 	n->publisher = n->vault ? bind_ports(request, e) : NULL;
 	policy = n->publisher ? policy_new(settings, &request->user_env, request->root, e) : NULL;
+	if (policy && agent_admit(request, policy, n->vault, &n->env, e) < 0)
+		policy_free(TAKE(policy));
 	if (!policy) {
 		network_free(n);
 		return NULL;
 	}
+	if (text_is(n->during, "set-up") && agent_is_installed_by(settings))
+		policy_add(policy, VERDICT_ALLOW, "@npm", &(struct err){ 0 });
 	if (open) {
 		/* The user's mirror may have a private address. A host without apt may have none. */
 		policy_add(policy, VERDICT_ALLOW, "@apt", &(struct err){ 0 });

@@ -4,10 +4,11 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "run/agent.h"
 #include "run/databases.h"
 #include "run/turns.h"
 
-enum { EXECS_MAX = 128, ANSWERED = 1 };
+enum { EXECS_MAX = 128, EXEC_END_MS = 1000, ANSWERED = 1 };
 
 struct call {
 	struct supervisor *s;
@@ -88,6 +89,12 @@ static int serve_exec(struct call *c, struct err *e)
 
 	if (r == 0 && s->execs >= EXECS_MAX)
 		r = err_msg(e, -EBUSY, "%d commands are running in it, which is the limit", EXECS_MAX);
+	if (r == 0) {
+		AUTO_STRV struct strv given = x->request.argv;
+
+		x->request.argv = (struct strv){ 0 };
+		r = agent_command(s, &given, &x->request.argv, e);
+	}
 	if (r == 0) {
 		shown = text_command(strv_items(&x->request.argv));
 		text = xformat("exec: %s", shown);
@@ -196,6 +203,15 @@ static int serve_pause(struct call *c, struct err *e)
 	return ANSWERED;
 }
 
+/* After a visit to an agent: pauses the run, unless it is in use or was to be kept. */
+static int serve_rest(struct call *c, struct err *e)
+{
+	/* The visit's thread answers its client before it ends. */
+	if (c->s->request.rests && c->s->execs)
+		fd_wait(c->s->exec_ended, POLLIN, EXEC_END_MS);
+	return c->s->request.rests && !c->s->commanding && !c->s->execs ? serve_pause(c, e) : 0;
+}
+
 static const char *checkpoint_name(const struct call *c, struct err *e)
 {
 	const char *name = json_get_text(c->request.json, "name");
@@ -228,17 +244,12 @@ int serve_control(struct supervisor *s, struct err *e)
 		const char *op;
 		int (*serve)(struct call *c, struct err *e);
 	} handlers[] = {
-		{ "net", serve_net },
-		{ "exec", serve_exec },
-		{ "attach", serve_attach },
-		{ "files", serve_files },
-		{ "collect", serve_collect },
-		{ "sync", serve_sync },
-		{ "db_diff", serve_database },
-		{ "db_shell", serve_database },
-		{ "stop", serve_stop },
-		{ "pause", serve_pause },
-		{ "checkpoint", serve_checkpoint },
+		{ "net", serve_net },           { "exec", serve_exec },
+		{ "attach", serve_attach },     { "files", serve_files },
+		{ "collect", serve_collect },   { "sync", serve_sync },
+		{ "db_diff", serve_database },  { "db_shell", serve_database },
+		{ "stop", serve_stop },         { "pause", serve_pause },
+		{ "rest", serve_rest },         { "checkpoint", serve_checkpoint },
 		{ "rollback", serve_rollback },
 	};
 	struct call c = { .s = s, .fd = -1 };

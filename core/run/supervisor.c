@@ -9,6 +9,7 @@
 #include "base/fs.h"
 #include "client/daemon.h"
 #include "client/slots.h"
+#include "run/agent.h"
 #include "run/notifier.h"
 #include "run/databases.h"
 #include "run/setup.h"
@@ -50,6 +51,7 @@ int supervisor_connect(struct supervisor *s, struct err *e)
 	for (size_t i = 0; i < s->site.sandbox->warnings.n; i++)
 		progress_note(&s->peer.progress, s->site.sandbox->warnings.v[i]);
 	strv_merge_env(&s->env, &s->site.session.env);
+	agent_extend_path(s);
 	return network_attach(s->network, s->site.sandbox, s->site.files, &s->env, e);
 }
 
@@ -167,7 +169,7 @@ static int prepare(struct supervisor *s, struct err *e)
 static int start(struct supervisor *s, struct err *e)
 {
 	const struct run_request *r = &s->request;
-	AUTO_STRV struct strv env = { 0 };
+	AUTO_STRV struct strv env = { 0 }, argv = { 0 };
 
 	notifier_name(s->peer.notifier, s->run.id);
 	s->control = control_listen(s->run.id, e);
@@ -178,6 +180,7 @@ static int start(struct supervisor *s, struct err *e)
 		.peer = &s->peer,
 		.request = r,
 		.env = &env,
+		.argv = &argv,
 		.detachable = r->keep || r->detach,
 		.last = !r->keep,
 		.drained = -1,
@@ -190,7 +193,8 @@ static int start(struct supervisor *s, struct err *e)
 		if (keep_from_turn(s, e) < 0)
 			return e->code;
 	} else {
-		if (supervisor_connect(s, e) < 0)
+		if (supervisor_connect(s, e) < 0 || agent_furnish(s, e) < 0 ||
+		    agent_command(s, &r->argv, &argv, e) < 0)
 			return e->code;
 		probes_attach(s->probes, s->site.sandbox->link);
 		strv_merge_env(&env, &s->env);
@@ -199,7 +203,7 @@ static int start(struct supervisor *s, struct err *e)
 			return sandbox_blame(s->site.sandbox, e);
 		s->commanding = true;
 	}
-	s->command.env = NULL;
+	s->command.env = s->command.argv = NULL;
 	if (r->detach)
 		record_report(s, NULL);
 	return 0;
@@ -232,6 +236,11 @@ static int end_command(struct supervisor *s, struct err *e)
 	/* The sandbox is still there, so a failure to save is not the last word. */
 	if (r < 0)
 		peer_alert(&s->peer, e->msg);
+	if (s->request.rests && !s->execs) {
+		if (keep_pause(s, e) == 0)
+			return 0;
+		peer_alert(&s->peer, e->msg);
+	}
 	s->idle_since = clock_ms();
 	r = record_update(s, RUN_KEPT, e);
 	if (r == 0)

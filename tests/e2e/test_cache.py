@@ -123,7 +123,7 @@ def test_too_much_or_damage_costs_only_a_rebuild(wks, project):
     assert "huge" not in result.out and "a.o" in result.out
     assert "more than the limit of 10" in result.err
 
-    wks("run", "--", "claude", status=127)  # waits for the save
+    wks("run", "--", "./claude", status=127)  # waits for the save
     for body in wks.home.glob("cache/folders/*/data/*"):
         body.write_bytes(b"")
     assert make(wks) == ("a b c", "a1 b1 c1")
