@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "guest/guest.h"
+#include "guest/notify.h"
 
 enum { DEVICE_WAIT_MS = 20000 };
 
@@ -117,6 +117,7 @@ int boot_in_namespaces(void)
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max > 1 << 16)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 1 << 16, files.rlim_max });
 	fcntl(GUEST_STREAM_FD, F_SETFD, FD_CLOEXEC);
+	notify_start();
 	lift_start();
 	return GUEST_STREAM_FD;
 }

@@ -18,6 +18,12 @@ int boot_in_namespaces(void);
 
 /* lift.c: makes renaming a folder work on an unprivileged overlay, for this thread and its descendants. */
 void lift_start(void);
+/* For another filter: installs it on this thread and returns its listener; and what a call that waits needs.
+ */
+struct sock_filter;
+struct seccomp_notif;
+int lift_listen(struct sock_filter *filter, unsigned short count);
+void lift_prepare(const struct seccomp_notif *call);
 
 /* strain.c */
 uint64_t strain_oom_kills(void);

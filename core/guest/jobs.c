@@ -97,6 +97,19 @@ static void close_job(struct job *job)
 	fd_drop(&job->slave);
 }
 
+struct start {
+	const struct strv *request;
+	const int *stdio;
+	int terminal;
+};
+
+static void become(void *ctx)
+{
+	const struct start *s = ctx;
+
+	command_become(s->request, s->stdio, s->terminal);
+}
+
 void job_start(struct mux *m, uint32_t channel, const struct strv *request)
 {
 	struct job job = {
@@ -114,9 +127,8 @@ void job_start(struct mux *m, uint32_t channel, const struct strv *request)
 	if (job_count < JOBS_MAX &&
 	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, control) == 0 &&
 	    open_stdio(&job, request, theirs, ours) == 0)
-		job.pid = probe_fork(fields_number(request, "traced"));
-	if (job.pid == 0)
-		command_become(request, theirs, job.slave);
+		job.pid = probe_spawn(fields_number(request, "traced"), become,
+				      &(struct start){ request, theirs, job.slave });
 	job.oom_kills = strain_oom_kills();
 	job.control = control[0];
 	for (int i = 0; i < 3; i++)

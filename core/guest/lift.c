@@ -18,7 +18,9 @@
 
 #define SPARE_NAME ".wks-lifted"
 
-enum { DEPTH_MAX = 256, PAGE = 4096, WAIT_KILLABLE_RECV = 1 << 5 };
+enum { DEPTH_MAX = 256, PAGE = 4096 };
+/* Of Linux 5.19 and 7.4. They keep signals from failing a call after it has been received, and before. */
+enum { WAIT_KILLABLE_RECV = 1 << 5, RESTART_BEFORE_RECV = 1 << 6 };
 
 static int64_t sandbox_born;
 
@@ -109,6 +111,37 @@ static void prepare(pid_t pid, int dir, uint64_t address)
 		lift(parent, path_base(path), 0);
 }
 
+void lift_prepare(const struct seccomp_notif *call)
+{
+	static pthread_mutex_t spare_name = PTHREAD_MUTEX_INITIALIZER;
+	const __u64 *args = call->data.args;
+	const pid_t pid = (pid_t)call->pid;
+	const int nr = call->data.nr;
+
+	if (nr != SYS_rename && nr != SYS_renameat && nr != SYS_renameat2)
+		return;
+	pthread_mutex_lock(&spare_name);
+	if (nr == SYS_rename)
+		prepare(pid, AT_FDCWD, args[0]);
+	else
+		prepare(pid, (int)args[0], args[1]);
+	if (nr == SYS_renameat2 && (args[4] & RENAME_EXCHANGE))
+		prepare(pid, (int)args[2], args[3]);
+	pthread_mutex_unlock(&spare_name);
+}
+
+int lift_listen(struct sock_filter *filter, unsigned short count)
+{
+	const struct sock_fprog program = { count, filter };
+	const unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+	const unsigned wishes[] = { WAIT_KILLABLE_RECV | RESTART_BEFORE_RECV, WAIT_KILLABLE_RECV, 0 };
+	int listener = -1;
+
+	for (size_t i = 0; listener < 0 && i < COUNT(wishes); i++)
+		listener = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | wishes[i], &program);
+	return listener;
+}
+
 static void *serve(void *ctx)
 {
 	int listener = -1;
@@ -118,17 +151,10 @@ static void *serve(void *ctx)
 	for (;;) {
 		struct seccomp_notif call = { 0 };
 		struct seccomp_notif_resp go_on = { .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE };
-		const __u64 *args = call.data.args;
-		const pid_t pid = ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0 ? 0 : (pid_t)call.pid;
 
-		if (!pid)
+		if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
 			continue;
-		if (call.data.nr == SYS_rename)
-			prepare(pid, AT_FDCWD, args[0]);
-		else
-			prepare(pid, (int)args[0], args[1]);
-		if (call.data.nr == SYS_renameat2 && (args[4] & RENAME_EXCHANGE))
-			prepare(pid, (int)args[2], args[3]);
+		lift_prepare(&call);
 		go_on.id = call.id;
 		ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &go_on);
 	}
@@ -146,8 +172,6 @@ void lift_start(void)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
 	};
-	const struct sock_fprog program = { COUNT(renames), renames };
-	const unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
 	static int handover[2];
 	pthread_t thread;
 	int listener;
@@ -156,8 +180,6 @@ void lift_start(void)
 	/* The thread comes first, so that the filter is not on its own renames. */
 	if (pipe2(handover, O_CLOEXEC) < 0 || pthread_create(&thread, NULL, serve, &handover[0]) != 0)
 		return;
-	listener = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | WAIT_KILLABLE_RECV, &program);
-	if (listener < 0)
-		listener = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+	listener = lift_listen(renames, COUNT(renames));
 	fd_write_all(handover[1], &listener, sizeof(listener));
 }

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "guest/bpf.h"
-#include "guest/guest.h"
+#include "guest/notify.h"
 
 enum {
 	QUEUE_MAX = 8 << 20,
@@ -17,7 +17,7 @@ enum {
 
 static const struct probe_source no_source;
 static const struct probe_source *const machine_source = &bpf_source;
-static const struct probe_source *const namespace_source = &no_source;
+static const struct probe_source *const namespace_source = &notify_source;
 
 static const struct probe_source *source; /* NULL until it is loaded */
 static bool broken;
@@ -126,13 +126,11 @@ void probe_open(struct mux *m, uint32_t channel)
 	mux_bind(m, channel, ends[1], ends[1], NULL);
 }
 
-pid_t probe_fork(bool traced)
+static pid_t fork_followed(void)
 {
 	AUTO_FD int gate = -1;
 	pid_t pid;
 
-	if (!traced || host < 0)
-		return fork();
 	gate = source->follow ? eventfd(0, EFD_CLOEXEC) : -1;
 	pid = fork();
 	if (pid > 0 && source->follow) {
@@ -143,6 +141,19 @@ pid_t probe_fork(bool traced)
 		eventfd_read(gate, &(eventfd_t){ 0 });
 	if (pid == 0 && source->enter)
 		source->enter();
+	return pid;
+}
+
+pid_t probe_spawn(bool traced, probe_child_fn *child, void *ctx)
+{
+	pid_t pid;
+
+	traced &= host >= 0;
+	if (traced && source->spawn)
+		return source->spawn(child, ctx);
+	pid = traced ? fork_followed() : fork();
+	if (pid == 0)
+		child(ctx);
 	return pid;
 }
 

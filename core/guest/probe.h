@@ -7,6 +7,8 @@
 #include "wire/mux.h"
 #include "wire/probe.h"
 
+typedef void probe_child_fn(void *ctx); /* does not return */
+
 /* One for each kind of guest, listed in probe.c. All but `enter` run on the init's main thread, and any may
  * be NULL. */
 struct probe_source {
@@ -22,6 +24,8 @@ struct probe_source {
 	void (*follow)(pid_t pid);
 	/* After that, in the command's own process, which is still root. */
 	void (*enter)(void);
+	/* In place of those two: forks a traced command, which calls `child`. */
+	pid_t (*spawn)(probe_child_fn *child, void *ctx);
 	/* The init has reaped a process, traced or not. */
 	void (*reaped)(pid_t pid, int wait_status);
 };
@@ -33,7 +37,7 @@ void probe_lost(uint32_t count);
 
 void probe_load(void);
 void probe_open(struct mux *m, uint32_t channel);
-pid_t probe_fork(bool traced); /* fork(), for a command */
+pid_t probe_spawn(bool traced, probe_child_fn *child, void *ctx); /* forks a command */
 void probe_reaped(pid_t pid, int wait_status);
 
 /* For the init's loop. probe_waiting() returns the sooner of `wait_ms` and its own, as poll() wants it. */

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
-from typing import Iterator
+from typing import Callable, Iterator
 
 from frame import Bench, Comparison, Sample, Skip, case
 from support import Repo, Wks
@@ -14,6 +14,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 MEGABYTES = 1000
 BUILD_FLAGS = os.environ.get("WKS_TEST_CFLAGS", "-O2 -g")
 BUILD_ROUNDS = int(os.environ.get("WKS_TEST_ROUNDS", "3"))
+MAKE = f"make -s -j{os.cpu_count()} CFLAGS='{BUILD_FLAGS}' >&2"
 
 
 def on_ns(bench: Bench) -> Wks:
@@ -42,16 +43,49 @@ def cat(bench: Bench) -> Iterator[Comparison]:
     yield Comparison(Sample("wks run -- cat", inside, "MB/s"), pipe, at_least=min(0.2, 300 / pipe.median))
 
 
-@case
-def build(bench: Bench) -> Iterator[Comparison]:
-    """The host's compiler is not the image's, so the host's side is a bare chroot into the same image."""
-    wks = on_ns(bench)
+def sources(bench: Bench, wks: Wks) -> Repo:
     checkout = Repo(bench.folder / "wks", wks.env).init()
     shutil.copytree(SOURCE, checkout, symlinks=True, dirs_exist_ok=True)
     checkout.commit()
     wks.cwd = checkout
     wks.build_image()
-    make = f"make -s -j{os.cpu_count()} CFLAGS='{BUILD_FLAGS}' >&2"
+    return checkout
+
+
+def seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+@case
+def tracing(bench: Bench) -> Iterator[Comparison]:
+    """Each round has both kinds, so that a change of load meets both."""
+    wks = on_ns(bench)
+
+    def compare(what: str, rounds: int, measure: Callable[[dict[str, str]], float], unit: str) -> Comparison:
+        on, off = zip(*((measure({}), measure({"WKS_TRACE": "0"})) for _ in range(rounds)))
+        return Comparison(Sample(f"{what}, traced", on, unit), Sample(f"{what}, WKS_TRACE=0", off, unit), at_most=1.1)
+
+    def warm(env: dict[str, str]) -> float:
+        wks("pool", "warm")
+        time.sleep(0.2)
+        return 1000 * seconds(lambda: wks("run", "--", "true", env=env))
+
+    wks.env["WKS_POOL"] = "1"
+    wks.configure(pool={"size": 1})
+    yield compare("wks run -- true, warm", 30, warm, "ms")
+    wks("daemon", "stop")
+    wks.env["WKS_POOL"] = "0"
+    sources(bench, wks)
+    yield compare("make", BUILD_ROUNDS, lambda env: seconds(lambda: wks.sh(MAKE, env=env, timeout=3600)), "s")
+
+
+@case
+def build(bench: Bench) -> Iterator[Comparison]:
+    """The host's compiler is not the image's, so the host's side is a bare chroot into the same image."""
+    wks = on_ns(bench)
+    checkout = sources(bench, wks)
 
     packages = wks("run", "--", "cat", "/var/lib/dpkg/status").stdout
     roots = (wks.home / "cache/images").resolve().glob("*/root")
@@ -59,18 +93,13 @@ def build(bench: Bench) -> Iterator[Comparison]:
 
     def on_host() -> None:
         script = 'mount --rbind /dev "$1/dev"; mount --bind "$2" "$1/tmp"; exec unshare -R "$1" -w /tmp sh -c "$3"'
-        command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh", root, checkout, make]
+        command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh", root, checkout, MAKE]
         subprocess.run(command, env={"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}, check=True)
-
-    def seconds(action) -> float:
-        start = time.perf_counter()
-        action()
-        return time.perf_counter() - start
 
     # In turn, so that a change of load meets both.
     outside, inside = [], []
     for _ in range(BUILD_ROUNDS):
         outside.append(seconds(on_host))
         checkout.git("clean", "-fdxq")
-        inside.append(seconds(lambda: wks.sh(make, timeout=3600)))
+        inside.append(seconds(lambda: wks.sh(MAKE, timeout=3600)))
     yield Comparison(Sample("wks run -- make", inside, "s"), Sample("make on the host", outside, "s"), at_most=1.1)
