@@ -66,6 +66,7 @@ bool can_ask(void);
 char *ask(const char *fmt, ...) PRINTF_LIKE(1, 2);
 /* One line on stdout, always well-formed UTF-8 and free of control characters. */
 void print_json(struct json_object *json);
+void print_json_part(struct json_object *json); /* the same, without the newline */
 void print_buf(const struct buf *text); /* to stdout, as it is */
 /* Whether stdout has failed or lost its reader, so that a long listing can stop. main reports it. */
 bool stdout_failed(void);

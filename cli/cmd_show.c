@@ -81,7 +81,28 @@ static void add_outcome(struct sheet *s, const struct run *run, const struct str
 		add_line(s, "", STYLE_PLAIN, xformat("wks artifacts %s", run->id));
 }
 
-static void print_run(const struct run *run, struct json_object *brief)
+static void add_usage(struct sheet *s, const struct model_usage *usage)
+{
+	if (!usage->turns)
+		return;
+	add_line(s, "turns", STYLE_PLAIN, xformat("%" PRId64, usage->turns));
+	add_line(s, "tokens", STYLE_PLAIN,
+		 xformat("%" PRId64 " in (%" PRId64 " cached), %" PRId64 " out", usage->input_tokens,
+			 usage->cached_tokens, usage->output_tokens));
+}
+
+static void set_usage(struct json_object *json, const struct model_usage *usage)
+{
+	struct json_object *tokens = json_object_new_object();
+
+	json_set_int(json, "turns", usage->turns);
+	json_set_int(tokens, "input", usage->input_tokens);
+	json_set_int(tokens, "output", usage->output_tokens);
+	json_set_int(tokens, "cached", usage->cached_tokens);
+	json_set(json, "tokens", tokens);
+}
+
+static void print_run(const struct run *run, struct json_object *brief, const struct model_usage *usage)
 {
 	static const char *const starts[] = {
 		[START_BUILT] = "from a template built for it",
@@ -102,6 +123,7 @@ static void print_run(const struct run *run, struct json_object *brief)
 	add_line(&s, "folder", STYLE_PLAIN, xstrdup(run->cwd));
 	add_line(&s, "branch", STYLE_PLAIN, checkout_text(run));
 	add_line(&s, "sandbox", STYLE_PLAIN, xformat("%s, %s", run->tier, starts[run->start]));
+	add_usage(&s, usage);
 	add_outcome(&s, run, &data);
 	print_buf(&s.text);
 	buf_free(&s.text);
@@ -112,9 +134,11 @@ static int run_show(const struct args *args, struct err *e)
 	AUTO_STORE struct store *store = NULL;
 	AUTO_RUN struct run run = { 0 };
 	AUTO_JSON struct json_object *brief = NULL;
+	struct model_usage usage;
 
 	if (open_run(strv_items(&args->words)[0], &store, &run, e) < 0 ||
-	    store_last_event(store, run.id, EVENT_DB, &brief, NULL, e) < 0)
+	    store_last_event(store, run.id, EVENT_DB, &brief, NULL, e) < 0 ||
+	    store_usage(store, run.id, &usage, e) < 0)
 		return e->code;
 	if (args_has(args, "json")) {
 		AUTO_JSON struct json_object *json = run_json(&run);
@@ -123,9 +147,11 @@ static int run_show(const struct args *args, struct err *e)
 			json_object_object_del(brief, "event");
 			json_set(json, "data", TAKE(brief));
 		}
+		if (usage.turns)
+			set_usage(json, &usage);
 		print_json(json);
 	} else {
-		print_run(&run, brief);
+		print_run(&run, brief, &usage);
 	}
 	return 0;
 }

@@ -1,140 +1,55 @@
 /* cmd_trace.c: wks trace. */
-#include <inttypes.h>
-#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "cli/live.h"
-#include "cli/term.h"
-#include "trace/export.h"
+#include "cli/trace_format.h"
+#include "trace/selection.h"
 
-enum { LABEL_WIDTH = 8, FOLLOW_MS_MIN = 10, FOLLOW_MS_MAX = 100, NO_OPEN_LINE = -1 };
+/* With the recorder's own wait, this keeps an event's way to the screen under 50 ms. */
+enum { FOLLOW_MS = 15 };
 
-struct printer {
-	const struct format *format;
-	const struct run *run;
-	struct term term;
-	struct output_reader readers[OUTPUT_STREAM_COUNT];
-	int open_line; /* the stream whose line is not yet finished */
-	int64_t time; /* of the latest event */
-};
-
-struct format {
-	const char *name;
-	void (*event)(struct printer *p, const struct event *event);
-	void (*end)(struct printer *p); /* or NULL */
-};
-
-static void end_line(struct printer *p, struct buf *out)
-{
-	if (p->open_line != NO_OPEN_LINE)
-		buf_putc(out, '\n');
-	p->open_line = NO_OPEN_LINE;
-}
-
-/* Every line starts like this, so that no output can pass for an event. */
-static void start_line(struct printer *p, enum style style, const char *label, struct buf *out)
-{
-	const int64_t ms = p->time > p->run->started ? p->time / 1000000 - p->run->started / 1000000 : 0;
-	char text[64];
-
-	end_line(p, out);
-	snprintf(text, sizeof(text), "%4" PRId64 ".%03" PRId64 " ", ms / 1000, ms % 1000);
-	term_styled(out, &p->term, STYLE_DIM, text);
-	snprintf(text, sizeof(text), "%-*.40s ", LABEL_WIDTH, label);
-	term_styled(out, &p->term, style, text);
-}
-
-static void add_output(struct printer *p, enum output_stream stream, const char *text, struct buf *out)
-{
-	while (*text) {
-		const size_t len = strcspn(text, "\n");
-
-		if (p->open_line != (int)stream)
-			start_line(p, stream == OUTPUT_STDERR ? STYLE_YELLOW : STYLE_DIM,
-				   output_stream_names[stream], out);
-		p->open_line = (int)stream;
-		buf_add(out, text, len);
-		text += len;
-		if (*text) {
-			end_line(p, out);
-			text++;
-		}
-	}
-}
-
-static void print_as_text(struct printer *p, const struct event *event)
-{
-	AUTO_BUF struct buf out = { 0 }, text = { 0 };
-	enum output_stream stream;
-
-	if (event_stream(event, &stream)) {
-		output_plain(&p->readers[stream], buf_str(&event->data), event->data.len, &text);
-		add_output(p, stream, buf_str(&text), &out);
-	} else {
-		AUTO_FREE char *kind = text_shown(event->kind);
-
-		start_line(p, STYLE_CYAN, kind, &out);
-		if (!text_is(event->source, event_source_names[SOURCE_HOST]))
-			term_styled(&out, &p->term, STYLE_DIM, "(guest) ");
-		event_describe(&out, event);
-		buf_putc(&out, '\n');
-	}
-	print_buf(&out);
-}
-
-static void end_text(struct printer *p)
-{
-	AUTO_BUF struct buf out = { 0 };
-
-	for (enum output_stream stream = 0; stream < OUTPUT_STREAM_COUNT; stream++) {
-		AUTO_BUF struct buf text = { 0 };
-
-		output_plain_end(&p->readers[stream], &text);
-		add_output(p, stream, buf_str(&text), &out);
-	}
-	end_line(p, &out);
-	print_buf(&out);
-}
-
-static void print_as_json(struct printer *p, const struct event *event)
+static int print_as_json(struct printer *p, const struct event *event)
 {
 	AUTO_JSON struct json_object *json = event_json(p->run->id, event, p->readers);
 
 	print_json(json);
+	return 0;
 }
 
-static const struct format formats[] = {
-	{ "text", print_as_text, end_text },
-	{ "json", print_as_json, NULL },
+static const struct format format_json = { .name = "json", .event = print_as_json };
+static const struct format *const formats[] = { &format_text, &format_json, &format_asciicast, &format_otlp };
+
+struct job {
+	const struct format *format;
+	struct printer printer;
+	struct event_query query;
+	bool follow;
 };
 
 static int print_event(void *ctx, const struct event *event)
 {
-	struct printer *p = ctx;
+	struct job *job = ctx;
+	const int r = job->format->event(&job->printer, event);
 
-	p->time = event->time;
-	p->format->event(p, event);
-	return stdout_failed() ? -EPIPE : 0;
+	return stdout_failed() ? -EPIPE : r;
 }
 
 /* The state is always read before the events, so the last pass misses none. */
-static int print_events(struct store *store, struct run *run, struct event_query *query, bool follow,
-			struct printer *p, struct err *e)
+static int print_events(struct store *store, struct run *run, struct job *job, struct err *e)
 {
-	for (int pause = FOLLOW_MS_MIN;;) {
-		const int64_t before = query->after;
-		int r = store_events(store, run->id, query, print_event, p, e);
+	for (bool as_tree = job->format->is_tree;; as_tree = false) {
+		int r = store_select(store, run->id, &job->query, job->printer.grep, as_tree, print_event, job, e);
 
 		if (stdout_failed())
 			return 0;
-		if (r < 0 || !follow || !run_is_live(run))
+		if (r < 0 || !job->follow || !run_is_live(run))
 			return r;
-		pause = query->after > before   ? FOLLOW_MS_MIN
-			: pause < FOLLOW_MS_MAX ? pause + FOLLOW_MS_MIN
-						: pause;
 		/* With no event asked for, the wait ends early only if the reader has gone. */
-		if (!stdout_flush() || fd_wait(STDOUT_FILENO, 0, pause) != 0)
+		if (!stdout_flush() || fd_wait(STDOUT_FILENO, 0, FOLLOW_MS) != 0)
 			return 0;
 		if (run_reload(store, run, e) < 0)
 			return e->code;
@@ -163,10 +78,10 @@ static int choose_format(const struct args *args, const struct format **out)
 	else if (args_has(args, "json") && !text_is(name, "json"))
 		return args_refuse(args, "--json and --format %.80s do not go together", name);
 	for (size_t i = 0; i < COUNT(formats); i++) {
-		*out = &formats[i];
-		if (text_is(formats[i].name, name))
+		*out = formats[i];
+		if (text_is(formats[i]->name, name))
 			return 0;
-		strv_add(&names, formats[i].name);
+		strv_add(&names, formats[i]->name);
 	}
 	return refuse_choice(args, "format", name, &names);
 }
@@ -187,14 +102,46 @@ static int choose_kinds(const struct args *args, struct strv *kinds)
 	return 0;
 }
 
-static int choose_tail(const struct args *args, size_t *out)
+static int choose_last(const struct args *args, size_t *out)
 {
-	const char *value = args_value(args, "tail");
+	const char *name = args_has(args, "last") ? "last" : "tail", *value = args_value(args, name);
 	uint64_t count = 0;
 
 	if (value && (!parse_count(value, INT32_MAX, &count) || count == 0))
-		return args_refuse(args, "--tail needs a number from 1 to %d, not '%.80s'", INT32_MAX, value);
+		return args_refuse(args, "--%s needs a number from 1 to %d, not '%.80s'", name, INT32_MAX, value);
 	*out = (size_t)count;
+	return 0;
+}
+
+/* In local time, or with a Z or an offset. */
+static bool parse_date(const char *text, int64_t *out)
+{
+	static const char *const forms[] = { "%F %T", "%FT%T", "%F %R", "%FT%R", "%F" };
+
+	for (size_t i = 0; i < COUNT(forms); i++) {
+		struct tm date = { .tm_isdst = -1 };
+		const char *rest = strptime(text, forms[i], &date), *end = rest && *rest ? strptime(rest, "%z", &date) : rest;
+		const long offset = date.tm_gmtoff;
+
+		if (!end || *end || date.tm_year < 71 || date.tm_year > 300)
+			continue;
+		*out = (*rest ? timegm(&date) - offset : mktime(&date)) * (int64_t)1000000000;
+		return true;
+	}
+	return false;
+}
+
+static int choose_time(const struct args *args, const char *name, const struct run *run, int64_t *out)
+{
+	const char *value = args_value(args, name);
+	const int64_t ms_max = (int64_t)30 * 365 * 86400 * 1000;
+	int64_t ms;
+
+	if (!value || parse_date(value, out))
+		return 0;
+	if (!parse_duration(value + (*value == '-'), &ms) || ms > ms_max)
+		return args_refuse(args, "--%s needs a time from the start (90s), before the end (-5m), or a date (2030-01-31 14:00), not '%.80s'", name, value);
+	*out = *value == '-' ? (run->ended ? run->ended : clock_now()) - ms * 1000000 : run->started + ms * 1000000;
 	return 0;
 }
 
@@ -203,19 +150,23 @@ static int run_trace(const struct args *args, struct err *e)
 	AUTO_STORE struct store *store = NULL;
 	AUTO_RUN struct run run = { 0 };
 	AUTO_STRV struct strv kinds = { 0 };
-	struct event_query query = { .kinds = &kinds };
-	struct printer p = {
-		.format = formats, .run = &run, .term = term_of(STDOUT_FILENO), .open_line = NO_OPEN_LINE
-	};
+	struct job job = { .format = &format_text, .query.kinds = &kinds, .follow = args_has(args, "follow") };
 	int r;
 
-	if (choose_format(args, &p.format) || choose_kinds(args, &kinds) || choose_tail(args, &query.last))
+	if (choose_format(args, &job.format) || choose_kinds(args, &kinds) || choose_last(args, &job.query.last))
 		return EXIT_USAGE;
+	if (args_has(args, "content") && job.format != &format_otlp)
+		return args_refuse(args, "--content goes with --format otlp");
 	if (open_run(strv_items(&args->words)[0], &store, &run, e) < 0)
 		return e->code;
-	r = print_events(store, &run, &query, args_has(args, "follow"), &p, e);
-	if (p.format->end)
-		p.format->end(&p);
+	if (choose_time(args, "since", &run, &job.query.since) || choose_time(args, "until", &run, &job.query.until))
+		return EXIT_USAGE;
+	job.printer = (struct printer){ .store = store, .run = &run, .kinds = &kinds, .grep = args_value(args, "grep"), .content = args_has(args, "content"), .e = e };
+	if (job.format->begin && job.format->begin(&job.printer) < 0)
+		return e->code;
+	r = print_events(store, &run, &job, e);
+	if (job.format->end)
+		job.format->end(&job.printer);
 	if (r == 0 && run.state == RUN_INTERRUPTED && stdout_flush())
 		say("run %s was interrupted, so its trace stops short", run.id);
 	return r;
@@ -223,9 +174,14 @@ static int run_trace(const struct args *args, struct err *e)
 
 static const struct flag flags[] = {
 	{ "follow", 'f', NULL, "Go on printing events until the run ends" },
-	{ "kind", 0, "KIND", "Only events of this kind, such as output or net; may be repeated" },
-	{ "tail", 0, "N", "Start at the last N events" },
-	{ "format", 0, "FORMAT", "text (the default) or json" },
+	{ "kind", 0, "KIND", "Only events of this kind, such as tool or net; may be repeated" },
+	{ "grep", 0, "TEXT", "Only events that hold this text, in either case" },
+	{ "since", 0, "TIME", "Only from this time: 90s into the run, -5m from its end, or a date" },
+	{ "until", 0, "TIME", "Only up to this time" },
+	{ "last", 0, "N", "Start at the last N events" },
+	{ "tail", 0, "N", "The same as --last" },
+	{ "format", 0, "FORMAT", "text (the default), json, asciicast or otlp" },
+	{ "content", 0, NULL, "Put prompts, replies and tools' texts into otlp" },
 	{ "json", 0, NULL, "The same as --format json: an object a line" },
 	{ 0 },
 };
@@ -233,7 +189,7 @@ static const struct flag flags[] = {
 const struct command cmd_trace = {
 	.name = "trace",
 	.usage = "[RUN]",
-	.summary = "Print a run's timed output and other events",
+	.summary = "Show a run's turns, tool calls, processes, files and output",
 	.flags = flags,
 	.max_words = 1,
 	.run = run_trace,

@@ -30,6 +30,7 @@
 	X(ls) \
 	X(show) \
 	X(trace) \
+	X(why) \
 	X(artifacts) \
 	\
 	/* Network and secrets */ \

@@ -15,7 +15,7 @@ void print_buf(const struct buf *text)
 		first_errno = errno;
 }
 
-void print_json(struct json_object *json)
+void print_json_part(struct json_object *json)
 {
 	const char *text = json_text(json);
 	const size_t len = strlen(text);
@@ -36,8 +36,13 @@ void print_json(struct json_object *json)
 		at += n;
 	}
 	buf_add(&out, text + copied, len - copied);
-	buf_putc(&out, '\n');
 	print_buf(&out);
+}
+
+void print_json(struct json_object *json)
+{
+	print_json_part(json);
+	print_buf(&(struct buf){ .data = "\n", .len = 1 });
 }
 
 bool stdout_failed(void)

@@ -48,6 +48,7 @@ int record_begin(struct supervisor *s, struct err *e)
 	json_set_list(event, "command", &r->argv);
 	json_set_text(event, "tier", s->run.tier);
 	json_set_text(event, "head", s->run.head);
+	json_set_text(event, "workspace", s->plan.workspace);
 	if (r->earlier)
 		json_set_text(event, "from", r->earlier);
 	if (r->stdio.terminals) {

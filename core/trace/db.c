@@ -193,6 +193,7 @@ void store_close(struct store *s)
 		s->patience_ms = 0;
 		sqlite3_wal_checkpoint_v2(s->db, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
 	}
+	sqlite3_finalize(s->one_event);
 	sqlite3_close(s->db);
 	free(s->path);
 	free(s);

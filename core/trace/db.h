@@ -8,6 +8,7 @@
 struct store {
 	sqlite3 *db;
 	char *path;
+	sqlite3_stmt *one_event; /* kept, since a tree is read event by event */
 	int wal_pages; /* as of our last commit */
 	int64_t patience_ms, waiting_since; /* for another process's lock */
 	int live_fd; /* the lock that shows our run to be alive, or -1 */

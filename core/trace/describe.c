@@ -4,6 +4,9 @@
 #include "base/text.h"
 #include "trace/export.h"
 
+#define BLANKS " \t\r\n"
+enum { EXCERPT_MAX = 240 };
+
 static void describe_fields(struct buf *out, struct json_object *fields)
 {
 	json_object_object_foreach (fields, key, value) {
@@ -117,13 +120,136 @@ static void describe_db(struct buf *out, struct json_object *fields)
 	buf_puts(out, lines.n ? text : "no changes any more");
 }
 
+static const char *text_of(struct json_object *fields, const char *key)
+{
+	const char *text = json_get_text(fields, key);
+
+	return text ? text : "";
+}
+
+static struct short_text duration_of(struct json_object *fields)
+{
+	const double seconds = json_object_get_double(json_get(fields, "duration"));
+
+	return text_duration(seconds > 0 && seconds < 1e9 ? (int64_t)(seconds * 1000) : 0);
+}
+
+void text_excerpt(struct buf *out, const char *text)
+{
+	size_t kept = 0;
+
+	for (text += strspn(text, BLANKS); *text; kept++) {
+		const size_t blanks = strspn(text, BLANKS);
+
+		if (kept >= EXCERPT_MAX && (kept > EXCERPT_MAX + 3 || (*text & 0xc0) != 0x80)) {
+			buf_puts(out, "...");
+			return;
+		}
+		if (text[blanks])
+			buf_add(out, blanks ? " " : text, 1);
+		text += blanks ? blanks : 1;
+	}
+}
+
+static void describe_reply(struct buf *out, struct json_object *fields)
+{
+	const int64_t status = json_get_int(fields, "status"), cached = json_get_int(fields, "cached_tokens");
+
+	buf_puts(out, "reply");
+	if (status >= 300)
+		buf_printf(out, " failed with status %" PRId64, status);
+	if (*text_of(fields, "stop"))
+		buf_printf(out, " (%s)", text_of(fields, "stop"));
+	buf_printf(out, ": %" PRId64 " tokens in", json_get_int(fields, "input_tokens"));
+	if (cached)
+		buf_printf(out, " (%" PRId64 " cached)", cached);
+	buf_printf(out, ", %" PRId64 " out, %s", json_get_int(fields, "output_tokens"),
+		   duration_of(fields).s);
+}
+
+static void describe_model(struct buf *out, struct json_object *fields)
+{
+	const char *event = text_of(fields, "event"), *model = text_of(fields, "model");
+
+	if (text_is(event, "request")) {
+		buf_printf(out, "turn %" PRId64 "%s%s%s", json_get_int(fields, "turn"), *model ? ", " : "",
+			   model, *text_of(fields, "prompt") ? ": " : "");
+		text_excerpt(out, text_of(fields, "prompt"));
+	} else if (text_is(event, "reply")) {
+		describe_reply(out, fields);
+	} else if (text_is(event, "text")) {
+		text_excerpt(out, text_of(fields, "text"));
+	} else {
+		describe_fields(out, fields);
+	}
+}
+
+static void describe_tool(struct buf *out, struct json_object *fields)
+{
+	const char *event = text_of(fields, "event");
+	const bool is_call = text_is(event, "call");
+	const char *text = json_object_get_string(json_get(fields, !is_call                      ? "output"
+								   : *text_of(fields, "summary") ? "summary"
+												 : "input"));
+
+	if (!is_call && !text_is(event, "result")) {
+		describe_fields(out, fields);
+		return;
+	}
+	buf_puts(out, is_call                          ? text_of(fields, "name")
+		      : json_get_bool(fields, "error") ? "failed"
+						       : "result");
+	if (text && *text) {
+		buf_puts(out, ": ");
+		text_excerpt(out, text);
+	}
+}
+
+static void describe_process(struct buf *out, struct json_object *fields)
+{
+	AUTO_STRV struct strv argv = { 0 };
+	AUTO_FREE char *command = NULL;
+
+	if (text_is(text_of(fields, "event"), "exec")) {
+		json_get_list(fields, "argv", &argv);
+		command = text_command(strv_items(&argv));
+		text_excerpt(out, command);
+		buf_printf(out, "  [pid %" PRId64 "%s]", json_get_int(fields, "pid"),
+			   json_get_bool(fields, "container") ? ", in a container" : "");
+	} else if (text_is(text_of(fields, "event"), "exit")) {
+		buf_printf(out, "exit %" PRId64 " after %s", json_get_int(fields, "status"),
+			   duration_of(fields).s);
+	} else {
+		describe_fields(out, fields);
+	}
+}
+
+static void describe_file(struct buf *out, struct json_object *fields)
+{
+	const char *event = text_of(fields, "event"), *to = text_of(fields, "to");
+
+	if (*event)
+		buf_printf(out, "%s %s%s%s", event, text_of(fields, "path"), *to ? " to " : "", to);
+	else
+		describe_fields(out, fields);
+}
+
+static void describe_checkpoint(struct buf *out, struct json_object *fields)
+{
+	if (text_is(text_of(fields, "event"), "turn"))
+		buf_printf(out, "files saved before turn %" PRId64, json_get_int(fields, "turn"));
+	else
+		describe_fields(out, fields);
+}
+
 static const struct {
 	enum event_kind kind;
 	void (*describe)(struct buf *out, struct json_object *fields); /* its text is cleaned afterwards */
 } describers[] = {
-	{ EVENT_RUN, describe_run },
-	{ EVENT_NET, describe_net },
-	{ EVENT_DB, describe_db },
+	{ EVENT_RUN, describe_run },   { EVENT_NET, describe_net },
+	{ EVENT_DB, describe_db },     { EVENT_MODEL, describe_model },
+	{ EVENT_TOOL, describe_tool }, { EVENT_PROCESS, describe_process },
+	{ EVENT_FILE, describe_file }, { EVENT_CHECKPOINT, describe_checkpoint },
 };
 
 void event_describe(struct buf *out, const struct event *event)
@@ -139,7 +265,7 @@ void event_describe(struct buf *out, const struct event *event)
 		describe(&text, fields);
 	else
 		buf_puts(&text, event->fields);
-	if (event->data.len && !event_has_report(event))
+	if (event->data.len && !event_has_report(event) && !event_is(event, EVENT_MODEL))
 		buf_printf(&text, "%s(%s of data)", text.len ? " " : "", text_size(event->data.len).s);
 	text_clean(out, buf_str(&text), text.len, TEXT_ONE_LINE);
 }

@@ -29,15 +29,26 @@ struct event {
 };
 
 void event_free(struct event *event); /* its fields and data */
+#define AUTO_EVENT __attribute__((cleanup(event_free)))
+bool event_is(const struct event *event, enum event_kind kind);
+struct json_object *event_fields(const struct event *event); /* NULL if they are no object */
 
 /* Appends all of the events or none, and numbers them itself. */
 int store_append(struct store *s, const char *run_id, const struct event *events, size_t count,
 		 struct err *e);
 
+/* The same, but the lineage gives each its parent. After a failure it has seen events that are not stored. */
+struct lineage;
+int store_append_linked(struct store *s, const char *run_id, const struct event *events, size_t count,
+			struct lineage *lineage, struct err *e);
+
 struct event_query {
 	int64_t after; /* a seq; 0 for the beginning */
+	int64_t through; /* a seq; 0 for no bound */
 	const struct strv *kinds; /* NULL or empty: all */
 	size_t last; /* if not 0, skips all but this many */
+	int64_t since, until; /* times, both included; 0 for no bound */
+	bool without_data;
 };
 
 /* Calls fn, in order, for the matching events that are stored now, and then changes the query so that the
@@ -45,7 +56,16 @@ struct event_query {
  * transaction is open while fn runs. */
 int store_events(struct store *s, const char *run_id, struct event_query *query,
 		 int (*fn)(void *ctx, const struct event *event), void *ctx, struct err *e);
-/* The fields and data of the latest event of a kind. Returns 1, or 0 if there is none. data may be NULL. Of
- * `db`, only a whole diff counts. */
+/* Replaces *out with one event, without its data unless it is output. A kind or source that we lack reads as
+ * "unknown". Returns 1, or 0 if there is no such event. */
+int store_event(struct store *s, const char *run_id, int64_t seq, struct event *out, struct err *e);
+
+struct model_usage {
+	int64_t turns, input_tokens, output_tokens, cached_tokens;
+};
+int store_usage(struct store *s, const char *run_id, struct model_usage *out, struct err *e);
+
+/* The fields and data of the latest event of a kind; of the kind db, the latest that covers the whole run.
+ * Returns 1, or 0 if there is none. data may be NULL. */
 int store_last_event(struct store *s, const char *run_id, enum event_kind kind, struct json_object **fields,
 		     struct buf *data, struct err *e);

@@ -16,3 +16,5 @@ bool event_stream(const struct event *event, enum output_stream *out);
 bool event_has_report(const struct event *event);
 /* Appends what any other event says, as part of one line that is clean for a terminal. */
 void event_describe(struct buf *out, const struct event *event);
+/* Appends the beginning of a text as one line, which is not yet clean. */
+void text_excerpt(struct buf *out, const char *text);

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "trace/db.h"
+#include "trace/lineage.h"
 
 enum {
 	GATHER_NS = 12 * 1000 * 1000, /* how long a batch waits for company */
@@ -37,6 +38,7 @@ struct recorder {
 	char *run_id;
 	int64_t clock_offset, began;
 	pthread_t thread;
+	struct lineage *lineage; /* the thread's; NULL until it has been read from the store */
 	struct err failure; /* the thread's first */
 
 	pthread_mutex_t lock; /* for all below */
@@ -221,6 +223,21 @@ static void count_lost(struct loss *lost, const struct event *event)
 	}
 }
 
+static int append(struct recorder *r, const struct event *events, size_t count, struct err *e)
+{
+	int result = 0;
+
+	if (!r->lineage) {
+		r->lineage = lineage_new();
+		result = lineage_recall(r->lineage, r->store, r->run_id, e);
+	}
+	if (result == 0)
+		result = store_append_linked(r->store, r->run_id, events, count, r->lineage, e);
+	if (result < 0)
+		lineage_free(TAKE(r->lineage));
+	return result;
+}
+
 static void write_batch(struct recorder *r, struct queue *q, bool more)
 {
 	struct loss lost = { 0 };
@@ -233,7 +250,7 @@ static void write_batch(struct recorder *r, struct queue *q, bool more)
 
 		for (; written + n < q->count && n < TRANSACTION_EVENTS && bytes < TRANSACTION_BYTES; n++)
 			bytes += first[n].data.len + strlen(first[n].fields);
-		if (store_append(r->store, r->run_id, first, n, &e) < 0) {
+		if (append(r, first, n, &e) < 0) {
 			if (!r->failure.code)
 				r->failure = e;
 			break;
@@ -276,6 +293,7 @@ static void recorder_free(struct recorder *r)
 {
 	pthread_cond_destroy(&r->changed);
 	pthread_mutex_destroy(&r->lock);
+	lineage_free(r->lineage);
 	free(r->run_id);
 	free(r);
 }

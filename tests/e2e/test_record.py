@@ -186,7 +186,8 @@ def test_a_real_run_is_recorded_exactly(wks, repo):
 
     events = wks("trace", run["id"][:4], "--json").json_lines()
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
-    assert [event["time"] for event in events] == sorted(event["time"] for event in events)
+    times = [event["time"] for event in events if event["source"] == "host"]
+    assert times == sorted(times)
     assert "start" in [event.get("event") for event in events] and events[-1]["event"] == "end"
     assert stream_bytes(events, "stdout") == data and stream_bytes(events, "stderr") == b"oops\n"
     for path in (wks.home / "state").glob("wks.db*"):
