@@ -3,7 +3,7 @@
 set -eu
 
 BUILD_PACKAGES="gcc make pkgconf libc6-dev libsqlite3-dev libjson-c-dev libseccomp-dev libmd-dev
-	libarchive-dev libcurl4-openssl-dev libssl-dev libidn2-dev zlib1g-dev libyaml-dev
+	libarchive-dev libcurl4-openssl-dev libssl-dev libidn2-dev zlib1g-dev libzstd-dev libyaml-dev
 	clang libbpf-dev libelf-dev"
 RUN_PACKAGES="qemu-system-x86 qemu-utils squashfs-tools e2fsprogs git uidmap debian-archive-keyring
 	ca-certificates"

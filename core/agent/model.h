@@ -2,6 +2,9 @@
  * that traffic is hostile, and what cannot be parsed passes unharmed. */
 #pragma once
 
+#include "config/json.h"
+#include "proxy/observer.h"
+#include "proxy/vault.h"
 #include "trace/event.h"
 
 /* What a request was, in a form that two runs of the same work share. */
@@ -13,6 +16,7 @@ struct model_request {
 
 /* All are called on the proxy's thread, and must not block. Each but `record` may be NULL. */
 struct model_options {
+	/* Takes over the fields. */
 	void (*record)(void *ctx, enum event_kind kind, struct json_object *fields, const void *data,
 		       size_t len);
 	/* A turn begins. If this returns true, the agent gets nothing of the reply until models_release(). */
@@ -29,4 +33,10 @@ struct model_options {
 };
 
 struct models;
-void models_release(struct models *m, unsigned turn); /* from any thread */
+/* The vault's secrets are kept out of what is recorded. It must outlive the reader, and that the proxy. */
+struct models *models_new(const struct model_options *options, struct vault *vault);
+void models_free(struct models *m);
+/* Before any traffic: adds the hooks and counts that are set, `record` aside. Each hook keeps its own ctx. */
+void models_watch(struct models *m, const struct model_options *options);
+const struct observer *models_observer(const struct models *m);
+void models_release(struct models *m, unsigned turn); /* from any thread; then call proxy_wake() */

@@ -5,6 +5,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "proxy/exchange.h"
+#include "proxy/tap.h"
 #include "proxy/websocket.h"
 
 enum { STEPS_PER_TURN = 8, LINGER_MS = 5000 };
@@ -39,6 +40,7 @@ struct decision conn_decide(const struct conn *c, const struct target *target)
 
 static void conn_free(struct conn *c)
 {
+	tap_close(c);
 	if (c->exchange || !c->reported)
 		conn_report(c);
 	exchange_free(c->exchange);
@@ -179,6 +181,7 @@ static void run(void *ctx)
 			conn_free(c);
 			return;
 		}
+		tap_tick(c);
 		if (!changed)
 			return;
 	}

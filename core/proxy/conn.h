@@ -18,6 +18,8 @@ struct engine {
 	struct loop *loop;
 	struct upstream *upstream; /* this and the next are made when first needed */
 	struct authority *authority;
+	struct policy *model_hosts; /* likewise */
+	size_t copied; /* bytes that all taps hold */
 	struct resolver resolver;
 	struct chore *refresh; /* the latest vault_refresh() */
 	LIST_HEAD(, conn) conns;

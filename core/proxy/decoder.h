@@ -1,9 +1,10 @@
-/* decoder.h: undoes the gzip and deflate content codings, a bounded piece at a time. */
+/* decoder.h: undoes the gzip, deflate and zstd content codings, a bounded piece at a time. */
 #pragma once
 
 #include "base/buf.h"
 
 struct decoder;
+bool decoder_knows(const char *coding);
 /* NULL for a coding that it cannot read. */
 struct decoder *decoder_new(const char *coding, struct err *e);
 /* Takes from the front of `in`, and appends up to `limit` bytes to `out`. False if the data is damaged. */

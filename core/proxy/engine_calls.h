@@ -7,6 +7,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <zlib.h>
+#include <zstd.h>
 
 #include "base/dl.h"
 
@@ -29,8 +30,12 @@
 	X(X509_STORE_load_locations)
 
 #define LIBZ_CALLS(X) X(inflateInit2_) X(inflate) X(inflateReset) X(inflateEnd)
+
+#define LIBZSTD_CALLS(X) \
+	X(ZSTD_createDCtx) X(ZSTD_freeDCtx) X(ZSTD_DCtx_setParameter) X(ZSTD_decompressStream) X(ZSTD_isError)
 /* clang-format on */
 
 DL_DECLARE(libcurl, LIBCURL_CALLS);
 DL_DECLARE(libssl, LIBSSL_CALLS);
 DL_DECLARE(libz, LIBZ_CALLS);
+DL_DECLARE(libzstd, LIBZSTD_CALLS);

@@ -1,6 +1,4 @@
-/* exchange.h: one request and its response. Whatever wants to observe them has two places: take_body() in
- * request.c sees the request as the sandbox sent it, and deliver() in response.c sees the response's content
- * after masking. */
+/* exchange.h: one request and its response. */
 #pragma once
 
 #include "proxy/conn.h"
@@ -24,6 +22,7 @@ struct exchange {
 	struct http_body body;
 	struct upload upload;
 	struct scan *scan;
+	struct tap *tap; /* if the observer wants it */
 
 	struct strv fields; /* as they go upstream, with real values */
 	struct strv secrets; /* the names of those */

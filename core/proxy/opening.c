@@ -4,6 +4,7 @@
 #include "proxy/conn.h"
 #include "proxy/engine_calls.h"
 #include "proxy/sniff.h"
+#include "proxy/tap.h"
 
 enum {
 	/* How long a client's unfinished first line is held back. It is still watched afterwards. */
@@ -103,7 +104,7 @@ static bool open_tls(struct conn *c)
 		return close_now(c);
 	}
 	check_server_name(c, &hello);
-	if (c->fault.status || c->guarded || c->decision.verdict != VERDICT_ALLOW)
+	if (c->fault.status || c->guarded || c->decision.verdict != VERDICT_ALLOW || (!hello.lacks_http1 && tap_reads_host(c)))
 		return end_tls(c, &hello);
 	conn_enter(c, PHASE_DIALING);
 	return true;
@@ -129,7 +130,7 @@ static bool await_first_word(struct conn *c)
 		       close_now(c);
 	if (c->decision.verdict != VERDICT_ALLOW)
 		return task_past(&c->task, c->since + OPENING_MS) && open_other(c);
-	if ((is_web_port(c->port) || reach_proxy(c, CARRIED_TUNNEL)) &&
+	if ((is_web_port(c->port) || reach_proxy(c, CARRIED_TUNNEL) || tap_answers(c->engine)) &&
 	    !task_past(&c->task, c->since + HEAD_START_MS))
 		return false;
 	if (reach_server(c, false) < 0) {

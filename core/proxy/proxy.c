@@ -203,6 +203,26 @@ void proxy_accept(struct proxy *p, int fd, const char *host, uint16_t port)
 	free(o);
 }
 
+static void do_wake(struct proxy *p, struct order *o)
+{
+	(void)o;
+	for (struct conn *c = LIST_FIRST(&p->engine.conns); c; c = LIST_NEXT(c, link))
+		if (c->exchange)
+			task_wake(&c->task);
+}
+
+void proxy_wake(struct proxy *p)
+{
+	pthread_mutex_lock(&p->lock);
+	if (p->started) {
+		struct order *o = xalloc(sizeof(*o));
+
+		o->run = do_wake;
+		post(p, o);
+	}
+	pthread_mutex_unlock(&p->lock);
+}
+
 static int cut_all(struct engine *engine, const char *reason)
 {
 	int count = 0;
@@ -229,6 +249,7 @@ void proxy_free(struct proxy *p)
 	loop_free(p->engine.loop);
 	fd_drop(&p->bell);
 	policy_free(p->engine.options.policy);
+	policy_free(p->engine.model_hosts);
 	pthread_cond_destroy(&p->order_done);
 	pthread_mutex_destroy(&p->lock);
 	strv_free(&p->env);

@@ -3,6 +3,7 @@
  * function may be called from any thread. */
 #pragma once
 
+#include "proxy/observer.h"
 #include "proxy/policy.h"
 #include "proxy/vault.h"
 
@@ -29,6 +30,7 @@ struct proxy_options {
 	const struct strv
 		*env; /* the user's variables, for https_proxy, no_proxy, SSL_CERT_FILE and the like */
 	int64_t ask_ms; /* if not 0, an unruled host waits this long for proxy_answer() */
+	const struct observer *observer; /* or NULL; lives as long as the proxy */
 	/* Both are called on the proxy's thread, and must neither block nor call the proxy. */
 	void (*event)(void *ctx, const struct net_event *event);
 	void (*asking)(void *ctx, const char *host,
@@ -43,6 +45,9 @@ void proxy_free(struct proxy *p);
 
 /* Takes over a stream socket to the sandbox's program. `host` is as the guest gave it. */
 void proxy_accept(struct proxy *p, int fd, const char *host, uint16_t port);
+
+/* Has the observer asked again what it holds back. Does not wait. */
+void proxy_wake(struct proxy *p);
 
 /* Holds from the next request on. Open connections that are now denied are cut, and waiting ones that the
  * rule speaks of are answered by it. */

@@ -9,6 +9,7 @@
 #include "proxy/encoding.h"
 #include "proxy/exchange.h"
 #include "proxy/scan.h"
+#include "proxy/tap.h"
 
 enum {
 	GATHER_MS = 200,
@@ -186,6 +187,7 @@ static bool begin(struct conn *c)
 	x->keep_alive = !c->fault.status && !http_lists(&head, "Connection", "close") &&
 			(!head.old || http_lists(&head, "Connection", "keep-alive"));
 	judge(c);
+	tap_open(c);
 	return true;
 }
 
@@ -221,7 +223,7 @@ static bool take_body(struct conn *c)
 	size_t before, settled;
 	ssize_t used;
 
-	if (up->complete || up->ready - up->sent >= WINDOW)
+	if (up->complete || (up->ready - up->sent >= WINDOW && !tap_gathers(c)))
 		return false;
 	if (up->sent > (up->clipped ? 0 : x->secrets.n ? REPLAY_MAX : WINDOW)) {
 		buf_skip(&up->data, up->sent);
@@ -247,6 +249,7 @@ static bool take_body(struct conn *c)
 	settled = up->data.len - (x->body.state == BODY_DATA ? unsettled_tail(&up->data) : 0);
 	up->ready = settled > up->ready ? settled : up->ready;
 	up->complete = x->body.state == BODY_DONE;
+	tap_request(c, buf_str(&up->data) + before, up->data.len - before);
 	return used > 0;
 }
 
@@ -293,6 +296,8 @@ static int write_fields(struct conn *c, struct strv *out, struct err *e)
 			continue;
 		buf_cut(&value, 0);
 		buf_puts(&value, f->value);
+		if (http_is(f->name, "Accept-Encoding"))
+			tap_narrow_codings(c, &value);
 		if (swapping &&
 		    (r = vault_swap(c->engine->options.vault, c->host, c->port, &value, &x->secrets, e)) < 0)
 			return r;
@@ -393,7 +398,7 @@ static bool await_response(struct conn *c)
 		x->expects_continue = false;
 		buf_puts(&c->client.out, "HTTP/1.1 100 Continue\r\n\r\n");
 	}
-	if (!response_await(c))
+	if (tap_holds(c) || !response_await(c))
 		return false;
 	if (x->response.status != 401 || !x->secrets.n || x->retried) {
 		response_begin(c);
@@ -439,6 +444,8 @@ static bool gather(struct conn *c)
 {
 	struct exchange *x = c->exchange;
 
+	if (tap_gathers(c))
+		return false;
 	if (!x->upload.complete && !x->expects_continue && x->upload.ready < WINDOW &&
 	    !task_past(&c->task, c->since + GATHER_MS))
 		return false;
@@ -478,6 +485,7 @@ static void end(struct conn *c)
 		x->status = c->fault.status;
 		fault_respond(c, !text_is(x->request.method, "HEAD"), !again);
 	}
+	tap_close(c);
 	conn_report(c);
 	exchange_free(TAKE(c->exchange));
 	reach_drop_server(c);

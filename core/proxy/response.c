@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "proxy/decoder.h"
 #include "proxy/exchange.h"
+#include "proxy/tap.h"
 #include "proxy/websocket.h"
 
 static struct mask *mask_of(struct conn *c)
@@ -93,6 +94,7 @@ static void switch_protocols(struct conn *c)
 		c->websocket = websocket_new(c->engine->options.vault);
 	if (c->websocket && !c->guarded)
 		websocket_hold_nothing(c->websocket);
+	tap_response(c);
 	conn_enter(c, PHASE_TUNNEL);
 }
 
@@ -151,6 +153,7 @@ void response_begin(struct conn *c)
 	buf_puts(out, "\r\n");
 	x->status = h->status;
 	x->stage = STAGE_RESPONDING;
+	tap_response(c);
 }
 
 static void deliver(struct conn *c)
@@ -160,6 +163,7 @@ static void deliver(struct conn *c)
 
 	if (!x->masked.len)
 		return;
+	tap_content(c, x->masked.data, x->masked.len);
 	if (x->chunked)
 		buf_add(&c->client.out, size, (size_t)snprintf(size, sizeof(size), "%zx\r\n", x->masked.len));
 	buf_add(&c->client.out, x->masked.data, x->masked.len);
@@ -193,7 +197,7 @@ bool response_step(struct conn *c)
 	struct buf *content = x->decoder ? &x->decoded : &reply->body;
 	size_t before = reply->body.len;
 
-	if (c->client.out.len >= WINDOW)
+	if (c->client.out.len >= WINDOW || tap_holds(c))
 		return false;
 	if (x->decoder && !decoder_run(x->decoder, &reply->body, content, WINDOW)) {
 		fault_set(c, 502, "its compressed response is damaged");

@@ -1,6 +1,7 @@
 /* tunnel.c: relays bytes both ways, until each way has ended. */
 #include "proxy/conn.h"
 #include "proxy/sniff.h"
+#include "proxy/tap.h"
 #include "proxy/websocket.h"
 
 static void move_all(struct buf *from, struct buf *to)
@@ -73,7 +74,8 @@ bool tunnel_step(struct conn *c)
 {
 	bool changed = relay(c, &c->client, &c->server, pass_up);
 
-	changed |= relay(c, &c->server, &c->client, pass_down);
+	if (!tap_holds(c))
+		changed |= relay(c, &c->server, &c->client, pass_down);
 	if (c->fault.status || (takes_no_more(&c->client) && takes_no_more(&c->server)))
 		c->phase = PHASE_CLOSED;
 	return changed;

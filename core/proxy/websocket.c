@@ -33,6 +33,8 @@ struct websocket {
 	struct buf masked;
 	uint64_t owed; /* payload that the last head sent still lacks */
 	struct scan *scan;
+	websocket_listener *listener;
+	void *ctx;
 };
 
 static const char malformed[] = "a WebSocket frame is malformed or uses an extension";
@@ -62,6 +64,17 @@ void websocket_free(struct websocket *w)
 void websocket_hold_nothing(struct websocket *w)
 {
 	mask_hold_nothing(w->message_mask);
+}
+
+void websocket_listen(struct websocket *w, websocket_listener *listener, void *ctx)
+{
+	w->listener = listener;
+	w->ctx = ctx;
+}
+
+static const char *tell(const struct websocket *w, bool from_client, const char *data, size_t len, bool last)
+{
+	return w->listener ? w->listener(w->ctx, from_client, data, len, last) : NULL;
 }
 
 /* Returns 1, 0 if it needs more (for a control frame, all of it), or -1. */
@@ -138,6 +151,7 @@ const char *websocket_from_server(struct websocket *w, struct buf *in, struct bu
 			mask_feed(w->control_mask, in->data + at, len, &w->waiting);
 			mask_end(w->control_mask, &w->waiting);
 		} else {
+			tell(w, false, in->data + at, len, f->final && len == f->left);
 			mask_feed(w->message_mask, in->data + at, len, &w->masked);
 			if (f->final && len == f->left)
 				mask_end(w->message_mask, &w->masked);
@@ -162,6 +176,7 @@ static const char *scan_payload(struct websocket *w, const char *data, size_t le
 		for (size_t i = 0; i < piece; i++)
 			plain[i] = (char)(data[at + i] ^ f->key[f->key_at++ % sizeof(f->key)]);
 		found = scan_feed(w->scan, plain, piece);
+		tell(w, true, plain, piece, false);
 	}
 	return !found && f->final && len == f->left ? scan_feed(w->scan, "", 0) : found;
 }
@@ -173,6 +188,7 @@ const char *websocket_from_client(struct websocket *w, struct buf *in, struct bu
 
 	*finding = NULL;
 	while (at < in->len) {
+		const char *refusal;
 		size_t len;
 
 		if (!f->open) {
@@ -187,6 +203,8 @@ const char *websocket_from_client(struct websocket *w, struct buf *in, struct bu
 		len = min_size(in->len - at, f->left);
 		if (!f->control && (*finding = scan_payload(w, in->data + at, len)))
 			return "a WebSocket message was blocked";
+		if (!f->control && f->final && len == f->left && (refusal = tell(w, true, "", 0, true)))
+			return refusal;
 		at += len;
 		f->open = (f->left -= len) > 0;
 	}

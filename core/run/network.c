@@ -27,8 +27,8 @@ struct network {
 	struct publisher *publisher;
 	struct link *link;
 	struct strv env;
-	struct model_options hooks;
-	pthread_mutex_t lock; /* for the denials */
+	struct models *models; /* or NULL, before a run */
+	pthread_mutex_t lock; /* for the denials, and for `proxy` against network_release_turn() */
 	struct denial denials[DENIALS_LISTED];
 	size_t denial_count;
 	uint64_t unlisted;
@@ -88,6 +88,19 @@ static void on_outbound(void *ctx, const struct net_event *event)
 static void on_inbound(void *ctx, const struct net_event *event)
 {
 	record(ctx, event, "in");
+}
+
+static void on_model(void *ctx, enum event_kind kind, struct json_object *fields, const void *data, size_t len)
+{
+	struct network *n = ctx;
+	struct buf copy = { 0 };
+
+	if (!len || !n->peer->recorder) {
+		peer_record(n->peer, kind, fields);
+		return;
+	}
+	buf_add(&copy, data, len);
+	recorder_attach(n->peer->recorder, kind, SOURCE_HOST, fields, &copy);
 }
 
 static void on_asking(void *ctx, const char *host, uint16_t port)
@@ -202,12 +215,15 @@ static struct network *set_up(struct network *n, bool open, struct err *e)
 	}
 	policy_guest_env(policy, &n->env);
 	vault_guest_env(n->vault, &n->env);
+	if (!n->during)
+		n->models = models_new(&(struct model_options){ .record = on_model, .ctx = n }, n->vault);
 	n->proxy = proxy_new(&(struct proxy_options){
 		.policy = policy,
 		.vault = n->vault,
 		.ca_file = settings->ca_file,
 		.env = &request->user_env,
 		.ask_ms = request->ask_ms,
+		.observer = n->models ? models_observer(n->models) : NULL,
 		.event = on_outbound,
 		.asking = on_asking,
 		.ctx = n,
@@ -274,13 +290,17 @@ int network_attach(struct network *n, struct sandbox *sb, struct files *guest, s
 
 void network_detach(struct network *n)
 {
+	struct proxy *proxy;
+
 	if (!n)
 		return;
 	if (n->link)
 		link_on_connect(TAKE(n->link), NULL, NULL);
 	publisher_free(TAKE(n->publisher));
-	if (n->proxy)
-		proxy_free(TAKE(n->proxy));
+	pthread_mutex_lock(&n->lock);
+	proxy = TAKE(n->proxy);
+	pthread_mutex_unlock(&n->lock);
+	proxy_free(proxy);
 }
 
 void network_free(struct network *n)
@@ -288,6 +308,7 @@ void network_free(struct network *n)
 	if (!n)
 		return;
 	network_detach(n);
+	models_free(n->models);
 	if (n->vault)
 		vault_free(n->vault);
 	for (size_t i = 0; i < n->denial_count; i++) {
@@ -311,13 +332,19 @@ static void record_order(const struct network *n, const char *action, const char
 
 void network_watch_models(struct network *n, const struct model_options *options)
 {
-	n->hooks = *options;
+	if (n->models)
+		models_watch(n->models, options);
 }
 
 void network_release_turn(struct network *n, unsigned turn)
 {
-	(void)n;
-	(void)turn;
+	if (!n->models)
+		return;
+	models_release(n->models, turn);
+	pthread_mutex_lock(&n->lock);
+	if (n->proxy)
+		proxy_wake(n->proxy);
+	pthread_mutex_unlock(&n->lock);
 }
 
 size_t network_block(struct network *n, bool blocked)

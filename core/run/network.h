@@ -29,7 +29,7 @@ void network_detach(struct network *n);
 /* Model traffic is recorded in any case. This sets the other hooks and the counts, before the sandbox is
  * attached; `record` is ignored. A later call adds the hooks that it has, each with its own ctx. */
 void network_watch_models(struct network *n, const struct model_options *options);
-void network_release_turn(struct network *n, unsigned turn); /* from any thread, until network_detach() */
+void network_release_turn(struct network *n, unsigned turn); /* from any thread, until network_free() */
 
 size_t network_block(struct network *n, bool blocked); /* returns how many connections it cut */
 /* Serves a "net" request (client/request.h), and adds its results to the answer. */
