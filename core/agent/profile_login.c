@@ -95,6 +95,7 @@ static int read_base_url(const struct profile *p, struct login *l, struct strv *
 	}
 	if (url_parse(text, &url, e) < 0)
 		return err_wrap(e, "correct %s", name);
+	l->secret.in_clear = !url.tls;
 	l->base_url = url_for_guest(&url);
 	strv_setenv(&l->env, name, l->base_url);
 	strv_own(hosts, host_port_text(host_is_loopback(url.host) ? "localhost" : url.host, url.port));

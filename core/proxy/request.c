@@ -283,7 +283,8 @@ static int write_fields(struct conn *c, struct strv *out, struct err *e)
 {
 	struct exchange *x = c->exchange;
 	const char *host = http_get(&x->request, "Host");
-	bool swapping = c->guarded && (c->client.ssl || *c->decision.route_host);
+	bool swapping = c->guarded && (c->client.ssl || *c->decision.route_host ||
+				       vault_goes_in_clear(c->engine->options.vault, c->host, c->port));
 	AUTO_BUF struct buf value = { 0 };
 
 	if (host)

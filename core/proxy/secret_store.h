@@ -16,6 +16,7 @@ struct secret {
 	struct strv hosts; /* HOST[:PORT], normalised; an IPv6 address is in brackets */
 	enum secret_source source;
 	char *from; /* the variable's name, the file's absolute path, or the shell line */
+	bool in_clear; /* never stored: it also goes over plain HTTP, since the user's base URL says so */
 	char *member; /* never stored: where in a JSON file the value is, as in "login.token"; or NULL */
 };
 

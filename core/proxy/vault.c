@@ -143,6 +143,7 @@ int vault_add(struct vault *v, const struct secret *s, const struct strv *env, s
 		.secret = { .name = xstrdup(s->name), .source = s->source, .from = xstrdup(s->from) },
 		.placeholder = secret_placeholder(s->name, value),
 	};
+	entry->secret.in_clear = s->in_clear;
 	entry->secret.member = s->member ? xstrdup(s->member) : NULL;
 	strv_add_all(&entry->secret.hosts, strv_items(&s->hosts));
 	take_value(entry, value);
@@ -194,6 +195,14 @@ bool vault_binds(const struct vault *v, const char *host, uint16_t port)
 		if (secret_binds(&v->entries[i].secret, host, port))
 			return true;
 	return false;
+}
+
+bool vault_goes_in_clear(const struct vault *v, const char *host, uint16_t port)
+{
+	for (size_t i = 0; i < v->count; i++)
+		if (secret_binds(&v->entries[i].secret, host, port) && !v->entries[i].secret.in_clear)
+			return false;
+	return true;
 }
 
 /* No command is run for a secret that the run did not ask for. */

@@ -24,6 +24,8 @@ void vault_clean_dotenv(struct vault *v, const char *path, struct buf *text, con
 
 /* Whether any secret is bound to this host and port, so that the proxy has to read its requests. */
 bool vault_binds(const struct vault *v, const char *host, uint16_t port);
+/* Whether all that are bound there may go without TLS. */
+bool vault_goes_in_clear(const struct vault *v, const char *host, uint16_t port);
 
 /* Replaces, in one request header's value (inside Basic credentials too), the placeholders of the secrets
  * that are bound to this host and port, and adds their names to `used`. Returns how many it replaced, or

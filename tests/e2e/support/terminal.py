@@ -70,6 +70,12 @@ class Terminal:
             pass
         return self.process.returncode
 
+    def pump(self, seconds: float) -> None:
+        """Reads for that long."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self._read(0.05)
+
     def close(self) -> None:
         if self.master < 0:
             return
