@@ -52,6 +52,9 @@ static const struct key settings_keys[] = {
 	{ "drop", .list = true },
 	{ "set", .form = FORM_OBJECT },
 	{ "lines", .list = true },
+	{ "mcpMember", .form = FORM_TEXT },
+	{ "mcpStdio", .form = FORM_OBJECT },
+	{ "mcpHttp", .form = FORM_OBJECT },
 	{ 0 },
 };
 
@@ -76,7 +79,6 @@ static const struct key profile_keys[] = {
 	{ "lasting", .list = true },
 	{ "carry", .form = FORM_PATH, .list = true },
 	{ "settings", settings_keys, FORM_OBJECT, .list = true },
-	{ "mcp", .form = FORM_OBJECT },
 	{ 0 },
 };
 

@@ -59,6 +59,7 @@ struct furnishing {
 	const struct profile *profile;
 	const struct login *login;
 	const char *workspace, *placeholder;
+	const struct strv *mcp; /* the setting, or NULL */
 	const struct progress *progress;
 	/* Gets each file for the sandbox's home. */
 	int (*put)(void *ctx, const char *path, bool executable, const struct buf *body, struct err *e);

@@ -1,3 +1,4 @@
+#include "agent/mcp.h"
 #include "agent/profile.h"
 #include "base/fs.h"
 #include "base/text.h"
@@ -275,6 +276,7 @@ static int put_settings(struct walk *w, struct json_object *rule, struct err *e)
 		if (profile_settings(w->f, rule, &(struct buf){ 0 }, &made, e) < 0)
 			return e->code;
 	}
+	mcp_register(rule, w->f->mcp, &made);
 	return w->f->put(w->f->ctx, path, false, &made, e);
 }
 

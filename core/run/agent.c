@@ -97,6 +97,7 @@ int agent_furnish(struct supervisor *s, struct err *e)
 		.login = &login,
 		.workspace = s->plan.workspace,
 		.placeholder = placeholder ? placeholder : "",
+		.mcp = &s->request.settings.mcp,
 		.progress = &s->peer.progress,
 		.put = put,
 		.ctx = s->site.files,
@@ -107,7 +108,6 @@ int agent_furnish(struct supervisor *s, struct err *e)
 	if (files_store_begin(s->site.files, s->site.session.home, e) < 0 ||
 	    files_store_finish(s->site.files, profile_furnish(&f, e), e) < 0)
 		return err_wrap(e, "cannot give %s its settings", profile.name);
-	/* Files that register MCP servers go here; the profile's key "mcp" is for describing them. */
 	return 0;
 }
 
@@ -119,7 +119,7 @@ int agent_command(const struct supervisor *s, const struct strv *argv, struct st
 		text_is(name, strv_items(&s->request.argv)[0]) ? profile_load(name, &profile, e) : 0;
 
 	if (found > 0)
-		profile_command(&profile, argv, out); /* arguments that register MCP servers go here */
+		profile_command(&profile, argv, out);
 	else
 		strv_add_all(out, strv_items(argv));
 	return found < 0 ? found : 0;

@@ -95,6 +95,7 @@ static void on_model(void *ctx, enum event_kind kind, struct json_object *fields
 	struct network *n = ctx;
 	struct buf copy = { 0 };
 
+	notifier_watch(n->peer->notifier, kind, fields);
 	if (!len || !n->peer->recorder) {
 		peer_record(n->peer, kind, fields);
 		return;

@@ -13,6 +13,7 @@ enum {
 	SETTLE_MS = 1500, /* an agent that goes on by itself has made its next request by then */
 	REPEAT_MS = 10000, /* between two calls that the sandbox can bring about */
 	COMMAND_SHOWN = 60,
+	FIRST_ERROR_STATUS = 400, /* after one, the agent tries again */
 };
 
 struct notifier {
@@ -210,7 +211,7 @@ void notifier_watch(struct notifier *n, enum event_kind kind, struct json_object
 		n->unanswered++;
 	} else if (text_is(event, "reply")) {
 		n->unanswered -= n->unanswered != 0;
-		if (!n->unanswered && !n->in_tool)
+		if (!n->unanswered && !n->in_tool && json_get_int(fields, "status") < FIRST_ERROR_STATUS)
 			n->turn_settles = clock_ms() + SETTLE_MS;
 	}
 	if (n->turn_settles && !n->has_timer)

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from support.agents import CLAUDE, CODEX, GEMINI
+from support.models import Call, mock_models
 
 pytestmark = pytest.mark.tiers("ns")
 BRIDGE = "/run/wks-mcp/bridge --mcp"
@@ -110,3 +112,42 @@ def test_mistakes_are_pointed_at(wks, server, column, complaint):
     (wks.home / "config.json").write_text('{"mcp": {\n%s}}' % server)
     err = wks("run", "true", status=125).err
     assert f"config.json:2:{column}: mcp: " in err and complaint in err
+
+
+def test_the_profiles_register_both_kinds(served, tmp_path):
+    web = {"command": "perl", "args": ["-e", HTTP_SERVER], "url": "http://localhost:3917/mcp"}
+    served.configure(mcp={"notes": NOTES, "web": web})
+    files = {"claude": ".claude.json", "codex": ".codex/config.toml", "gemini": ".gemini/settings.json"}
+    (tmp_path / "bin").mkdir()
+    shown = {}
+    for agent in (CLAUDE, CODEX, GEMINI):
+        (tmp_path / "bin" / agent.name).write_text(f"#!/bin/sh\ncat ~/{files[agent.name]}\n")
+        (tmp_path / "bin" / agent.name).chmod(0o755)
+        env = {"PATH": f"{tmp_path}/bin:{served.env['PATH']}", agent.key_variable: "made-up-key-0123456789"}
+        shown[agent.name] = served("run", agent.name, *agent.headless, "hello", env=env)
+    stdio = {"command": "/run/wks-mcp/bridge", "args": ["--mcp", "notes"]}
+    assert shown["claude"].json()["mcpServers"] == {
+        "notes": {"type": "stdio", **stdio},
+        "web": {"type": "http", "url": web["url"]},
+    }
+    assert shown["gemini"].json()["mcpServers"] == {"notes": stdio, "web": {"httpUrl": web["url"]}}
+    assert shown["codex"].out.endswith(
+        '[mcp_servers.notes]\ncommand = "/run/wks-mcp/bridge"\nargs = ["--mcp","notes"]\n'
+        '[mcp_servers.web]\nurl = "http://localhost:3917/mcp"\n'
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "agent, call",
+    [
+        (CLAUDE, Call("mcp__notes__who", {})),
+        (CODEX, Call("exec", "text(await tools.mcp__notes__who({}))")),
+        (GEMINI, Call("mcp_notes_who", {})),
+    ],
+    ids=["claude", "codex", "gemini"],
+)
+def test_a_real_agent_calls_the_waiting_server(served, agent, call):
+    with mock_models(call, "Done.") as models:
+        served("run", agent.name, *agent.headless, "Who?", env=agent.env(served, models.port, "made-up-key-0123456789"))
+        assert "start 1, hello, a b $c" in json.dumps(models.requests[-1].body)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support import host
+from support.models import Shell, mock_models
 
 pytestmark = pytest.mark.tiers("ns")
 NOTICE = r"\x1b\]9;wks: ([^\x1b\a]*)\x1b\\\a"
@@ -74,3 +75,17 @@ def test_a_repo_cannot_set_it_and_a_mistake_is_named(wks, repo):
     wks.configure()
     repo.write(".devcontainer/devcontainer.json", '{"customizations": {"wks": {"notify": 0}}}')
     assert "a repo cannot set 'notify'" in wks("run", "true", status=125).err
+
+
+@pytest.mark.parametrize("tool_seconds", [0, pytest.param(4, marks=pytest.mark.slow)])
+def test_an_agent_that_has_finished_its_turn_is_told_of(wks, desktop, tool_seconds):
+    result = '{"role":"user","content":[{"type":"tool_result","tool_use_id":"call_1","content":"x"}]}'
+    script = f"""ask() {{ curl -so /dev/null -d '{{"model":"m","messages":['"$1"']}}' "$0/v1/messages"; }}
+        ask '{{"role":"user","content":"go"}}'; sleep {tool_seconds}; echo tool-done; ask '{result}'; read key"""
+    with mock_models(Shell("make"), "Finished.") as models:
+        terminal = wks.spawn("run", *models.flags, "--", "sh", "-c", script, models.url)
+        assert terminal.expect(NOTICE)[1].endswith("waits for your answer")
+        assert "tool-done" in terminal.output.partition("\x1b]9;")[0]
+        assert host.wait_until(desktop, "the notification")[0][-1].endswith("waits for your answer")
+        terminal.send("\n")
+        assert terminal.wait() == 0
