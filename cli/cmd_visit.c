@@ -56,8 +56,11 @@ int run_anew(const struct args *args, const struct run *earlier, unsigned turn, 
 	     struct err *e)
 {
 	struct run_request request = { 0 };
-	int r = read_run_request(args, earlier ? earlier->repo : ".", &request, e);
+	int r;
 
+	if (earlier)
+		inherit_flags(args, earlier->id, &request.flags);
+	r = read_run_request(args, earlier ? earlier->repo : ".", &request, e);
 	strv_add_all(&request.argv, argv);
 	if (earlier) {
 		/* Code that was given a VM does not go on with less, unless the user says so. */

@@ -31,6 +31,7 @@
 	X(show) \
 	X(trace) \
 	X(why) \
+	X(replay) \
 	X(artifacts) \
 	\
 	/* Network and secrets */ \

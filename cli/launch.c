@@ -162,6 +162,28 @@ int launch_detached(const struct run_request *request, char id[RUN_ID_LEN + 1], 
 	return r;
 }
 
+int launch_to_end(struct run_request *request, char id[RUN_ID_LEN + 1], struct err *e)
+{
+	AUTO_STRV struct strv denied = { 0 };
+	struct run_outcome outcome;
+	struct followed f;
+	int r;
+
+	request->stdio = stdio_shape_now();
+	r = submit(request, &f, e);
+	outcome = run_outcome_from_json(f.done.json);
+	json_get_list(f.done.json, "denied", &denied);
+	if (denied.n)
+		note("some requests were denied; see 'wks net log %s'", f.id);
+	if (outcome.remark)
+		say("%s", outcome.remark);
+	if (r == 0 && (outcome.error || !f.done.json))
+		r = err_msg(e, -EIO, "%s", outcome.error ? outcome.error : "interrupted");
+	memcpy(id, f.id, sizeof(f.id));
+	message_free(&f.done);
+	return r;
+}
+
 int launch_run(const struct args *args, const struct run_request *request, struct err *e)
 {
 	AUTO_BUF struct buf line = { 0 };

@@ -1,11 +1,14 @@
 #include "cli/run_flags.h"
 
+#include "agent/profile.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "cli/agent.h"
 #include "cli/initialize.h"
 #include "cli/relay.h"
 #include "cli/trust.h"
 #include "repo/repo.h"
+#include "run/rerun.h"
 
 const struct flag run_flags[] = {
 	{ "isolation", 0, "TIER", "auto, vm, kvm, emulated or ns" },
@@ -139,7 +142,7 @@ static void add_time_zone(struct strv *env)
 }
 
 /* The sandbox gets the terminal's type, the locale, the time zone, and what -e names. Nothing else. */
-static int read_environment(const struct args *args, struct strv *env, struct err *e)
+static int read_environment(const struct args *args, struct strv *env, struct strv *names, struct err *e)
 {
 	static const char *const passed[] = { "TERM",        "COLORTERM",   "NO_COLOR",   "LANG",
 					      "LANGUAGE",    "LC_ALL",      "LC_COLLATE", "LC_CTYPE",
@@ -161,6 +164,7 @@ static int read_environment(const struct args *args, struct strv *env, struct er
 
 		if (!len)
 			return err_msg(e, -EINVAL, "-e needs a name, as in -e NAME=VALUE");
+		strv_add(names, name);
 		if (value)
 			strv_setenv(env, name, value);
 		else
@@ -212,7 +216,7 @@ static int read_command_options(const struct args *args, struct run_request *r, 
 		return e->code;
 	strv_add_all(&r->user_env, (const char *const *)environ);
 	r->stdio = stdio_shape_now();
-	return read_environment(args, &r->env, e);
+	return read_environment(args, &r->env, &r->env_given, e);
 }
 
 int read_run_request(const struct args *args, const char *dir, struct run_request *out, struct err *e)
@@ -252,4 +256,75 @@ int read_visit_request(const struct args *args, const struct run *run, struct ru
 	out->prefix = xstrdup(inside ? here.prefix : run->cwd);
 	repo_free(&here);
 	return read_command_options(args, out, e);
+}
+
+/* What the run was given with -e comes from -e again, or from our own variables. */
+static int renew_variables(const struct args *args, struct run_request *r, struct err *e)
+{
+	AUTO_STRV struct strv today = { 0 }, names = { 0 };
+
+	if (read_environment(args, &today, &names, e) < 0)
+		return e->code;
+	strv_add_all(&r->env_given, strv_items(&names));
+	strv_sort(&r->env_given);
+	for (size_t i = 0; i < r->env_given.n; i++) {
+		const char *name = r->env_given.v[i];
+		const char *value = strv_has(&names, name) ? strv_getenv(&today, name) : getenv(name);
+
+		if (value)
+			strv_setenv(&r->env, name, value);
+		else if (!strv_has(&names, name))
+			say("the value of %s was not kept; give it with -e %s=VALUE", name, name);
+	}
+	return 0;
+}
+
+/* Our own variables, but for an agent's key and address, which are as the run kept them. */
+static int renew_user_env(struct run_request *r, struct err *e)
+{
+	AUTO_PROFILE struct profile profile = { 0 };
+	const int is_agent = profile_load(strv_items(&r->argv)[0], &profile, e);
+
+	for (char **v = environ; is_agent >= 0 && *v; v++) {
+		AUTO_FREE char *name = xstrndup(*v, strcspn(*v, "="));
+
+		if (!is_agent || !profile_reads(&profile, name))
+			strv_add(&r->user_env, *v);
+	}
+	return is_agent;
+}
+
+int read_rerun_request(const struct args *args, const struct run *run, struct run_request *r, struct err *e)
+{
+	if (!file_exists(AT_FDCWD, r->root))
+		return err_msg(e, -ENOENT, "the repo of run %s is no longer at %s", run->id, r->root);
+	free(TAKE(r->name));
+	free(r->rerun);
+	r->rerun = xstrdup(run->id);
+	r->cold = false; /* or the recipe's initializeCommand would run anew */
+	r->ask_ms = 0;
+	strv_free(&r->publish);
+	strv_free(&r->variables);
+	/* Code that was given a VM does not get less. */
+	if (!text_is(run->tier, isolation_name(ISOLATION_NS)) && r->flags.isolation == ISOLATION_AUTO &&
+	    settings_set(&r->flags, "isolation", "vm", e) < 0)
+		return e->code;
+	if (renew_user_env(r, e) < 0 || renew_variables(args, r, e) < 0 || read_recipe(args, r, e) < 0 || agent_prepare(r, false, e) < 0)
+		return e->code;
+	strv_free(&r->settings.secrets);
+	r->keep = r->rests = r->detach = false;
+	r->cold = true;
+	return 0;
+}
+
+void inherit_flags(const struct args *args, const char *run_id, struct settings *flags)
+{
+	AUTO_KEPT_INPUTS struct kept_inputs kept = { 0 };
+	struct err ignored;
+
+	if (kept_inputs_read(run_id, &kept, &ignored) < 0)
+		return;
+	if (!args_has(args, "recipe"))
+		flags->recipe = TAKE(kept.request.flags.recipe);
+	strv_add_all(&flags->tools, strv_items(&kept.request.flags.tools));
 }

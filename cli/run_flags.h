@@ -11,3 +11,7 @@ int read_run_request(const struct args *args, const char *dir, struct run_reques
 /* For a sandbox that exists: only what a command and its client bring. */
 int read_visit_request(const struct args *args, const struct run *run, struct run_request *out,
 		       struct err *e);
+/* Turns the request that a run kept into that of its rerun, under today's recipe, settings and trust. */
+int read_rerun_request(const struct args *args, const struct run *run, struct run_request *r, struct err *e);
+/* Before read_run_request(): starts with an earlier run's --recipe and --tool. */
+void inherit_flags(const struct args *args, const char *run_id, struct settings *flags);

@@ -125,10 +125,10 @@ static char *model_name(const struct talk *t, struct json_object *json)
 	return xstrndup(in_path, strcspn(in_path, ":/"));
 }
 
-static void answer(struct talk *t, struct json_object *input, struct ruling *out)
+static void answer(struct talk *t, const char *model, struct json_object *input, struct ruling *out)
 {
 	const struct model_options *o = &t->models->answering;
-	const struct model_request request = { t->turn.number, t->api->name, t->path, input };
+	const struct model_request request = { t->turn.number, t->api->name, t->path, model, input };
 	AUTO_BUF struct buf data = { 0 };
 
 	if (!o->answer(o->ctx, &request, &data) || !recorded_reply_read(&data, out))
@@ -158,7 +158,7 @@ static void begin_turn(struct talk *t, struct json_object *request, const char *
 	if (!m->pacing.turn || !m->pacing.turn(m->pacing.ctx, t->turn.number))
 		hold(t, 0);
 	if (m->answering.answer && !t->websocket)
-		answer(t, news.input, out);
+		answer(t, model, news.input, out);
 	json_object_put(news.input);
 }
 

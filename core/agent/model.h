@@ -10,7 +10,7 @@
 /* What a request was, in a form that two runs of the same work share. */
 struct model_request {
 	unsigned turn;
-	const char *api, *path;
+	const char *api, *path, *model;
 	struct json_object *input; /* what no earlier request held, as in the event's data */
 };
 

@@ -32,6 +32,8 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set_bool(json, "detach", r->detach);
 	json_set_bool(json, "cold", r->cold);
 	json_set_text(json, "name", r->name);
+	json_set_text(json, "rerun", r->rerun);
+	json_set_list(json, "env_given", &r->env_given);
 	json_set_list(json, "argv", &r->argv);
 	json_set_list(json, "env", &r->env);
 	json_set_list(json, "user_env", &r->user_env);
@@ -68,6 +70,7 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 .refresh = json_get_bool(json, "refresh"),
 .recipe = json_object_get(json_get(json, "recipe")),
 		.name = copy_text(json, "name"),
+		.rerun = copy_text(json, "rerun"),
 		.ask_ms = json_get_int(json, "ask"),
 		.timeout_ms = json_get_int(json, "timeout"),
 		.max_tokens = (uint64_t)json_get_int(json, "max_tokens"),
@@ -81,6 +84,7 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 		},
 	};
 	json_get_list(json, "variables", &out->variables);
+	json_get_list(json, "env_given", &out->env_given);
 	json_get_list(json, "argv", &out->argv);
 	json_get_list(json, "env", &out->env);
 	json_get_list(json, "user_env", &out->user_env);
@@ -106,6 +110,8 @@ void run_request_free(struct run_request *r)
 	strv_free(&r->variables);
 	settings_free(&r->flags);
 	settings_free(&r->settings);
+	free(r->rerun);
+	strv_free(&r->env_given);
 	strv_free(&r->argv);
 	strv_free(&r->env);
 	strv_free(&r->user_env);

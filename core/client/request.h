@@ -59,7 +59,9 @@ struct run_request {
 	bool rests; /* with keep: the sandbox is paused when its command ends */
 	bool refresh; /* for a build: ask registries anew, and replace the template */
 	char *name; /* or NULL */
+	char *rerun; /* the run whose start and model replies this one gets, with no network; or NULL */
 	struct strv argv, env;
+	struct strv env_given; /* the names of those in env that came from -e, and may be secrets */
 	struct strv user_env; /* all of the caller's variables, for secrets and tool settings; never sent
 				 inside */
 	struct strv publish, publish_from;

@@ -253,3 +253,68 @@ int mirror_continue(struct mirror *m, struct files *guest, const char *run_id, c
 	m->head = oid_text(&m->held.clones[0]->head);
 	return 0;
 }
+
+/* Reads a result as if the run had done nothing. Returns 1 if there is none. */
+static int read_start(const struct sequel *s, const char *name, struct result *out, struct err *e)
+{
+	AUTO_FREE char *ref = result_ref(name);
+
+	if (result_resolve(&(struct git){ .dir = s->clone->top }, ref, &out->id, e) < 0)
+		return e->code;
+	if (!*out->id.s)
+		return 1;
+	if (result_read(s->mirror->root, s->clone->prefix, name, out, e) < 0)
+		return e->code;
+	out->id = out->base;
+	out->tip = out->head;
+	return 0;
+}
+
+static int start_at_commit(struct sequel *s, const char *head, struct err *e)
+{
+	AUTO_FREE char *name = xformat("%s^{commit}", head);
+	struct result *r = &s->result;
+
+	if (*head && result_resolve(&(struct git){ .dir = s->clone->top }, name, &r->id, e) < 0)
+		return e->code;
+	if (!*r->id.s)
+		return err_msg(e, -ENOENT, "its working tree was not saved, and the repo lacks its commit");
+	r->base = r->head = r->tip = r->id;
+	return 1;
+}
+
+/* The first turn has the run's own base; that of its result moves with `wks sync`. */
+static int rewind_clone(struct sequel *s, const char *run_id, const char *head, const char *branch,
+			struct err *e)
+{
+	AUTO_FREE char *first_turn = xformat("%s/1", run_id);
+	int r = read_start(s, first_turn, &s->result, e);
+
+	r = r > 0 ? read_start(s, run_id, &s->result, e) : r;
+	if (r > 0 && s->clone->number)
+		return 0;
+	r = r > 0 ? start_at_commit(s, head, e) : r;
+	workshop_enter(&s->workshop, s->clone->workshop, NULL);
+	if (r < 0 || base_make(s->mirror, s->clone, e) < 0 || send_files(s, e) < 0 ||
+	    send_commits(s, branch, e) < 0 || take_base(s, e) < 0)
+		return e->code;
+	return r;
+}
+
+int mirror_rewind(struct mirror *m, struct files *guest, const char *run_id, const char *head,
+		  const char *branch, struct err *e)
+{
+	int guessed = 0;
+
+	for (size_t i = 0; i < m->held.count; i++) {
+		__attribute__((cleanup(sequel_free))) struct sequel s = { m, m->held.clones[i],
+									  .guest = guest };
+		const int r = rewind_clone(&s, run_id, head, i ? "" : branch, e);
+
+		if (r < 0)
+			return r;
+		guessed |= r;
+	}
+	m->head = oid_text(&m->held.clones[0]->head);
+	return guessed;
+}

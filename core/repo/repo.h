@@ -80,6 +80,10 @@ int mirror_update(struct mirror *m, struct files *guest, const char *run_id, uin
  * branch is the one that it started on, or "". */
 int mirror_continue(struct mirror *m, struct files *guest, const char *run_id, const char *branch,
 		    struct err *e);
+/* After a sync: makes the workspace, its HEAD and the base what an earlier run started from. Returns 1 if
+ * only `head` is known of that. A submodule in which that run changed nothing stays as it is. */
+int mirror_rewind(struct mirror *m, struct files *guest, const char *run_id, const char *head,
+		  const char *branch, struct err *e);
 /* Writes all that collect and update need into the folder dir. mirror_resume() reads it from options->saved,
  * which it does not need afterwards, and is ready with no sync, however the user's repo has moved on, and in
  * later releases. */

@@ -218,6 +218,12 @@ static struct network *set_up(struct network *n, bool open, struct err *e)
 	vault_guest_env(n->vault, &n->env);
 	if (!n->during)
 		n->models = models_new(&(struct model_options){ .record = on_model, .ctx = n }, n->vault);
+	/* It has the same variables, and no rule. Its model requests are answered whatever the policy says.
+	 */
+	if (request->rerun) {
+		policy_free(policy);
+		policy = policy_new(&(struct settings){ 0 }, &request->user_env, NULL, e);
+	}
 	n->proxy = proxy_new(&(struct proxy_options){
 		.policy = policy,
 		.vault = n->vault,

@@ -51,6 +51,8 @@ int record_begin(struct supervisor *s, struct err *e)
 	json_set_text(event, "workspace", s->plan.workspace);
 	if (r->earlier)
 		json_set_text(event, "from", r->earlier);
+	if (r->rerun)
+		json_set_text(event, "rerun_of", r->rerun);
 	if (r->stdio.terminals) {
 		json_set_int(event, "cols", r->stdio.cols);
 		json_set_int(event, "rows", r->stdio.rows);

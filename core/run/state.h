@@ -11,6 +11,7 @@
 #include "run/command.h"
 #include "run/network.h"
 #include "run/probes.h"
+#include "run/rerun.h"
 #include "run/template.h"
 
 enum { STATUS_TOKENS = 123, STATUS_TIMEOUT = 124, STATUS_WKS = 125 };
@@ -26,6 +27,7 @@ struct supervisor {
 	struct probes *probes; /* NULL if processes and files are not traced */
 	struct strv env; /* what the sandbox adds to each command's own */
 	bool blocked;
+	struct rerun *rerun; /* or NULL */
 
 	struct store *store; /* the recorder's, while there is one */
 	struct run run;

@@ -10,8 +10,8 @@
 #include "client/daemon.h"
 #include "client/slots.h"
 #include "run/agent.h"
-#include "run/notifier.h"
 #include "run/databases.h"
+#include "run/notifier.h"
 #include "run/setup.h"
 #include "run/turns.h"
 
@@ -45,6 +45,7 @@ int supervisor_connect(struct supervisor *s, struct err *e)
 		return e->code;
 	if (turns_watch(s, e) < 0)
 		return e->code;
+	rerun_connect(s);
 	if (s->blocked)
 		network_block(s->network, true);
 	strv_free(&s->env);
@@ -156,6 +157,8 @@ static int prepare(struct supervisor *s, struct err *e)
 	if (!warm && clone_anew(s, e) < 0)
 		return e->code;
 	tell_notes(s);
+	if (rerun_prepare(s, e) < 0)
+		return e->code;
 	if (r->purpose == PURPOSE_CONTINUE && take_over_work(s, e) < 0)
 		return e->code;
 	/* The mirror does not know a continued workspace file by file, so times could not be trusted. */
@@ -202,6 +205,7 @@ static int start(struct supervisor *s, struct err *e)
 		if (command_start(&s->command, &s->site, s->run.id, e) < 0)
 			return sandbox_blame(s->site.sandbox, e);
 		s->commanding = true;
+		rerun_keep_inputs(s);
 	}
 	s->command.env = s->command.argv = NULL;
 	if (r->detach)
@@ -490,6 +494,7 @@ void supervise(int sock)
 	store_close(s.store);
 	probes_free(s.probes);
 	turns_free(s.turns);
+	rerun_free(s.rerun);
 	plan_free(&s.plan);
 	run_free(&s.run);
 	run_request_free(&s.request);

@@ -1,0 +1,16 @@
+/* replay_text.h: comparing texts of two runs of the same work. The texts are hostile. */
+#pragma once
+
+#include "base/buf.h"
+
+/* Appends the text with one mark for each id, date, time, duration and temporary name. Lines stay lines. */
+void replay_steady(const char *text, size_t len, struct buf *out);
+
+/* Whether two texts differ in more than those. If so, gives the first line that does, from 1, and a piece of
+ * it as each text has it, which the caller frees. */
+struct text_difference {
+	size_t line;
+	char *was, *now;
+};
+bool replay_texts_differ(const char *was, size_t was_len, const char *now, size_t now_len,
+			 struct text_difference *out);
