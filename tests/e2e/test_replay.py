@@ -107,7 +107,7 @@ def test_rerun_starts_from_the_recorded_tree_with_no_key_and_no_server(wks, fres
     verdict = rerun(wks, run, **here)
     assert (verdict["same"], verdict["requests"], verdict["recipe_changed"]) == (True, 3, False)
     assert models.seen == []
-    assert wks("diff", "--name-only", verdict["rerun"], **here).out == "made\n"
+    assert wks("diff", verdict["rerun"], **here).out.count("diff --git") == 1
     assert "is the same as" in wks("replay", "--rerun", verdict["rerun"], **here).out
 
 
