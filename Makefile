@@ -115,9 +115,9 @@ fuzz: $(if $(T),$(T:%=$(B)/fuzz/fuzz_%),$(FUZZERS))
 	@tests/run-fuzz $(FUZZ_SECONDS) $^
 
 # The end-to-end tests and the benchmarks use wks as it is installed.
-stage: $(B)/wks $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver
+stage: $(B)/wks $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver $(B)/trace_driver
 	@$(MAKE) -s install DESTDIR= PREFIX=$(B)/stage
-	@install -m 755 $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver $(B)/stage/bin/
+	@install -m 755 $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver $(B)/trace_driver $(B)/stage/bin/
 
 $(B)/%_driver: $(B)/obj/tests/support/%_driver.o $(B)/obj/core.a
 	$(CC) $(CFLAGS) -pie $(LDFLAGS) -o $@ $^ $(LIBS)

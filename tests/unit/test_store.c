@@ -308,6 +308,38 @@ TEST(a_newer_store_is_refused_untouched)
 	assert_refused_untouched(-EPROTONOSUPPORT, "newer wks");
 }
 
+TEST(a_store_of_the_first_format_opens_whole)
+{
+	static const char first[] =
+		"PRAGMA journal_mode = WAL; PRAGMA application_id = 0x776b7374; PRAGMA user_version = 1;"
+		"CREATE TABLE migration (version INTEGER PRIMARY KEY, time, program);"
+		"CREATE TABLE run (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, name, repo, cwd, branch,"
+		" head, command, tier, start, state, started, ended, exit_code, reason, files, insertions,"
+		" deletions, commits, artifacts, applied);"
+		"CREATE TABLE event (run INTEGER, seq INTEGER, parent, time, kind TEXT, source, fields, data);"
+		"CREATE UNIQUE INDEX event_by_run ON event (run, seq);"
+		"INSERT INTO migration VALUES (1, 1, 'wks 0.1.0');"
+		"INSERT INTO run VALUES (1, 'aaaa0001', 'old', '/a', '', '', '', '[]', 'ns', 'warm', 'done', 1, 2,"
+		" 0, NULL, 0, 0, 0, 0, 0, 0);"
+		"INSERT INTO event VALUES (1, 1, NULL, 1, 'net', 'host', '{\"port\":443}', NULL),"
+		" (1, 2, NULL, 2, 'db', 'guest', '{\"inserted\":7}', x'7b7d')";
+	AUTO_JSON struct json_object *fields = NULL;
+	AUTO_BUF struct buf data = { 0 };
+	AUTO_STORE struct store *s = NULL;
+	sqlite3 *db;
+
+	assert_int_equal(mkdir("state", 0700) | sqlite3_open("state/wks.db", &db), 0);
+	assert_int_equal(sqlite3_exec(db, first, NULL, NULL, NULL), SQLITE_OK);
+	sqlite3_close(db);
+	s = opened();
+	assert_finds(s, "old", NULL, "aaaa0001");
+	assert_int_equal(store_last_event(s, "aaaa0001", EVENT_DB, &fields, &data, &e), 1);
+	assert_int_equal(json_get_int(fields, "inserted"), 7);
+	assert_string_equal(data.data, "{}");
+	assert_int_equal(number(s, "SELECT port FROM requests WHERE run = 'aaaa0001'"), 443);
+	assert_int_equal(number(s, "SELECT count(*) FROM migration"), number(s, "PRAGMA user_version"));
+}
+
 TEST(a_foreign_or_damaged_file_is_refused_untouched)
 {
 	sqlite3 *db;
@@ -533,6 +565,7 @@ int main(void)
 		SCRATCH_TEST(the_log_stays_bounded_under_overlapping_writers),
 		SCRATCH_TEST(files_are_private_whatever_the_umask),
 		SCRATCH_TEST(a_newer_store_is_refused_untouched),
+		SCRATCH_TEST(a_store_of_the_first_format_opens_whole),
 		SCRATCH_TEST(a_foreign_or_damaged_file_is_refused_untouched),
 		SCRATCH_TEST(moving_the_database_away_starts_a_new_record),
 		SCRATCH_TEST(events_are_read_by_kind_from_the_end_and_onwards),
