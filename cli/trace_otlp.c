@@ -16,7 +16,8 @@ struct span {
 	int64_t pid; /* of a process */
 };
 
-struct export {
+struct export
+{
 	struct span root, *spans; /* in the order of their seqs */
 	size_t count, cap;
 	int64_t latest; /* of all times */
@@ -119,7 +120,8 @@ static void set_failed(struct span *s, const char *type)
 
 static void set_name(struct span *s, int kind, const char *operation, const char *target)
 {
-	AUTO_FREE char *name = xformat("%s%s%s", operation ? operation : "", operation && target ? " " : "", target ? target : "");
+	AUTO_FREE char *name = xformat("%s%s%s", operation ? operation : "", operation && target ? " " : "",
+				       target ? target : "");
 
 	json_set_text(s->json, "name", name);
 	json_set_int(s->json, "kind", kind);
@@ -194,9 +196,7 @@ static struct span *new_span(struct export *x, const struct event *event, int64_
 
 static const char *provider_of(const char *api)
 {
-	if (api && (strstr(api, "anthropic") || text_is(api, "messages")))
-		return "anthropic";
-	return api && strstr(api, "gemini") ? "gcp.gemini" : "openai";
+	return text_is(api, "anthropic") ? api : text_is(api, "gemini") ? "gcp.gemini" : "openai";
 }
 
 static void on_request(struct printer *p, const struct event *event, struct json_object *fields)
@@ -317,7 +317,8 @@ static void on_net(struct printer *p, const struct event *event, struct json_obj
 {
 	const double seconds = json_object_get_double(json_get(fields, "duration"));
 	const char *method = json_get_text(fields, "method");
-	struct span *s = new_span(p->state, event, event->time - (seconds > 0 && seconds < 1e8 ? (int64_t)(seconds * 1e9) : 0));
+	struct span *s = new_span(
+		p->state, event, event->time - (seconds > 0 && seconds < 1e8 ? (int64_t)(seconds * 1e9) : 0));
 
 	set_name(s, KIND_CLIENT, method ? method : "connect", json_get_text(fields, "host"));
 	add_member(s, "http.request.method", fields, "method");
@@ -349,11 +350,17 @@ static int print_event(struct printer *p, const struct event *event)
 		const char *event; /* NULL: any */
 		void (*handle)(struct printer *p, const struct event *event, struct json_object *fields);
 	} handlers[] = {
-		{ EVENT_MODEL, "request", on_request }, { EVENT_MODEL, "text", on_text },
-		{ EVENT_MODEL, "reply", on_reply }, { EVENT_TOOL, "call", on_call },
-		{ EVENT_TOOL, "result", on_result }, { EVENT_PROCESS, "exec", on_exec },
-		{ EVENT_PROCESS, "exit", on_exit_event }, { EVENT_FILE, NULL, on_file },
-		{ EVENT_NET, NULL, on_net }, { EVENT_DB, NULL, on_remark }, { EVENT_RUN, "dropped", on_remark },
+		{ EVENT_MODEL, "request", on_request },
+		{ EVENT_MODEL, "text", on_text },
+		{ EVENT_MODEL, "reply", on_reply },
+		{ EVENT_TOOL, "call", on_call },
+		{ EVENT_TOOL, "result", on_result },
+		{ EVENT_PROCESS, "exec", on_exec },
+		{ EVENT_PROCESS, "exit", on_exit_event },
+		{ EVENT_FILE, NULL, on_file },
+		{ EVENT_NET, NULL, on_net },
+		{ EVENT_DB, NULL, on_remark },
+		{ EVENT_RUN, "dropped", on_remark },
 	};
 	AUTO_JSON struct json_object *fields = event_fields(event);
 	struct export *x = p->state;
@@ -375,8 +382,8 @@ static int begin(struct printer *p)
 	span_start(x, &x->root, 0, p->run->started);
 	p->state = x;
 	print_words("{\"resourceSpans\":[{\"resource\":{\"attributes\":[{\"key\":\"service.name\",\"value\":"
-		    "{\"stringValue\":\"wks\"}}]},\"scopeSpans\":[{\"scope\":{\"name\":\"wks\",\"version\":\"" WKS_VERSION
-		    "\"},\"spans\":[");
+		    "{\"stringValue\":\"wks\"}}]},\"scopeSpans\":[{\"scope\":{\"name\":\"wks\",\"version\":"
+		    "\"" WKS_VERSION "\"},\"spans\":[");
 	return 0;
 }
 

@@ -236,10 +236,14 @@ static void describe_file(struct buf *out, struct json_object *fields)
 
 static void describe_checkpoint(struct buf *out, struct json_object *fields)
 {
-	if (text_is(text_of(fields, "event"), "turn"))
-		buf_printf(out, "files saved before turn %" PRId64, json_get_int(fields, "turn"));
-	else
+	if (!text_is(text_of(fields, "event"), "turn"))
 		describe_fields(out, fields);
+	else if (*text_of(fields, "error"))
+		buf_printf(out, "files not saved: %s", text_of(fields, "error"));
+	else
+		buf_printf(out, "files saved %s turn %" PRId64,
+			   json_get_bool(fields, "late") ? "late in" : "before",
+			   json_get_int(fields, "turn"));
 }
 
 static const struct {

@@ -36,6 +36,7 @@ struct call {
 
 struct process {
 	int64_t pid, ppid, seq;
+	int64_t time; /* only a call after this can be one that it serves */
 	bool exited, in_call;
 };
 
@@ -165,7 +166,8 @@ static size_t likeness(const struct call *call, const struct subject *s, int64_t
 
 enum need { NEED_NOTHING, NEED_NAMING, NEED_NAMING_WHILE_OPEN };
 
-/* The call, later than `after`, during which something happened. Several that do not name it give none. */
+/* The call, made later than the time `after`, during which something happened. Several that do not name it
+ * give none. */
 static struct call *find_call(struct lineage *l, const struct arrival *a, int64_t after, enum need need)
 {
 	__attribute__((cleanup(subject_free))) struct subject subject = { 0 };
@@ -176,7 +178,7 @@ static struct call *find_call(struct lineage *l, const struct arrival *a, int64_
 		const bool still_open = is_open(call, a->time);
 		size_t like;
 
-		if (call->seq <= after || a->time < call->time - LATE_NS ||
+		if (call->time <= after || a->time < call->time - LATE_NS ||
 		    (!still_open &&
 		     (need == NEED_NAMING_WHILE_OPEN || a->time - call->end_time > LATE_NAMED_NS)))
 			continue;
@@ -336,10 +338,13 @@ static int64_t place_exec(struct lineage *l, const struct arrival *a)
 	}
 	/* What an earlier call left running keeps its children, unless it is a shell that serves this one. */
 	if (above != self || !above || !above->in_call)
-		call = find_call(l, a, above ? above->seq : 0,
+		call = find_call(l, a, above ? above->time : 0,
 				 above && above->in_call ? NEED_NAMING_WHILE_OPEN : NEED_NOTHING);
 	if (call)
 		call->has_process = true;
+	made.time = call && call->time > a->time     ? call->time
+		    : above && above->time > a->time ? above->time
+						     : a->time;
 	made.in_call = call || (above && above->in_call);
 	parent = call ? call->seq : above ? above->seq : 0;
 	if (made.pid > 0)
@@ -375,7 +380,7 @@ static int64_t place_file(struct lineage *l, const struct arrival *a)
 	if (!p)
 		return under_call(l, a);
 	/* An agent's tools for editing start no process. */
-	call = p->in_call ? NULL : find_call(l, a, p->seq, NEED_NAMING);
+	call = p->in_call ? NULL : find_call(l, a, p->time, NEED_NAMING);
 	return call ? call->seq : p->seq;
 }
 

@@ -139,8 +139,8 @@ def test_late_events_and_what_earlier_calls_left_running(cli):
         ("result", "serve", result("a")),
         ("second", None, request(2)),
         ("reply", "second", reply(2)),
+        ("late", "serve", start(3, 2, "sh -c 'server &'")),
         ("test", "second", call(2, "b", "run tests")),
-        ("late", "serve", start(3, 2, "sh -c 'server &'") | {"age": 60000}),
         ("worker", "late", start(4, 3, "worker")),
         ("in a lasting shell", "test", start(5, 3, "/bin/run tests")),
         ("db", "serve", dict(kind="db", event="diff", turn=2)),
@@ -175,9 +175,8 @@ def test_a_lasting_process_is_remembered_among_many(cli):
 
 
 def test_the_tree(cli, story):
-    assert lines(cli("trace"))[1:15] == [
+    assert lines(cli("trace"))[1:14] == [
         "process  (guest) agent  [pid 2]",
-        "file     | write /src/notes.md.tmp",
         "model    turn 1, big: Fix the build",
         "says     | I will do it.",
         "says     | Now.",
@@ -244,6 +243,16 @@ def test_why_follows_renames_and_folders(cli, story):
         "  prompt   Fix the build",
     ]
     assert "no change to /src/ge;" in cli("why", "ge", status=1).err
+
+
+def test_why_says_when_only_the_time_ties_a_change_to_a_call(cli):
+    opening = [dict(kind="run", event="start", workspace=TOP), start(2, 0, "agent"), request(1, prompt="Go")]
+    changes = [file(2, "write", "during"), file(2, "write", "before") | {"age": 10**6}, result("a")]
+    record(cli, [*opening, call(1, "a", "format"), *changes, file(2, "write", "after")])
+    assert "Bash: format  [turn 1]  (the only call open at the time)\n  prompt   Go" in cli("why", "during").out
+    for path in ("before", "after"):
+        (change,) = cli("why", path, "--json").json()["changes"]
+        assert (change["process"]["pid"], change["call"], change["prompt"]) == (2, None, None)
 
 
 def test_why_keeps_apart_files_that_shared_a_temporary_name(cli):
