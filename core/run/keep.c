@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "client/kept.h"
+#include "run/agent.h"
 #include "run/data_steps.h"
 #include "run/databases.h"
 #include "run/setup.h"
@@ -120,7 +121,7 @@ int keep_from_turn(struct supervisor *s, struct err *e)
 		xformat("forked from run %s before turn %u", s->request.earlier, s->request.turn);
 
 	record_note(s, EVENT_RUN, "note", text);
-	if (supervisor_connect(s, e) < 0 || record_collect(s, e) < 0)
+	if (supervisor_connect(s, e) < 0 || agent_furnish(s, e) < 0 || record_collect(s, e) < 0)
 		return e->code;
 	probes_attach(s->probes, s->site.sandbox->link);
 	s->idle_since = clock_ms();
