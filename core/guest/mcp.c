@@ -178,8 +178,8 @@ static void keep(struct server *s, int report)
 	if ((!s->port && listener < 0 && err_set(&e, listener, "listen at %s", path) < 0) ||
 	    launch(s, &e) < 0 || await_up(s, &e) < 0)
 		fd_write_all(report, e.msg, strlen(e.msg));
-	close(report);
 	signal(SIGCHLD, SIG_IGN);
+	close(report);
 	for (;;) {
 		AUTO_FD int client = fd_wait(listener, POLLIN, -1) > 0 ? sock_accept(listener) : -1;
 

@@ -58,6 +58,12 @@ def test_the_first_client_gets_the_waiting_server_and_the_next_a_new_one(served)
     assert [said(first), said(second)] == [f"start {n}, hello, a b $c, uid {uid}" for n in (1, 2)]
 
 
+def test_large_messages_pass_both_ways(wks):
+    wks.configure(mcp={"echo": {"command": "cat"}})
+    message = "x" * 5_000_000 + "\n"
+    assert wks.sh(f"{BRIDGE} echo", input=message).out.lstrip() == message
+
+
 def test_a_crash_is_shown_and_the_next_client_is_served(served):
     crash = f"mkfifo /tmp/in; exec 3<>/tmp/in; echo crash >&3; {BRIDGE} notes </tmp/in || echo failed"
     result = served.sh(f"{crash}; {CALL}")

@@ -89,3 +89,12 @@ def test_an_agent_that_has_finished_its_turn_is_told_of(wks, desktop, tool_secon
         assert host.wait_until(desktop, "the notification")[0][-1].endswith("waits for your answer")
         terminal.send("\n")
         assert terminal.wait() == 0
+
+
+@pytest.mark.slow
+def test_by_default_long_is_half_a_minute_without_a_key(wks):
+    alone, attended = (wks.spawn("run", "--", "sh", "-c", f"sleep 31; {end}") for end in ("true", "echo now; read k"))
+    attended.expect("now")
+    attended.send("\n")
+    assert attended.wait() == 0 and "\a" not in attended.output
+    assert "ended with status 0" in alone.expect(NOTICE)[1]
