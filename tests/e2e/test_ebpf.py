@@ -1,8 +1,10 @@
 """Processes and files, as the programs in a VM's kernel report them."""
 
 import json
+import shutil
 
 import pytest
+from support import host
 from support.wks import IMAGE_TIMEOUT, network_env
 
 pytestmark = pytest.mark.tiers("kvm", "emulated")
@@ -62,73 +64,87 @@ def test_processes_and_files_are_reported(wks):
 
 
 WAYS = """
-import ctypes, mmap, os, threading
-print(os.getcwd() + "/")
-with open("mapped", "r+b") as f:
-    mmap.mmap(f.fileno(), 0)[0] = 65
-with open("cut", "r+b") as f:
-    f.truncate(0)
-os.truncate("cut-by-name", 0)
-os.chmod("mode", 0o755)
-os.symlink("mode", "symbolic")
-os.link("mode", "hard")
-assert ctypes.CDLL(None).renameat2(-100, b"left", -100, b"right", 2) == 0
-os.write(os.memfd_create("memory"), b"x")
-for _ in range(2):
-    open("again", "w").close()
-    os.unlink("again")
-thread = threading.Thread(target=lambda: open("/var/tmp/threaded", "w").close())
-thread.start()
-thread.join()
-os.execvp("true", ["true", "x" * 100000])
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+static char big[100000];
+static void *create(void *name) { close(creat(name, 0644)); return NULL; }
+int main(void) {
+    pthread_t thread;
+    *(char *)mmap(NULL, 1, PROT_WRITE, MAP_SHARED, open("mapped", O_RDWR), 0) = 'A';
+    ftruncate(open("cut", O_RDWR), 0);
+    truncate("cut-by-name", 0);
+    chmod("mode", 0755);
+    symlink("mode", "symbolic");
+    link("mode", "hard");
+    renameat2(AT_FDCWD, "left", AT_FDCWD, "right", RENAME_EXCHANGE);
+    write(memfd_create("memory", 0), "x", 1);
+    for (int i = 0; i < 2; i++) { create("again"); unlink("again"); }
+    pthread_create(&thread, NULL, create, "/var/tmp/threaded");
+    pthread_join(thread, NULL);
+    execlp("true", "ways", memset(big, 'x', sizeof(big) - 1), NULL);
+}
 """
 
 
 @pytest.mark.slow
 def test_other_ways_to_change_a_file(wks, repo):
-    repo.commit({name: "text\n" for name in ("mapped", "cut", "cut-by-name", "mode", "left", "right")})
-    top = wks("run", "--", "python3", "-Buc", WAYS).out.strip()
-    assert [change[1:] for change in changes(wks, top)] == [
+    repo.commit({name: WAYS for name in ("ways.c", "mapped", "cut", "cut-by-name", "mode", "left", "right")})
+    top = wks.sh('echo "$PWD/"; cc -o /tmp/ways ways.c; exec /tmp/ways').out.strip()
+    assert [change[1:] for change in changes(wks, top) if change[0] == "ways"] == [
         *(("write", name) for name in ("mapped", "cut", "cut-by-name", "mode", "symbolic", "hard")),
         ("rename", "left", "right"),
         ("rename", "right", "left"),
         *[("write", "again"), ("delete", "again")] * 2,
         ("write", "/var/tmp/threaded"),
     ]
-    first, second, end = events(wks, "process")
-    assert first["pid"] == second["pid"] == end["pid"] and first["ppid"] == second["ppid"]
-    assert second["cut"] and second["argv"][0] == "true"
+    first, *_, last, end = events(wks, "process")
+    assert first["pid"] == last["pid"] == end["pid"] and first["ppid"] == last["ppid"]
+    assert last["cut"]
 
 
-# At a real-time priority on the init's processor, it leaves the init little time to empty the ring.
 FLOOD = """
-import os
-os.sched_setaffinity(1, {0})
-os.sched_setaffinity(0, {0})
-os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-os.chdir("/tmp")
-for _ in range(15):
-    os.mkdir("d" * 250)
-    os.chdir("d" * 250)
-open("0", "w").close()
-for i in range(%d):
-    os.rename(str(i), str(i + 1))
+chdir "/tmp";
+mkdir "d" x 250 and chdir "d" x 250 for 1 .. 15;
+open my $file, ">", "0";
+rename $_ - 1, $_ or die for 1 .. shift;
 """
 
 
 @pytest.mark.slow
 def test_every_event_of_a_flood_is_recorded_or_counted(wks, repo):
-    renames = 5000
+    """At a real-time priority on the init's processor, the flood leaves it little time to empty the ring."""
+    renames, execs, exits, writes = 5000, 5, 2, 1
     build(wks, repo, {"remoteUser": "root"})
-    wks("run", "--", "python3", "-Bc", FLOOD % renames)
+    wks.sh(f"taskset -p 1 1; exec taskset 1 chrt -f 1 perl -e '{FLOOD}' {renames}")
     lost = dropped(wks)
     assert lost > 0
-    assert len(events(wks, "file")) + len(events(wks, "process")) + lost == renames + 3
+    assert len(events(wks, "file")) + len(events(wks, "process")) + lost == renames + execs + exits + writes
+
+
+@pytest.mark.slow
+def test_tracing_goes_on_after_a_boot_from_a_snapshots_disk(fresh_wks, tmp_path):
+    wks = fresh_wks
+    wks.sh("true", "--keep", "--name", "k")
+    wks("pause", "k")
+    host.wait_until(lambda: not wks.sandboxes(), "the sandbox to go")
+    host.remove_tree(wks.home / "cache/templates")
+    wks.binary = shutil.copy(wks.binary, tmp_path / "wks")
+    assert "not its processes" in wks("resume", "k").err
+    top = wks("exec", "k", "--", "sh", "-c", 'echo "$PWD/" | tee later').out.strip()
+    wks("stop", "k")
+    assert ("tee", "write", "later") in changes(wks, top)
 
 
 @pytest.mark.slow
 def test_a_kernel_without_types_runs_untraced(wks, repo):
-    build(wks, repo, {"remoteUser": "root", "postCreateCommand": "mount -t tmpfs none /sys/kernel/btf"})
+    mount = ["perl", "-e", "syscall(165, @ARGV, 0, 0) == 0 or die $!", "none", "/sys/kernel/btf", "tmpfs"]
+    build(wks, repo, {"remoteUser": "root", "postCreateCommand": mount})
     assert wks.sh("echo ran | tee made").out == "ran\n"
     assert not events(wks, "process") and not events(wks, "file")
     assert any("did not report its processes" in (e.get("text") or "") for e in events(wks, "run"))

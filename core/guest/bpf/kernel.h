@@ -1,4 +1,5 @@
-/* kernel.h: the fields of the kernel that the programs read. libbpf finds their offsets when it loads them. */
+/* kernel.h: the fields of the kernel that the programs read. libbpf finds their offsets when it loads them.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -6,7 +7,7 @@
 
 #define RELOCATED __attribute__((preserve_access_index))
 
-enum { MAY_WRITE = 2, ATTR_MODE = 1, ATTR_SIZE = 8, ATTR_FILE = 1 << 13, SIGNAL_GROUP_EXIT = 4 };
+enum { MAY_WRITE = 2, ATTR_MODE = 1, SIGNAL_GROUP_EXIT = 4 };
 enum { MODE_KIND = 0170000, MODE_REGULAR = 0100000, MODE_LINK = 0120000 };
 #define MNT_NS_INTERNAL ((void *)-22L)
 
@@ -69,7 +70,6 @@ struct file {
 
 struct iattr {
 	unsigned int ia_valid;
-	struct file *ia_file;
 } RELOCATED;
 
 struct mm_struct {

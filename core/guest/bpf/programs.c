@@ -19,7 +19,8 @@ struct writing {
 	uint32_t owner, device, generation, name;
 };
 
-/* Room to put an event together. Paths are written from their end, so it is filled backwards from PATHS_MAX. */
+/* Room to put an event together. Paths are written from their end, so it is filled backwards from PATHS_MAX.
+ */
 struct desk {
 	uint64_t busy, at;
 	struct dentry *dentry;
@@ -146,7 +147,8 @@ int on_fork(void **args)
  * starts its own. */
 static __always_inline bool starts_container(const struct task_struct *task)
 {
-	return bpf_get_current_cgroup_id() != ROOT_CGROUP && task->nsproxy->mnt_ns->ns.inum != shared.own_mounts;
+	return bpf_get_current_cgroup_id() != ROOT_CGROUP &&
+	       task->nsproxy->mnt_ns->ns.inum != shared.own_mounts;
 }
 
 static __always_inline void send_exec(const struct bpf_process *p, const struct mm_struct *mm)
@@ -203,7 +205,8 @@ int on_exit(void **args)
 {
 	const struct task_struct *task = args[0];
 	const uint32_t pid = own_pid();
-	const struct bpf_process *found = task->signal->live.counter ? NULL : bpf_map_lookup_elem(&processes, &pid);
+	const struct bpf_process *found =
+		task->signal->live.counter ? NULL : bpf_map_lookup_elem(&processes, &pid);
 	struct bpf_process p;
 	uint32_t code;
 
@@ -345,12 +348,13 @@ static __always_inline bool note_write(const struct bpf_process *p, const struct
 	const uint8_t yes = 1;
 	struct writing key;
 
-	if ((kind != MODE_REGULAR && kind != MODE_LINK) || !dentry->d_hash.pprev || !holds_files(dentry->d_sb))
+	if ((kind != MODE_REGULAR && kind != MODE_LINK) || !dentry->d_hash.pprev ||
+	    !holds_files(dentry->d_sb))
 		return false;
 	key = (struct writing){ .since = p->since,
 				.inode = inode->i_ino,
 				.round = shared.round,
-.owner = p->owner,
+				.owner = p->owner,
 				.device = dentry->d_sb->s_dev,
 				.generation = inode->i_generation,
 				.name = dentry->d_name.hash };
@@ -396,7 +400,8 @@ int on_intent(void **args)
 
 	if (!reported() || bpf_probe_read_kernel(&mnt, sizeof(mnt), args) < 0 || is_internal(mount_of(mnt)))
 		return 0;
-	slot = bpf_task_storage_get(&mounts, bpf_get_current_task_btf(), NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	slot = bpf_task_storage_get(&mounts, bpf_get_current_task_btf(), NULL,
+				    BPF_LOCAL_STORAGE_GET_F_CREATE);
 	if (slot)
 		*slot = mnt;
 	else
@@ -410,7 +415,8 @@ static __always_inline struct mount *intended_mount(const struct dentry *dentry)
 	const uint64_t *slot = bpf_task_storage_get(&mounts, bpf_get_current_task_btf(), NULL, 0);
 	struct mount *mount = slot ? mount_of(*slot) : NULL;
 
-	return mount && BPF_CORE_READ(mount, mnt.mnt_sb) == BPF_CORE_READ(dentry, d_sb) && holds_files(dentry->d_sb)
+	return mount && BPF_CORE_READ(mount, mnt.mnt_sb) == BPF_CORE_READ(dentry, d_sb) &&
+			       holds_files(dentry->d_sb)
 		       ? mount
 		       : NULL;
 }
@@ -438,10 +444,22 @@ int on_change(void **args)
 	struct dentry *dentry = args[1];
 	const struct iattr *change = args[2];
 
-	if ((int)(long)args[4] || !(change->ia_valid & (ATTR_SIZE | ATTR_MODE)))
+	if (!(int)(long)args[4] && change->ia_valid & ATTR_MODE)
+		write_name(dentry, dentry->d_inode, false);
+	return 0;
+}
+
+/* The last of its five arguments is the open file, if there is one. */
+SEC("fexit/do_truncate")
+int on_truncate(void **args)
+{
+	struct dentry *dentry = args[1];
+	const struct file *file = args[4];
+
+	if ((int)(long)args[5])
 		return 0;
-	if (change->ia_valid & ATTR_FILE)
-		write_file(change->ia_file);
+	if (file)
+		write_file(file);
 	else
 		write_name(dentry, dentry->d_inode, false);
 	return 0;
