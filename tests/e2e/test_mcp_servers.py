@@ -17,9 +17,10 @@ while (<STDIN>) {
     die "asked to crash\n" if /crash/;
     my ($id) = /"id": ?("[^"]*"|\d+)/ or next;
     my ($version) = /"protocolVersion": ?"([^"]*)"/;
+    my $about = '"capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}';
     my $text = "start $number, $ENV{GREETING}, @ARGV, uid $<";
     my $answer = /"initialize"/
-        ? qq("result":{"protocolVersion":"$version","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}})
+        ? qq("result":{"protocolVersion":"$version",$about})
         : m{"tools/list"} ? qq("result":{"tools":[{"name":"who","description":"Who","inputSchema":{"type":"object"}}]})
         : m{"tools/call"} ? qq("result":{"content":[{"type":"text","text":"$text"}]})
         : qq("error":{"code":-32601,"message":"no such method"});
