@@ -23,6 +23,7 @@ void lift_start(void);
 struct sock_filter;
 struct seccomp_notif;
 int lift_listen(struct sock_filter *filter, unsigned short count);
+extern _Atomic bool lift_calls_restart; /* no signal fails a call that waits for a listener */
 void lift_prepare(const struct seccomp_notif *call);
 
 /* strain.c */

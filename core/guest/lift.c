@@ -22,6 +22,7 @@ enum { DEPTH_MAX = 256, PAGE = 4096 };
 /* Of Linux 5.19 and 7.4. They keep signals from failing a call after it has been received, and before. */
 enum { WAIT_KILLABLE_RECV = 1 << 5, RESTART_BEFORE_RECV = 1 << 6 };
 
+_Atomic bool lift_calls_restart;
 static int64_t sandbox_born;
 
 static bool move_all(int from, int to, const struct strv *names)
@@ -137,8 +138,11 @@ int lift_listen(struct sock_filter *filter, unsigned short count)
 	const unsigned wishes[] = { WAIT_KILLABLE_RECV | RESTART_BEFORE_RECV, WAIT_KILLABLE_RECV, 0 };
 	int listener = -1;
 
-	for (size_t i = 0; listener < 0 && i < COUNT(wishes); i++)
+	for (size_t i = 0; listener < 0 && i < COUNT(wishes); i++) {
 		listener = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | wishes[i], &program);
+		if (listener >= 0 && (wishes[i] & RESTART_BEFORE_RECV))
+			lift_calls_restart = true;
+	}
 	return listener;
 }
 

@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "guest/guest.h"
-#include "guest/probe.h"
+#include "guest/notify.h"
 #include "wire/mcp.h"
 
 enum { FIXED_FDS = 2 + NETWORK_FDS + PROBE_FDS };
@@ -125,7 +125,10 @@ static void reap(int signals)
 
 	if (read(signals, &info, sizeof(info)) < 0)
 		return;
+	shield_serve();
 	while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+		if (shield_waited(pid, status))
+			continue;
 		workspace_reaped(pid);
 		probe_reaped(pid, status);
 		jobs_reaped(pid, status);
@@ -152,7 +155,8 @@ static int serve(int stream, const sigset_t *children, struct err *e)
 		if (busy < 0)
 			return busy;
 		p[0] = (struct pollfd){ .fd = mux_fd(mux), .events = POLLIN };
-		p[1] = (struct pollfd){ .fd = signals, .events = POLLIN };
+		/* A process that has stopped for the shield must stay still for a snapshot. */
+		p[1] = (struct pollfd){ .fd = frozen && !guest_has_kernel ? -1 : signals, .events = POLLIN };
 		network_waiting(p + 2);
 		wait_ms = probe_waiting(p + 2 + NETWORK_FDS, wait_ms);
 		if (poll(p, FIXED_FDS + jobs, busy || was_frozen > frozen ? 0 : wait_ms) < 0)

@@ -4,7 +4,9 @@
 #include <linux/filter.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -53,12 +55,15 @@ static void *listen_to_calls(void *unused)
 	await(&has_listener);
 	while (listener >= 0) {
 		struct seccomp_notif call = { 0 };
-		struct seccomp_notif_resp go_on = { .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE };
+		struct seccomp_notif_resp go_on = { 0 };
 
 		if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
 			continue;
 		lift_prepare(&call);
 		notify_judge(&call);
+		go_on.error = lift_calls_restart ? 0 : shield_judge(&call);
+		if (!go_on.error)
+			go_on.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
 		go_on.id = call.id;
 		ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &go_on);
 	}
@@ -105,6 +110,22 @@ static int install_filter(void)
 		ALWAYS(SYS_renameat2),
 		ALWAYS(SYS_execve),
 		ALWAYS(SYS_execveat),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ptrace, 0, 8),
+		LOAD(args[0]),
+		ALWAYS(PTRACE_TRACEME),
+		ALWAYS(PTRACE_ATTACH),
+		ALWAYS(PTRACE_SEIZE),
+		ALLOW,
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rt_sigaction, 1, 0),
+		ALLOW,
+		LOAD(args[1]),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+		ALLOW,
+		LOAD(args[0]),
+		ALWAYS(SIGCHLD),
+		ALWAYS(SIGALRM),
+		ALWAYS(SIGVTALRM),
+		ALWAYS(SIGPROF),
 		ALLOW,
 	};
 
@@ -149,6 +170,7 @@ void notify_start(void)
 
 	for (size_t i = 0; i < COUNT(all); i++)
 		sem_init(all[i], 0, 0);
+	shield_start();
 	deaths = procs_start();
 	r = deaths < 0 ? -errno : start_thread(listen_to_deaths);
 	for (int i = 0; r == 0 && i < LISTENERS; i++)

@@ -1,10 +1,10 @@
 /* notify.h: the source of reports in namespaces, where no privilege is to be had. A seccomp filter makes the
  * calls that start a program or change a file wait for a look at their arguments, and pidfds tell of deaths.
- * No process is ptraced, so debuggers and setuid programs work as ever.
  *
  *   notify.c        the filter and the threads
  *   notify_calls.c  what a call is about to do. Its result is never seen, so it is judged beforehand
- *   notify_procs.c  the processes that have been reported */
+ *   notify_procs.c  the processes that have been reported
+ *   notify_shield.c keeps signals from failing a call that waits */
 #pragma once
 
 #include <linux/seccomp.h>
@@ -21,12 +21,21 @@ enum { NOTIFY_WRITE_FLAGS = O_WRONLY | O_RDWR | O_CREAT | O_TRUNC };
 void notify_judge(const struct seccomp_notif *call);
 
 struct caller {
-	pid_t pid, parent;
+	pid_t pid, parent, tracer;
 	uid_t uid;
 	gid_t groups[GROUPS_MAX + 1];
 	size_t group_count;
 };
 bool caller_read(pid_t thread, struct caller *out);
+bool caller_memory(pid_t thread, uint64_t address, void *out, size_t len);
+/* Whether it is one of the filter's calls, and nothing but the filter can have made it wait. */
+bool notify_never_waits(pid_t thread, long nr, uint64_t first, uint64_t second);
+
+void shield_start(void);
+int shield_judge(const struct seccomp_notif *call); /* 0, or the error that the call is to be answered with */
+/* On the main thread, after each SIGCHLD. The second says whether that status was only a stop. */
+void shield_serve(void);
+bool shield_waited(pid_t thread, int wait_status);
 
 /* All from any thread. */
 int procs_start(void); /* returns a descriptor that is readable when procs_collect() has work */

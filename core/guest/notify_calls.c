@@ -29,7 +29,7 @@ static void place_drop(struct place *p)
 }
 #define AUTO_PLACE __attribute__((cleanup(place_drop)))
 
-static bool read_memory(pid_t thread, uint64_t address, void *out, size_t len)
+bool caller_memory(pid_t thread, uint64_t address, void *out, size_t len)
 {
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
 	const struct iovec to = { out, len }, from = { (void *)address, len };
@@ -48,7 +48,7 @@ static int read_text(pid_t thread, uint64_t address, size_t limit, struct buf *o
 		char *piece = buf_room(out, want);
 		size_t len;
 
-		if (!read_memory(thread, address, piece, want))
+		if (!caller_memory(thread, address, piece, want))
 			return -EFAULT;
 		len = strnlen(piece, want);
 		buf_grew(out, min_size(len + 1, want));
@@ -275,7 +275,7 @@ static void judge_exec(struct call *c, uint64_t dir, uint64_t address, uint64_t 
 	    !may(&c->who, &st, X_OK) || !is_program(c->thread, path))
 		return;
 	for (uint64_t word; list && r == 0; list += sizeof(word)) {
-		if (!read_memory(c->thread, list, &word, sizeof(word)))
+		if (!caller_memory(c->thread, list, &word, sizeof(word)))
 			return;
 		if (!word)
 			break;
@@ -299,7 +299,7 @@ void notify_judge(const struct seccomp_notif *call)
 		return judge_open(&c, cwd, a[0], (uint32_t)a[1]);
 	case SYS_openat2:
 		return judge_open(&c, a[0], a[1],
-				  read_memory(c.thread, a[2], &flags, sizeof(flags)) ? flags : 0);
+				  caller_memory(c.thread, a[2], &flags, sizeof(flags)) ? flags : 0);
 	case SYS_creat:
 		return judge_open(&c, cwd, a[0], O_CREAT | O_WRONLY | O_TRUNC);
 	case SYS_truncate:
@@ -329,4 +329,23 @@ void notify_judge(const struct seccomp_notif *call)
 	default:
 		return;
 	}
+}
+
+bool notify_never_waits(pid_t thread, long nr, uint64_t first, uint64_t second)
+{
+	static const long quick[] = { SYS_truncate,     SYS_unlink,    SYS_unlinkat,  SYS_link,
+				      SYS_linkat,       SYS_symlink,   SYS_symlinkat, SYS_rename,
+				      SYS_renameat,     SYS_renameat2, SYS_execve,    SYS_execveat,
+				      SYS_rt_sigaction, SYS_ptrace };
+	const struct call c = { .thread = thread };
+	const bool at = nr == SYS_openat || nr == SYS_openat2;
+	AUTO_FREE char *path = NULL;
+	struct stat st;
+
+	for (size_t i = 0; i < COUNT(quick); i++)
+		if (nr == quick[i])
+			return true;
+	if (at || nr == SYS_open || nr == SYS_creat)
+		path = read_path(&c, at ? first : (uint64_t)AT_FDCWD, at ? second : first);
+	return path && (stat(path, &st) < 0 || !S_ISFIFO(st.st_mode));
 }

@@ -78,6 +78,7 @@ bool caller_read(pid_t thread, struct caller *out)
 		return false;
 	out->pid = (pid_t)strtol(line_after(text, "\nTgid:"), NULL, 10);
 	out->parent = (pid_t)strtol(line_after(text, "\nPPid:"), NULL, 10);
+	out->tracer = (pid_t)strtol(line_after(text, "\nTracerPid:"), NULL, 10);
 	out->uid = file_system_id(line_after(text, "\nUid:"));
 	out->groups[0] = file_system_id(line_after(text, "\nGid:"));
 	groups = line_after(text, "\nGroups:");

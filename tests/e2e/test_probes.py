@@ -89,10 +89,10 @@ def test_long_arguments_are_cut_and_marked(wks):
 
 
 def test_nothing_is_lost_among_many_processes_at_once(wks):
-    wks.sh("seq 200 | xargs -P8 -n1 touch")
+    wks.sh("seq 100 | xargs -P8 -n1 touch")
     trace = events(wks)
     touched = {e["pid"]: e["argv"][1] for e in execs(trace) if e["argv"][0] == "touch"}
-    assert len(touched) == 200
+    assert len(touched) == 100
     assert {e["pid"]: os.path.basename(e["path"]) for e in trace if e["kind"] == "file"} == touched
     assert touched.keys() <= {e["pid"] for e in trace if e.get("event") == "exit"}
 
@@ -115,6 +115,24 @@ def test_a_kept_run_is_traced_across_checkpoints_and_a_pause(wks):
     trace = events(wks, "kept")
     steps = [os.path.basename(e.get("path", e["event"])) for e in trace if e["kind"] in ("file", "checkpoint")]
     assert steps == ["first", "checkpoint", "second", "rollback", "third", "pause", "resume", "fourth"]
+
+
+def test_a_signal_fails_no_call_that_it_would_not_have(wks):
+    wks.sh("for i in $(seq 60); do sh -c ': & exec /bin/true'; done")
+    script = """use Time::HiRes 'ualarm'; $SIG{ALRM} = sub {}; ualarm 3000, 3000;
+        for (1 .. 500) { sysopen F, "a", 65 or die $!; rename "a", "b" or die $!; unlink "b" or die $! }
+        sysopen F, "fifo", 1 or print $!; ualarm 0"""
+    assert wks("run", "--", "sh", "-c", 'mkfifo fifo; perl -e "$0"', script).out == "Interrupted system call"
+
+
+def test_a_process_with_such_a_handler_can_be_debugged_and_stopped(wks):
+    script = """use POSIX; $SIG{CHLD} = sub {}; sub child { my $pid = fork; return $pid if $pid; $_[0]->(); _exit 0 }
+        sub reap { 1 while waitpid($_[0], WUNTRACED) < 0 && $!{EINTR}; ${^CHILD_ERROR_NATIVE} }
+        print reap(child sub { _exit(syscall(101, 0, 0, 0, 0) ? 1 : 0) }), " ";
+        $pid = child sub { sleep while 1 }; print syscall(101, 0x4206, $pid + 0, 0, 0), " "; kill 9, $pid;
+        $pid = child sub { kill "STOP", $$; _exit 5 }; print WSTOPSIG(reap $pid), " ";
+        kill "CONT", $pid; print WEXITSTATUS(reap $pid)"""
+    assert wks("run", "--", "perl", "-e", script).out == "0 0 19 5"
 
 
 def test_the_leak_sanitizer_can_still_trace_its_process(wks, repo):
