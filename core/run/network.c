@@ -195,13 +195,14 @@ static struct network *set_up(struct network *n, bool open, struct err *e)
 {
 	const struct run_request *request = n->request;
 	const struct settings *settings = &request->settings;
+	AUTO_STRV struct strv agents = { 0 };
 	struct policy *policy = NULL;
 
 	pthread_mutex_init(&n->lock, NULL);
 	n->vault = vault_new(&settings->secrets, &request->user_env, request->root, e);
 	n->publisher = n->vault ? bind_ports(request, e) : NULL;
 	policy = n->publisher ? policy_new(settings, &request->user_env, request->root, e) : NULL;
-	if (policy && agent_admit(request, policy, n->vault, &n->env, e) < 0)
+	if (policy && agent_admit(request, policy, n->vault, &agents, e) < 0)
 		policy_free(TAKE(policy));
 	if (!policy) {
 		network_free(n);
@@ -215,6 +216,7 @@ static struct network *set_up(struct network *n, bool open, struct err *e)
 		policy_open(policy);
 	}
 	policy_guest_env(policy, &n->env);
+	strv_merge_env(&n->env, &agents);
 	vault_guest_env(n->vault, &n->env);
 	if (!n->during)
 		n->models = models_new(&(struct model_options){ .record = on_model, .ctx = n }, n->vault);

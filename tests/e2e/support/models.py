@@ -218,6 +218,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self):
         request = self.note(self.read_body())
+        if request.key in self.server.refused:
+            return self.reply(401, {})
         if self.headers["Upgrade"]:
             return self.converse() if self.server.websocket else self.reply(426, {})
         if "count_tokens" in self.path or ":countTokens" in self.path:
@@ -277,6 +279,7 @@ class Models(ThreadingHTTPServer):
         self.local_url = f"{scheme}://127.0.0.1:{self.port}"
         self.flags = ("--allow", f"localhost:{self.port}")
         self.websocket = False  # whether an upgrade is taken, or gets 426
+        self.refused: set[str] = set()  # keys that get 401
         self.gzip = False  # for replies that are not streamed
         self.may_finish = threading.Event()  # while it is clear, a stream lacks its last event
         self.may_finish.set()
