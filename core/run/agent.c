@@ -3,6 +3,7 @@
 #include "agent/profile.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "proxy/scan.h"
 #include "proxy/secret_value.h"
 
 #define INSTALLED ".local/share/wks-agent" /* in the sandbox's home */
@@ -42,8 +43,8 @@ static int admit_credential(const struct login *l, struct vault *vault, struct s
 
 	if (!s->name || l->stored)
 		return 0;
-	/* One as short as "x" is there to please a local server that takes any. */
-	if (s->from && (!value || strlen(value) >= SECRET_VALUE_MIN))
+	/* One as short as "x" is there to please a local server that takes any. A rerun has a placeholder. */
+	if (s->from && (!value || (strlen(value) >= SECRET_VALUE_MIN && !strstr(value, PLACEHOLDER_MARK))))
 		return vault_add(vault, s, &l->variables, e);
 	nothing = secret_placeholder(s->name, "");
 	strv_setenv(env, s->name, value ? value : nothing);

@@ -104,6 +104,11 @@ def test_a_real_agent_makes_a_change(wks, models, key, agent):
     why = wks("why", "last", "made.txt").out
     assert "make the file" in why and "echo fixed" in why
 
+    first, asked = last(wks)["id"], len(models.seen)
+    again = wks("replay", "--rerun", first, env={"PATH": installed["PATH"]})
+    assert "It is made." in again.out and len(models.seen) == asked
+    assert last(wks)["id"] != first and "+fixed" in wks("diff").out
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
@@ -111,12 +116,16 @@ def test_a_real_agent_asks_nothing_and_continues(wks, models, key, agent):
     installed = agent.env(wks, models.port, key)
 
     def leave(terminal):
-        while terminal.process.poll() is None and "wks continue" not in terminal.output:
-            terminal.send("\x03")
-            terminal.pump(0.3)
-        assert terminal.wait() in (0, 130) and last(wks)["state"] == "paused"
+        for _ in range(20):  # they take keys that come too soon, or too fast, for pasted text
+            for keys in ("\x15", "/exit" if agent is CLAUDE else "/quit", "\r"):
+                terminal.send(keys)
+                terminal.pump(0.5)
+            if terminal.process.poll() is not None:
+                break
+        assert terminal.wait(30) == 0 and last(wks)["state"] == "paused"
 
-    models.script(Shell("echo fixed > made.txt"), "Finished-one.")
+    # Codex spends one turn on a title.
+    models.script(*[Shell("echo fixed > made.txt")] * 3, *["Finished-one."] * 3)
     terminal = wks.spawn("run", agent.name, "remember-the-walrus", env=installed, columns=120)
     terminal.expect("Finished-one", timeout=60)
     leave(terminal)

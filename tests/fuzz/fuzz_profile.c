@@ -7,7 +7,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void make_settings(const struct profile *p, const struct buf *users)
 {
-	const struct furnishing f = { p, &(struct login){ 0 }, "/a \"b\"", .placeholder = "short" };
+	const struct furnishing f = { .profile = p,
+				      .login = &(struct login){ .kind = "a" },
+				      .workspace = "/a \"b\"",
+				      .placeholder = "short",
+				      .mcp = &(struct strv){ 0 } };
 	struct json_object *rules = json_get(p->json, "settings");
 
 	for (size_t i = 0; i < profile_count(rules); i++) {
