@@ -119,9 +119,8 @@ static int fork_at_turn(const struct args *args, struct err *e)
 	    run_anew(args, &run, turn.number, strv_items(&run.command), e) < 0)
 		return e->code;
 	stdout_flush();
-	note("the new run has the working tree of run %s as it was before turn %u; 'wks continue' starts the "
-	     "command in it",
-	     run.id, turn.number);
+	note("the new run has the files of run %s from before turn %u; next: wks continue -- CMD", run.id,
+	     turn.number);
 	note("not carried over: the conversation, changes to databases, ignored files, anything outside the "
 	     "working tree, and that run's options");
 	return 0;
