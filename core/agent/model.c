@@ -147,7 +147,9 @@ static void begin_turn(struct talk *t, struct json_object *request, const char *
 	AUTO_JSON struct json_object *warm_up = model_parse(buf_str(&t->warm_up), t->warm_up.len);
 	struct news news = { 0 };
 
-	t->turn = (struct turn){ .number = ++m->turns, .started = clock_read(CLOCK_MONOTONIC), .mask = mask_new(m->vault) };
+	t->turn = (struct turn){ .number = ++m->turns,
+				 .started = clock_read(CLOCK_MONOTONIC),
+				 .mask = mask_new(m->vault) };
 	if (model_history_fits(t->api, warm_up))
 		model_history_sift(&m->history, t->api, warm_up, &news);
 	drop_warm_up(t);
@@ -189,7 +191,8 @@ static bool take(struct talk *t, const char *data, size_t len)
 {
 	struct turn *turn = &t->turn;
 
-	if (!turn->number || turn->body.len + len > OBSERVED_MAX || t->models->buffered + len > ALL_REPLIES_MAX)
+	if (!turn->number || turn->body.len + len > OBSERVED_MAX ||
+	    t->models->buffered + len > ALL_REPLIES_MAX)
 		return false;
 	buf_add(&turn->body, data, len);
 	t->models->buffered += len;
@@ -247,7 +250,8 @@ static void talk_close(struct talk *t, int status, bool whole)
 	free(t);
 }
 
-static struct talk *talk_open(void *ctx, const char *host, const char *path, bool websocket, const char **refusal)
+static struct talk *talk_open(void *ctx, const char *host, const char *path, bool websocket,
+			      const char **refusal)
 {
 	AUTO_FREE char *bare = xstrndup(path, strcspn(path, "?"));
 	const struct model_api *api = model_api_at(bare);
@@ -262,7 +266,9 @@ static struct talk *talk_open(void *ctx, const char *host, const char *path, boo
 		return NULL;
 	}
 	t = xalloc(sizeof(*t));
-	*t = (struct talk){ .models = m, .api = api, .host = xstrdup(host), .path = TAKE(bare), .websocket = websocket };
+	*t = (struct talk){
+		.models = m, .api = api, .host = xstrdup(host), .path = TAKE(bare), .websocket = websocket
+	};
 	pthread_mutex_lock(&m->lock);
 	LIST_INSERT_HEAD(&m->talks, t, link);
 	pthread_mutex_unlock(&m->lock);

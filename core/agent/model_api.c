@@ -74,7 +74,8 @@ static uint64_t larger(uint64_t a, uint64_t b)
 /* Each count is a total so far, and a later event may leave some out. */
 static void anthropic_usage(struct model_reply *r, struct json_object *usage)
 {
-	uint64_t fresh = member_count(usage, "input_tokens") + member_count(usage, "cache_creation_input_tokens");
+	uint64_t fresh =
+		member_count(usage, "input_tokens") + member_count(usage, "cache_creation_input_tokens");
 
 	fresh = larger(fresh, r->input_tokens - r->cached_tokens);
 	r->cached_tokens = larger(r->cached_tokens, member_count(usage, "cache_read_input_tokens"));
@@ -150,7 +151,8 @@ static void responses_item(struct model_reply *r, struct json_object *item)
 	for (size_t i = 0; !input && i < COUNT(inputs); i++)
 		input = json_get(item, inputs[i]);
 	if (type_ends(item, "_call") && json_get_text(item, "call_id"))
-		call_add_whole(r, json_get_text(item, "call_id"), name ? name : json_get_text(item, "type"), input);
+		call_add_whole(r, json_get_text(item, "call_id"), name ? name : json_get_text(item, "type"),
+			       input);
 	r->streams_text = false;
 }
 
@@ -204,7 +206,8 @@ static void chat_results(struct json_object *item, result_fn *fn, void *ctx)
 /* Some servers give every call the same index, or none. */
 static void chat_call(struct model_reply *r, struct json_object *piece)
 {
-	struct json_object *custom = json_get(piece, "custom"), *tool = custom ? custom : json_get(piece, "function");
+	struct json_object *custom = json_get(piece, "custom"),
+			   *tool = custom ? custom : json_get(piece, "function");
 	const char *id = json_get_text(piece, "id");
 	int64_t index = json_get_int(piece, "index");
 	struct tool_call *call = call_open_at(r, index);
@@ -219,7 +222,8 @@ static void chat_call(struct model_reply *r, struct json_object *piece)
 
 static void chat_read(struct model_reply *r, struct json_object *json)
 {
-	struct json_object *choice = list_item(json_get(json, "choices"), 0), *usage = json_get(json, "usage");
+	struct json_object *choice = list_item(json_get(json, "choices"), 0),
+			   *usage = json_get(json, "usage");
 	struct json_object *said = json_get(choice, json_get(choice, "delta") ? "delta" : "message");
 	struct json_object *calls = json_get(said, "tool_calls");
 
@@ -247,12 +251,14 @@ static void gemini_results(struct json_object *item, result_fn *fn, void *ctx)
 
 	for (size_t i = 0; i < list_length(parts); i++) {
 		struct json_object *result = json_get(list_item(parts, i), "functionResponse");
-		struct json_object *response = json_get(result, "response"), *error = json_get(response, "error");
+		struct json_object *response = json_get(result, "response"),
+				   *error = json_get(response, "error");
 		struct json_object *output = error ? error : json_get(response, "output");
 
 		if (result)
-			fn(ctx, &(struct tool_result){ json_get_text(result, "id"), json_get_text(result, "name"),
-						       output ? output : response, error != NULL });
+			fn(ctx,
+			   &(struct tool_result){ json_get_text(result, "id"), json_get_text(result, "name"),
+						  output ? output : response, error != NULL });
 	}
 }
 
@@ -268,7 +274,8 @@ static void gemini_read(struct model_reply *r, struct json_object *json)
 
 		add_text(json_get_bool(part, "thought") ? &r->thoughts : &r->text, part, "text");
 		if (call)
-			call_add_whole(r, json_get_text(call, "id"), json_get_text(call, "name"), json_get(call, "args"));
+			call_add_whole(r, json_get_text(call, "id"), json_get_text(call, "name"),
+				       json_get(call, "args"));
 	}
 	keep(&r->stop, json_get_text(candidate, "finishReason"));
 	r->input_tokens = larger(r->input_tokens, member_count(usage, "promptTokenCount"));
@@ -278,7 +285,8 @@ static void gemini_read(struct model_reply *r, struct json_object *json)
 }
 
 static const struct model_api anthropic_api = {
-	"anthropic", ARGV("/messages", ":rawPredict", ":streamRawPredict"), "messages", anthropic_results, anthropic_read,
+	"anthropic",    ARGV("/messages", ":rawPredict", ":streamRawPredict"), "messages", anthropic_results,
+	anthropic_read,
 };
 const struct model_api responses_api = {
 	"responses", ARGV("/responses"), "input", responses_results, responses_read,
@@ -292,7 +300,8 @@ static const struct model_api gemini_api = {
 
 const struct model_api *model_api_at(const char *path)
 {
-	static const struct model_api *const apis[] = { &anthropic_api, &responses_api, &chat_api, &gemini_api, NULL };
+	static const struct model_api *const apis[] = { &anthropic_api, &responses_api, &chat_api,
+							&gemini_api, NULL };
 
 	for (const struct model_api *const *api = apis; *api; api++)
 		for (const char *const *end = (*api)->path_ends; *end; end++)
@@ -343,8 +352,9 @@ struct digest_text item_identity(struct json_object *item)
 /* The CLIs put notes of their own among the user's words. */
 static bool is_users_text(const char *text)
 {
-	static const char *const notes[] = { "<system-reminder>", "<environment_context>", "<session_context>",
-					     "<user_instructions>", "# AGENTS.md instructions" };
+	static const char *const notes[] = { "<system-reminder>", "<environment_context>",
+					     "<session_context>", "<user_instructions>",
+					     "# AGENTS.md instructions" };
 
 	if (!text)
 		return false;
@@ -357,7 +367,8 @@ static bool is_users_text(const char *text)
 
 const char *item_prompt(struct json_object *item)
 {
-	struct json_object *parts = json_get(item, "parts"), *content = parts ? parts : json_get(item, "content");
+	struct json_object *parts = json_get(item, "parts"),
+			   *content = parts ? parts : json_get(item, "content");
 
 	if (!member_is(item, "role", "user") && (!parts || json_get(item, "role")))
 		return NULL;

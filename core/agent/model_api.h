@@ -36,7 +36,8 @@ struct model_api {
 	const char *const *path_ends;
 	const char *history; /* the request's member that lists the conversation */
 	void (*results)(struct json_object *item, result_fn *fn, void *ctx); /* of an item in that list */
-	void (*read)(struct model_reply *r, struct json_object *json); /* a stream's event, or a whole reply */
+	void (*read)(struct model_reply *r,
+		     struct json_object *json); /* a stream's event, or a whole reply */
 };
 
 extern const struct model_api responses_api;
@@ -48,4 +49,5 @@ bool item_is_models(struct json_object *item); /* whether the model wrote it */
 /* What stays the same when an item of output comes back as input. */
 struct digest_text item_identity(struct json_object *item);
 const char *item_prompt(struct json_object *item); /* the last text in it that the user wrote, or NULL */
-void content_text(struct json_object *content, struct buf *out); /* of a string, a list of parts, or else JSON */
+void content_text(struct json_object *content,
+		  struct buf *out); /* of a string, a list of parts, or else JSON */

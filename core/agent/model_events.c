@@ -80,7 +80,8 @@ void talk_record_request(struct talk *t, const char *model, struct news *news)
 	set_capped(m->vault, fields, "prompt", news->prompt, FIELD_TEXT_MAX);
 	scrub_strings(m->vault, news->input);
 	for (size_t i = 0; i < list_length(items); i++)
-		t->api->results(list_item(items, i), record_result, &(struct results){ m, i >= news->answered });
+		t->api->results(list_item(items, i), record_result,
+				&(struct results){ m, i >= news->answered });
 	buf_puts(&data, json_text(news->input));
 	scrub_bytes(m->vault, &data);
 	record(m, EVENT_MODEL, fields, &data);
@@ -108,8 +109,10 @@ static void record_text(struct talk *t, bool last)
 
 static char *summary_of(struct json_object *input, const char *text)
 {
-	static const char *const keys[] = { "command", "cmd", "file_path", "absolute_path", "pattern", "path",
-					    "dir_path", "url", "query", "description" };
+	static const char *const keys[] = {
+		"command", "cmd",      "file_path", "absolute_path", "pattern",
+		"path",    "dir_path", "url",       "query",         "description"
+	};
 	struct json_object *value = NULL;
 	struct buf line = { 0 };
 
@@ -170,7 +173,8 @@ void talk_record_progress(struct talk *t)
 
 	if (!turn->first_token && (r->text.len || r->thoughts.len || r->call_count))
 		turn->first_token = clock_read(CLOCK_MONOTONIC);
-	if (turn->text_recorded < r->text.len && (turn->calls_recorded < r->calls_whole || clock_ms() >= turn->text_due))
+	if (turn->text_recorded < r->text.len &&
+	    (turn->calls_recorded < r->calls_whole || clock_ms() >= turn->text_due))
 		record_text(t, false);
 	while (turn->calls_recorded < r->calls_whole)
 		record_call(t, turn->calls_recorded++);
@@ -205,7 +209,8 @@ void talk_record_reply(struct talk *t, int status, bool whole)
 	json_set_int(fields, "input_tokens", (int64_t)r->input_tokens);
 	json_set_int(fields, "output_tokens", (int64_t)r->output_tokens);
 	json_set_int(fields, "cached_tokens", (int64_t)r->cached_tokens);
-	json_set(fields, "first_token", turn->first_token ? json_seconds(turn->first_token - turn->started) : NULL);
+	json_set(fields, "first_token",
+		 turn->first_token ? json_seconds(turn->first_token - turn->started) : NULL);
 	json_set(fields, "duration", json_seconds(clock_read(CLOCK_MONOTONIC) - turn->started));
 	if (spells_secret(m->vault, turn)) {
 		json_set_text(fields, "omitted", "the reply holds a secret");
@@ -235,7 +240,9 @@ bool recorded_reply_read(struct buf *data, struct ruling *out)
 		return false;
 	buf_skip(data, len + 1);
 	out->status = status >= 200 && status < 600 ? (int)status : 502;
-	out->type = body_is_json(data) ? "application/json" : out->status < 300 ? "text/event-stream" : "text/plain";
+	out->type = body_is_json(data)  ? "application/json"
+		    : out->status < 300 ? "text/event-stream"
+					: "text/plain";
 	out->body = *data;
 	*data = (struct buf){ 0 };
 	return true;

@@ -107,7 +107,8 @@ static void add_item(struct json_object *input, const char *member, struct json_
 	json_object_array_add(json_get(input, member), json_object_get(item));
 }
 
-static void sift_conversation(struct model_history *h, const struct model_api *api, struct json_object *request, struct news *news)
+static void sift_conversation(struct model_history *h, const struct model_api *api,
+			      struct json_object *request, struct news *news)
 {
 	struct json_object *items = json_get(request, api->history);
 	bool continues = json_get(request, "previous_response_id") || json_get(request, "conversation");
@@ -141,8 +142,16 @@ static void sift_conversation(struct model_history *h, const struct model_api *a
 static bool is_incidental(const char *member)
 {
 	static const char *const names[] = {
-		"client_metadata", "generate", "metadata", "previous_response_id", "prompt_cache_key", "session_id",
-		"stream", "stream_options", "type", "user",
+		"client_metadata",
+		"generate",
+		"metadata",
+		"previous_response_id",
+		"prompt_cache_key",
+		"session_id",
+		"stream",
+		"stream_options",
+		"type",
+		"user",
 	};
 
 	for (size_t i = 0; i < COUNT(names); i++)
@@ -151,7 +160,8 @@ static bool is_incidental(const char *member)
 	return false;
 }
 
-void model_history_sift(struct model_history *h, const struct model_api *api, struct json_object *request, struct news *news)
+void model_history_sift(struct model_history *h, const struct model_api *api, struct json_object *request,
+			struct news *news)
 {
 	struct json_object_iter it;
 

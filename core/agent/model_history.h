@@ -21,7 +21,8 @@ struct news {
 /* Whether it has the shape of a request. Puts a conversation that is just a string into a list. */
 bool model_history_fits(const struct model_api *api, struct json_object *request);
 /* Adds to the news. Takes the marks for caching out of the request. */
-void model_history_sift(struct model_history *h, const struct model_api *api, struct json_object *request, struct news *news);
+void model_history_sift(struct model_history *h, const struct model_api *api, struct json_object *request,
+			struct news *news);
 /* The model has written the item that has this item_identity(), so it is no news when it comes back. */
 void model_history_expect(struct model_history *h, const char *identity);
 void model_history_free(struct model_history *h);

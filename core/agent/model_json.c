@@ -96,7 +96,8 @@ bool scrub_bytes(struct vault *vault, struct buf *bytes)
 	return changed;
 }
 
-void set_capped(struct vault *vault, struct json_object *object, const char *key, const char *text, size_t max)
+void set_capped(struct vault *vault, struct json_object *object, const char *key, const char *text,
+		size_t max)
 {
 	AUTO_BUF struct buf clean = { 0 };
 
@@ -114,7 +115,8 @@ struct scrubbing {
 };
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): json-c's signature */
-static int scrub_one(struct json_object *value, int flags, struct json_object *parent, const char *key, size_t *index, void *ctx)
+static int scrub_one(struct json_object *value, int flags, struct json_object *parent, const char *key,
+		     size_t *index, void *ctx)
 {
 	struct scrubbing *s = ctx;
 	AUTO_BUF struct buf text = { 0 };

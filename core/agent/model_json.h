@@ -19,7 +19,8 @@ uint64_t member_count(struct json_object *object, const char *key); /* small eno
 /* How much of the text fits in `max` bytes without cutting a character. */
 size_t text_fitting(const char *text, size_t len, size_t max);
 /* Sets a member to the start of the text, with no secret in it. Does nothing for NULL. */
-void set_capped(struct vault *vault, struct json_object *object, const char *key, const char *text, size_t max);
+void set_capped(struct vault *vault, struct json_object *object, const char *key, const char *text,
+		size_t max);
 /* Both blank the values of secrets in place, and return whether there were any. */
 bool scrub_bytes(struct vault *vault, struct buf *bytes);
 bool scrub_strings(struct vault *vault, struct json_object *tree);

@@ -15,7 +15,8 @@ struct decoder {
 
 bool decoder_knows(const char *coding)
 {
-	return http_is(coding, "gzip") || http_is(coding, "x-gzip") || http_is(coding, "deflate") || http_is(coding, "zstd");
+	return http_is(coding, "gzip") || http_is(coding, "x-gzip") || http_is(coding, "deflate") ||
+	       http_is(coding, "zstd");
 }
 
 struct decoder *decoder_new(const char *coding, struct err *e)
@@ -44,7 +45,8 @@ static bool run_zstd(struct decoder *d, struct buf *in, struct buf *out, size_t 
 	bool damaged = false;
 
 	/* With no input left, a frame may still have output from an earlier call. */
-	for (bool more = d->inside || in->len; more; more = !damaged && from.pos < from.size && to.pos < to.size) {
+	for (bool more = d->inside || in->len; more;
+	     more = !damaged && from.pos < from.size && to.pos < to.size) {
 		size_t r = libzstd.ZSTD_decompressStream(d->zstd, &to, &from);
 
 		/* Being asked in vain many times counts as an error too. */

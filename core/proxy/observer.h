@@ -1,5 +1,5 @@
-/* observer.h: how a reader of some traffic is shown it. A talk is one HTTP exchange, or one WebSocket. What it
- * is shown is uncompressed and hostile, and may hold secrets. Every call is on the proxy's thread. */
+/* observer.h: how a reader of some traffic is shown it. A talk is one HTTP exchange, or one WebSocket. What
+ * it is shown is uncompressed and hostile, and may hold secrets. Every call is on the proxy's thread. */
 #pragma once
 
 #include "base/buf.h"
@@ -18,7 +18,8 @@ struct ruling {
 
 struct observer {
 	/* For a POST or a WebSocket. NULL if it is of no interest, or if it sets a refusal. */
-	struct talk *(*open)(void *ctx, const char *host, const char *path, bool websocket, const char **refusal);
+	struct talk *(*open)(void *ctx, const char *host, const char *path, bool websocket,
+			     const char **refusal);
 	/* While true, a talk's request waits for its ruling, which may answer it whatever the policy says. */
 	bool (*answers)(void *ctx);
 	void *ctx;

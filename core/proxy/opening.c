@@ -104,7 +104,8 @@ static bool open_tls(struct conn *c)
 		return close_now(c);
 	}
 	check_server_name(c, &hello);
-	if (c->fault.status || c->guarded || c->decision.verdict != VERDICT_ALLOW || (!hello.lacks_http1 && tap_reads_host(c)))
+	if (c->fault.status || c->guarded || c->decision.verdict != VERDICT_ALLOW ||
+	    (!hello.lacks_http1 && tap_reads_host(c)))
 		return end_tls(c, &hello);
 	conn_enter(c, PHASE_DIALING);
 	return true;

@@ -98,7 +98,8 @@ void tap_open(struct conn *c)
 {
 	const struct observer *o = c->engine->options.observer;
 	struct exchange *x = c->exchange;
-	bool websocket = text_is(x->request.method, "GET") && http_is(http_get(&x->request, "Upgrade"), "websocket");
+	bool websocket =
+		text_is(x->request.method, "GET") && http_is(http_get(&x->request, "Upgrade"), "websocket");
 	bool answers = tap_answers(c->engine);
 	const char *refusal = NULL;
 	struct talk *talk;

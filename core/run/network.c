@@ -90,7 +90,8 @@ static void on_inbound(void *ctx, const struct net_event *event)
 	record(ctx, event, "in");
 }
 
-static void on_model(void *ctx, enum event_kind kind, struct json_object *fields, const void *data, size_t len)
+static void on_model(void *ctx, enum event_kind kind, struct json_object *fields, const void *data,
+		     size_t len)
 {
 	struct network *n = ctx;
 	struct buf copy = { 0 };
