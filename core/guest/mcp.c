@@ -82,7 +82,7 @@ static int launch(struct server *s, struct err *e)
 	let_go(s);
 	if (log < 0)
 		return err_set(e, -errno, "open %s", path);
-	if (!s->port && (pipe2(in, O_CLOEXEC) < 0 || pipe2(out, O_CLOEXEC) < 0)) {
+	if (!s->port && (pipe2(in, O_CLOEXEC) < 0 || pipe2(out, O_CLOEXEC) < 0 || write(in[1], " ", 1) < 0)) {
 		s->pid = err_set(e, -errno, "make a pipe");
 	} else {
 		proc.in = s->port ? 0 : in[0];
@@ -122,15 +122,13 @@ static bool is_up(const struct server *s)
 	return ioctl(s->in, FIONREAD, &unread) == 0 && !unread;
 }
 
-/* A stdio server is up once it reads. It is given one space, which JSON allows before the client's first
- * message, so the handshake stays the client's. */
+/* A stdio server is up once it reads. Its pipe starts with one space, which JSON allows before the
+ * client's first message, so the handshake stays the client's. */
 static int await_up(const struct server *s, struct err *e)
 {
 	const int64_t deadline = clock_ms() + MCP_START_MS;
 	int status;
 
-	if (!s->port)
-		fd_write_all(s->in, " ", 1);
 	for (; !is_up(s); usleep(LOOK_US)) {
 		/* One that listens on a port may go into the background. */
 		if (waitpid(s->pid, &status, WNOHANG) > 0 && (status || !s->port))
