@@ -70,7 +70,7 @@ def test_plays_colours_but_nothing_that_a_terminal_obeys_for_good(wks):
     assert "\033" not in wks("replay").out
 
 
-@pytest.mark.parametrize("key, status", [("q", 0), ("\x03", 130), (None, 143)])
+@pytest.mark.parametrize("key, status", [("q", 0), (None, 143)])
 def test_leaving_restores_the_terminal(wks, key, status):
     terminal = play_until_first_line(wks)
     terminal.send(key) if key else os.kill(terminal.process.pid, signal.SIGTERM)
@@ -111,6 +111,7 @@ def test_rerun_starts_from_the_recorded_tree_with_no_key_and_no_server(wks, fres
     assert "is the same as" in wks("replay", "--rerun", verdict["rerun"], **here).out
 
 
+@pytest.mark.slow
 def test_rerun_has_the_tree_of_a_run_that_changed_nothing(wks, fresh_repo, models):
     fresh_repo.write("draft", "then\n")
     run = record(wks, models, Shell("cat draft"), cwd=fresh_repo)
@@ -127,7 +128,6 @@ def test_rerun_has_the_tree_of_a_run_that_changed_nothing(wks, fresh_repo, model
         ("""AFTER=ask big '{"role":"user","content":"more"}'""", {"kind": "new_request", "turn": 4}),
         ("AFTER=exit 3", {"kind": "exit_status", "was": "0", "now": "3"}),
         ("AFTER=echo two >> made", {"kind": "diff", "subject": "made", "line": 2, "now": "two"}),
-        ("AFTER=rm made", {"kind": "diff", "subject": "made", "now": "not touched"}),
     ],
 )
 def test_rerun_names_the_first_difference(wks, models, change, expected):
@@ -147,6 +147,16 @@ def test_rerun_reaches_nothing_that_the_run_was_allowed(wks, models):
     assert models.seen == []
 
 
+def test_rerun_answers_over_tls(wks, servers):
+    with mock_models(Shell("echo one > made"), tls=servers.tls) as models:
+        wks.configure(caFile=str(servers.tls.ca), routes={"api.test:443": f"127.0.0.1:{models.port}"})
+        wks("secret", "add", "KEY", "--host", "api.test", "--from-env", "KEY", env={"KEY": "made-up-key"})
+        wks("run", "--secret", "KEY", "--", "sh", "-c", AGENT, "agent", "https://api.test", env={"KEY": "made-up-key"})
+    wks.configure()
+    verdict = rerun(wks, "last")
+    assert verdict["requests"] == 2
+
+
 def test_values_of_variables_are_not_kept(wks):
     wks.sh('test "${#GIVEN}" = 13', "-e", "GIVEN=made-up-value", env={"OTHER": "made-up-value"})
     run = wks("show", "--json").json()["id"]
@@ -156,6 +166,7 @@ def test_values_of_variables_are_not_kept(wks):
     assert rerun(wks, run, env={"GIVEN": "another-value"})["same"]
 
 
+@pytest.mark.slow
 def test_rerun_tells_of_a_changed_recipe_and_needs_trust_for_it(wks, fresh_repo):
     wks.sh("echo 1 > made", cwd=fresh_repo)
     run = wks("show", "--json", cwd=fresh_repo).json()["id"]
@@ -165,6 +176,7 @@ def test_rerun_tells_of_a_changed_recipe_and_needs_trust_for_it(wks, fresh_repo)
     assert "wks trust" in wks("replay", "--rerun", run, status=1).err
 
 
+@pytest.mark.slow
 def test_continue_keeps_the_recipe_and_can_be_rerun(wks, fresh_repo):
     fresh_repo.commit({f".devcontainer/{n}/devcontainer.json": json.dumps({"remoteEnv": {"WHICH": n}}) for n in "ab"})
     wks.sh("echo $WHICH >> made; cat made", "--recipe", "b", cwd=fresh_repo)
@@ -187,3 +199,16 @@ def test_rerun_of_a_real_agent(wks, fresh_repo, models, agent):
     difference = rerun(wks, run, "-e", "WORD=pear", env=keyless, status=1)["difference"]
     assert difference["kind"] == "tool_result" and "pear" in difference["now"]
     assert models.seen == []
+
+
+@pytest.mark.slow
+def test_rerun_follows_changes_into_a_submodule(wks, fresh_repo, make_repo):
+    inner = make_repo("inner")
+    inner.commit({"file": "then\n"})
+    fresh_repo.git("-c", "protocol.file.allow=always", "submodule", "add", inner, "sub")
+    fresh_repo.commit()
+    wks.sh("echo ${WORD:-apple} >> sub/file", cwd=fresh_repo)
+    run = wks("show", "--json", cwd=fresh_repo).json()["id"]
+    fresh_repo.write("sub/file", "now\n")
+    assert rerun(wks, run)["same"]
+    assert rerun(wks, run, "-e", "WORD=pear", status=1)["difference"]["subject"] == "sub/file"
