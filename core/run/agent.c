@@ -67,10 +67,23 @@ int agent_admit(const struct run_request *r, struct policy *policy, struct vault
 	return admit_credential(&login, vault, env, e);
 }
 
-void agent_extend_path(struct supervisor *s)
+/* A new run's client has refused already, but a paused run may be wanted for its files alone. */
+static void warn_of_lack(struct supervisor *s)
+{
+	AUTO_PROFILE struct profile profile = { 0 };
+	AUTO_LOGIN struct login login = { 0 };
+	struct err ignored;
+
+	if (find(&s->request, &profile, &login, &ignored) > 0 && login.lack)
+		progress_note(&s->peer.progress, login.lack);
+}
+
+void agent_connect(struct supervisor *s)
 {
 	AUTO_FREE char *path = NULL;
 
+	if (s->request.origin)
+		warn_of_lack(s);
 	if (!agent_is_installed_by(&s->request.settings))
 		return;
 	path = xformat("%s:%s/" INSTALLED "/bin", strv_getenv(&s->env, "PATH") ?: GUEST_PATH,

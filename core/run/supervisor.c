@@ -52,7 +52,7 @@ int supervisor_connect(struct supervisor *s, struct err *e)
 	for (size_t i = 0; i < s->site.sandbox->warnings.n; i++)
 		progress_note(&s->peer.progress, s->site.sandbox->warnings.v[i]);
 	strv_merge_env(&s->env, &s->site.session.env);
-	agent_extend_path(s);
+	agent_connect(s);
 	return network_attach(s->network, s->site.sandbox, s->site.files, &s->env, e);
 }
 

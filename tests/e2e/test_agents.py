@@ -11,6 +11,7 @@ import pytest
 from support import host
 from support.agents import CLAUDE, CODEX, GEMINI
 from support.models import Shell, mock_models
+from support.servers import Certificates
 from support.wks import IMAGE_TIMEOUT, network_env
 
 pytestmark = pytest.mark.tiers("ns")
@@ -134,6 +135,32 @@ def test_a_real_agent_asks_nothing_and_continues(wks, models, key, agent):
     terminal = wks.spawn("continue", env=installed, columns=120)
     terminal.expect("remember-the-walrus", timeout=60)
     leave(terminal)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "agent, vendor, token",
+    [
+        (CLAUDE, "api.anthropic.com", "sk-ant-oat01-"),
+        (CODEX, "api.openai.com", "sk-proj-"),
+        (GEMINI, "generativelanguage.googleapis.com", ""),
+    ],
+    ids=["claude", "codex", "gemini"],
+)
+def test_a_real_agent_reaches_its_vendor_over_tls(wks, tmp_path, key, agent, vendor, token):
+    """A route leads the vendor's name to the mock. Claude Code has a subscription."""
+    token += key
+    tls = Certificates(tmp_path, vendor)
+    with mock_models(Shell("echo fixed > made.txt"), tls=tls) as models:
+        wks.configure(caFile=str(tls.ca), routes={f"{vendor}:443": f"127.0.0.1:{models.port}"})
+        env = agent.env(wks, models.port, token) | {agent.url_variable: None}
+        if agent is CLAUDE:
+            del env[agent.key_variable]
+            login = Path(wks.env["HOME"], ".claude/.credentials.json")
+            login.parent.mkdir()
+            login.write_text(json.dumps({"claudeAiOauth": {"accessToken": token}}))
+        assert "denied" not in wks("run", agent.name, *agent.headless, "go", env=env).err
+    assert models.keys == {token} and "+fixed" in wks("diff").out
 
 
 @pytest.mark.slow
@@ -261,6 +288,7 @@ def test_an_interactive_agent_is_paused_and_continued(wks, user, key):
     assert terminal.wait() == 3 and last(wks)["state"] == "paused"
     assert wks("diff").out.count("+line") == 2
     assert not any(key.encode() in path.read_bytes() for path in wks.home.glob("cache/kept/*/sandbox/*.json"))
+    assert "set ANTHROPIC_API_KEY" in wks("resume", "last", env={"ANTHROPIC_API_KEY": None}).err
     wks("rm", "--force", "last")
 
 

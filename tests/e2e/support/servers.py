@@ -129,9 +129,9 @@ def serving(server: socketserver.BaseServer) -> Iterator:
 class Certificates:
     """A test authority, `ca`, and one certificate from it for NAMES and 127.0.0.1."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, *more_names: str):
         self.ca, self.certificate, self.key = (folder / n for n in ("ca.pem", "server.pem", "server.key"))
-        names = ",".join([*(f"DNS:{name}" for name in NAMES), "IP:127.0.0.1"])
+        names = ",".join([*(f"DNS:{name}" for name in (*NAMES, *more_names)), "IP:127.0.0.1"])
 
         def issue(subject: str, certificate: Path, *options) -> None:
             subprocess.run(
