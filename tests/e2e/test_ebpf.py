@@ -130,13 +130,13 @@ def test_every_event_of_a_flood_is_recorded_or_counted(wks, repo):
 @pytest.mark.slow
 def test_tracing_goes_on_after_a_boot_from_a_snapshots_disk(fresh_wks, tmp_path):
     wks = fresh_wks
-    wks.sh("true", "--keep", "--name", "k")
+    wks.sh("touch /dev/shm/memory", "--keep", "--name", "k")
     wks("pause", "k")
     host.wait_until(lambda: not wks.sandboxes(), "the sandbox to go")
     host.remove_tree(wks.home / "cache/templates")
     wks.binary = shutil.copy(wks.binary, tmp_path / "wks")
-    assert "not its processes" in wks("resume", "k").err
-    top = wks("exec", "k", "--", "sh", "-c", 'echo "$PWD/" | tee later').out.strip()
+    wks("resume", "k")
+    top = wks("exec", "k", "--", "sh", "-ec", 'test ! -e /dev/shm/memory; echo "$PWD/" | tee later').out.strip()
     wks("stop", "k")
     assert ("tee", "write", "later") in changes(wks, top)
 
