@@ -91,11 +91,10 @@ static struct place place_of(char *path)
 	folder = path_parent(path);
 	p.name = xstrdup(path_base(path));
 	p.folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (p.folder < 0 || fstat(p.folder, &p.folder_st) < 0)
-		fd_drop(&p.folder);
-	else if (fstatat(p.folder, p.name, &p.st, AT_SYMLINK_NOFOLLOW) == 0)
-		p.exists = true;
-	else if (errno != ENOENT)
+	if (p.folder < 0)
+		return p;
+	p.exists = fstatat(p.folder, p.name, &p.st, AT_SYMLINK_NOFOLLOW) == 0;
+	if ((!p.exists && errno != ENOENT) || fstat(p.folder, &p.folder_st) < 0)
 		fd_drop(&p.folder);
 	return p;
 }
