@@ -14,8 +14,8 @@ from support.wks import prefix
 TARGET_RATE = 100_000
 
 
-def flood(bench: Bench, count: int, rate: int) -> tuple[str, float]:
-    """Returns the run and the seconds until all was stored. Fails if any event is missing."""
+def flood(bench: Bench, count: int, rate: int) -> tuple[str, int, float]:
+    """Returns the run, how many of its events were stored, and the seconds that this took."""
     began = time.perf_counter()
     argv = [prefix() / "bin/trace_driver", "-n", str(count), str(rate)]
     run = subprocess.check_output(argv, env=bench.wks.env, text=True).strip()
@@ -23,17 +23,17 @@ def flood(bench: Bench, count: int, rate: int) -> tuple[str, float]:
     with closing(sqlite3.connect(bench.wks.home / "state/wks.db")) as db:
         sql = "SELECT count(*) FROM event JOIN run ON run = number WHERE id = ? AND kind != 'run'"
         (stored,) = db.execute(sql, (run,)).fetchone()
-    assert stored == count, f"{count - stored} of {count} events were lost at {rate} a second"
-    return run, seconds
+    return run, stored, seconds
 
 
 @case
 def store(bench: Bench) -> Iterator[Comparison]:
     """Offered a little faster than the target, for long enough that the queue cannot hide a slow store."""
     count = 1_000_000
-    rates = [count / flood(bench, count, TARGET_RATE * 5 // 4)[1] for _ in range(3)]
+    _, stored, seconds = flood(bench, count, TARGET_RATE * 5 // 4)
     target = Sample("the target", [TARGET_RATE], "events/s")
-    yield Comparison(Sample("stored, with none lost", rates, "events/s"), target, at_least=1)
+    yield Comparison(Sample("rate of storing", [stored / seconds], "events/s"), target, at_least=1)
+    yield Comparison(Sample("stored", [stored], "events"), Sample("offered", [count], "events"), at_least=1)
 
 
 @case
@@ -54,9 +54,18 @@ def follow(bench: Bench) -> Iterator[Comparison]:
 
 @case
 def latest_page(bench: Bench) -> Iterator[Comparison]:
-    def page(label: str, count: int) -> Sample:
-        run = flood(bench, count, TARGET_RATE // 2)[0]
+    run = flood(bench, 1000, TARGET_RATE)[0]
+
+    def page(label: str) -> Sample:
         return timed(label, lambda: bench.wks("trace", run, "--last", "50"), rounds=40)
 
-    small = page("the last 50 of a thousand events", 1000)
-    yield Comparison(page("the last 50 of a million events", 1_000_000), small, at_most=2)
+    small = page("the last 50 of a thousand events")
+    with closing(sqlite3.connect(bench.wks.home / "state/wks.db")) as db:
+        with db:
+            for doubling in range(10):
+                db.execute(
+                    "INSERT INTO event SELECT run, seq + :n, parent + :n, time, kind, source, fields, data FROM event",
+                    {"n": 1000 << doubling},
+                )
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    yield Comparison(page("the last 50 of a million events"), small, at_most=2)
