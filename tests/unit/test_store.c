@@ -227,7 +227,7 @@ TEST(many_processes_race_to_create_the_store)
 	s = opened();
 	assert_int_equal(number(s, "SELECT count(*) FROM run WHERE state = 'done'"), COUNT(pids));
 	assert_int_equal(number(s, "SELECT sum(length(data)) FROM event"), COUNT(pids) * 100000);
-	assert_int_equal(number(s, "SELECT count(*) FROM migration"), 1);
+	assert_int_equal(number(s, "SELECT count(*) FROM migration"), number(s, "PRAGMA user_version"));
 	assert_int_equal(number(s, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"), 1);
 	assert_int_equal(number(s, "PRAGMA auto_vacuum"), 2);
 }
@@ -313,13 +313,16 @@ TEST(a_store_of_the_first_format_opens_whole)
 	static const char first[] =
 		"PRAGMA journal_mode = WAL; PRAGMA application_id = 0x776b7374; PRAGMA user_version = 1;"
 		"CREATE TABLE migration (version INTEGER PRIMARY KEY, time, program);"
-		"CREATE TABLE run (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, name, repo, cwd, branch,"
+		"CREATE TABLE run (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, name, repo, "
+		"cwd, branch,"
 		" head, command, tier, start, state, started, ended, exit_code, reason, files, insertions,"
 		" deletions, commits, artifacts, applied);"
-		"CREATE TABLE event (run INTEGER, seq INTEGER, parent, time, kind TEXT, source, fields, data);"
+		"CREATE TABLE event (run INTEGER, seq INTEGER, parent, time, kind TEXT, source, fields, "
+		"data);"
 		"CREATE UNIQUE INDEX event_by_run ON event (run, seq);"
 		"INSERT INTO migration VALUES (1, 1, 'wks 0.1.0');"
-		"INSERT INTO run VALUES (1, 'aaaa0001', 'old', '/a', '', '', '', '[]', 'ns', 'warm', 'done', 1, 2,"
+		"INSERT INTO run VALUES (1, 'aaaa0001', 'old', '/a', '', '', '', '[]', 'ns', 'warm', 'done', "
+		"1, 2,"
 		" 0, NULL, 0, 0, 0, 0, 0, 0);"
 		"INSERT INTO event VALUES (1, 1, NULL, 1, 'net', 'host', '{\"port\":443}', NULL),"
 		" (1, 2, NULL, 2, 'db', 'guest', '{\"inserted\":7}', x'7b7d')";
