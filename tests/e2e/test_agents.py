@@ -21,7 +21,10 @@ AGENTS = [
     pytest.param(GEMINI, id="gemini", marks=pytest.mark.slow),
 ]
 EVERYTHING = "env; cat /proc/[0-9]*/environ 2>/dev/null; find ~ -type f -exec tail -v -n +1 {} +"
-CALL = 'curl -s -o /dev/null -w "%{http_code} " -H "Authorization: Bearer $TOKEN" -d \'{"messages":[]}\' "$URL/v1/messages"'
+CALL = (
+    'curl -s -o /dev/null -w "%{http_code} " -H "Authorization: Bearer $TOKEN" '
+    """-d '{"messages":[]}' "$URL/v1/messages" """
+)
 
 
 @pytest.fixture
@@ -176,7 +179,7 @@ def test_a_missing_agent_is_installed_in_the_template(wks, models, key):
     registry = subprocess.run(["npm", "config", "get", "registry"], capture_output=True, text=True, check=True)
     reach = network_env() | {"npm_config_registry": registry.stdout.strip()}
     env = CLAUDE.env(wks, models.port, key) | reach | {"PATH": f"{Path(wks.binary).parent}:/usr/bin:/bin"}
-    models.script(Shell("command -v claude > made.txt; npm view --fetch-retries=0 is-odd name || echo shut >> made.txt"))
+    models.script(Shell("command -v claude > made.txt; npm view --fetch-retries=0 npm || echo shut >> made.txt"))
     wks("run", "claude", "-p", "go", env=env, timeout=IMAGE_TIMEOUT)
     assert re.search(r"\+.*/wks-agent/bin/claude\n\+shut\n", wks("diff").out)
 
@@ -215,7 +218,8 @@ def test_codex_keeps_only_known_settings(wks, user, key):
 
 def test_a_subscription_token_stays_outside_and_is_read_again(wks, user, models, key):
     def log_in(token):
-        user("moved/.credentials.json", {"claudeAiOauth": {"accessToken": token, "expiresAt": 1000 * (time.time() + 99)}})
+        login = {"accessToken": token, "expiresAt": 1000 * int(time.time() + 3600)}
+        user("moved/.credentials.json", {"claudeAiOauth": login})
 
     log_in(key)
     call = f'TOKEN=$CLAUDE_CODE_OAUTH_TOKEN URL=$ANTHROPIC_BASE_URL; {CALL}'
@@ -235,7 +239,7 @@ def test_a_subscription_token_stays_outside_and_is_read_again(wks, user, models,
     "name, path, content, advice",
     [
         ("claude", "x", "", "no key or login to use; set ANTHROPIC_API_KEY"),
-        ("claude", ".claude/.credentials.json", {"claudeAiOauth": {"accessToken": "old-one", "expiresAt": 5}}, "expired"),
+        ("claude", ".claude/.credentials.json", {"claudeAiOauth": {"accessToken": "old1", "expiresAt": 5}}, "expired"),
         ("codex", ".codex/auth.json", {"OPENAI_API_KEY": None, "tokens": {}}, "cannot use a ChatGPT login"),
         ("gemini", ".gemini/oauth_creds.json", "{", "set GEMINI_API_KEY"),
     ],
