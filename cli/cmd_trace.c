@@ -42,7 +42,8 @@ static int print_event(void *ctx, const struct event *event)
 static int print_events(struct store *store, struct run *run, struct job *job, struct err *e)
 {
 	for (bool as_tree = job->format->is_tree;; as_tree = false) {
-		int r = store_select(store, run->id, &job->query, job->printer.grep, as_tree, print_event, job, e);
+		int r = store_select(store, run->id, &job->query, job->printer.grep, as_tree, print_event,
+				     job, e);
 
 		if (stdout_failed())
 			return 0;
@@ -108,7 +109,8 @@ static int choose_last(const struct args *args, size_t *out)
 	uint64_t count = 0;
 
 	if (value && (!parse_count(value, INT32_MAX, &count) || count == 0))
-		return args_refuse(args, "--%s needs a number from 1 to %d, not '%.80s'", name, INT32_MAX, value);
+		return args_refuse(args, "--%s needs a number from 1 to %d, not '%.80s'", name, INT32_MAX,
+				   value);
 	*out = (size_t)count;
 	return 0;
 }
@@ -120,7 +122,8 @@ static bool parse_date(const char *text, int64_t *out)
 
 	for (size_t i = 0; i < COUNT(forms); i++) {
 		struct tm date = { .tm_isdst = -1 };
-		const char *rest = strptime(text, forms[i], &date), *end = rest && *rest ? strptime(rest, "%z", &date) : rest;
+		const char *rest = strptime(text, forms[i], &date),
+			   *end = rest && *rest ? strptime(rest, "%z", &date) : rest;
 		const long offset = date.tm_gmtoff;
 
 		if (!end || *end || date.tm_year < 71 || date.tm_year > 300)
@@ -140,8 +143,12 @@ static int choose_time(const struct args *args, const char *name, const struct r
 	if (!value || parse_date(value, out))
 		return 0;
 	if (!parse_duration(value + (*value == '-'), &ms) || ms > ms_max)
-		return args_refuse(args, "--%s needs a time from the start (90s), before the end (-5m), or a date (2030-01-31 14:00), not '%.80s'", name, value);
-	*out = *value == '-' ? (run->ended ? run->ended : clock_now()) - ms * 1000000 : run->started + ms * 1000000;
+		return args_refuse(args,
+				   "--%s needs a time from the start (90s), before the end (-5m), or a date "
+				   "(2030-01-31 14:00), not '%.80s'",
+				   name, value);
+	*out = *value == '-' ? (run->ended ? run->ended : clock_now()) - ms * 1000000
+			     : run->started + ms * 1000000;
 	return 0;
 }
 
@@ -150,18 +157,27 @@ static int run_trace(const struct args *args, struct err *e)
 	AUTO_STORE struct store *store = NULL;
 	AUTO_RUN struct run run = { 0 };
 	AUTO_STRV struct strv kinds = { 0 };
-	struct job job = { .format = &format_text, .query.kinds = &kinds, .follow = args_has(args, "follow") };
+	struct job job = { .format = &format_text,
+			   .query.kinds = &kinds,
+			   .follow = args_has(args, "follow") };
 	int r;
 
-	if (choose_format(args, &job.format) || choose_kinds(args, &kinds) || choose_last(args, &job.query.last))
+	if (choose_format(args, &job.format) || choose_kinds(args, &kinds) ||
+	    choose_last(args, &job.query.last))
 		return EXIT_USAGE;
 	if (args_has(args, "content") && job.format != &format_otlp)
 		return args_refuse(args, "--content goes with --format otlp");
 	if (open_run(strv_items(&args->words)[0], &store, &run, e) < 0)
 		return e->code;
-	if (choose_time(args, "since", &run, &job.query.since) || choose_time(args, "until", &run, &job.query.until))
+	if (choose_time(args, "since", &run, &job.query.since) ||
+	    choose_time(args, "until", &run, &job.query.until))
 		return EXIT_USAGE;
-	job.printer = (struct printer){ .store = store, .run = &run, .kinds = &kinds, .grep = args_value(args, "grep"), .content = args_has(args, "content"), .e = e };
+	job.printer = (struct printer){ .store = store,
+					.run = &run,
+					.kinds = &kinds,
+					.grep = args_value(args, "grep"),
+					.content = args_has(args, "content"),
+					.e = e };
 	if (job.format->begin && job.format->begin(&job.printer) < 0)
 		return e->code;
 	r = print_events(store, &run, &job, e);

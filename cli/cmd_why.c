@@ -11,7 +11,8 @@
 
 enum { LABEL_WIDTH = 9, CHANGES_SHOWN = 20 };
 
-/* An absolute path without ".", ".." or empty parts. It is only text: the file may be gone, or in a sandbox. */
+/* An absolute path without ".", ".." or empty parts. It is only text: the file may be gone, or in a sandbox.
+ */
 static char *path_from(const char *folder, const char *path)
 {
 	AUTO_FREE char *whole = xformat("%s/%s", *path == '/' ? "" : folder, path);
@@ -31,11 +32,13 @@ static char *path_from(const char *folder, const char *path)
 }
 
 /* What a path may mean in the sandbox, the likeliest first: from here, and from the top of the repo. */
-static int read_meanings(struct store *store, const struct run *run, const char *path, struct strv *out, struct err *e)
+static int read_meanings(struct store *store, const struct run *run, const char *path, struct strv *out,
+			 struct err *e)
 {
 	AUTO_EVENT struct event start = { 0 };
 	AUTO_JSON struct json_object *fields = NULL;
-	AUTO_FREE char *here = getcwd(NULL, 0), *on_host = path_from(here ? here : "/", path), *workspace = NULL;
+	AUTO_FREE char *here = getcwd(NULL, 0), *on_host = path_from(here ? here : "/", path),
+		       *workspace = NULL;
 	const char *rest = text_after(on_host, run->repo);
 
 	if (store_event(store, run->id, 1, &start, e) < 0)
@@ -90,7 +93,8 @@ static void describe_cause(struct buf *out, const struct term *term, const struc
 }
 
 /* Changes in a row that have one cause share its lines. */
-static int print_text(struct store *store, const struct run *run, const struct changes_found *found, struct err *e)
+static int print_text(struct store *store, const struct run *run, const struct changes_found *found,
+		      struct err *e)
 {
 	const struct term term = term_of(STDOUT_FILENO);
 	AUTO_BUF struct buf out = { 0 }, pending = { 0 };
@@ -117,7 +121,8 @@ static int print_text(struct store *store, const struct run *run, const struct c
 	return 0;
 }
 
-static void set_event(struct json_object *json, const char *key, const struct run *run, const struct event *event)
+static void set_event(struct json_object *json, const char *key, const struct run *run,
+		      const struct event *event)
 {
 	struct output_reader readers[OUTPUT_STREAM_COUNT] = { 0 };
 
@@ -173,10 +178,13 @@ static int run_why(const struct args *args, struct err *e)
 		if (more < 0)
 			return more;
 		if (found.count)
-			return args_has(args, "json") ? print_as_json(store, &run, meanings.v[i], &found, more, e)
-						      : print_text(store, &run, &found, e);
+			return args_has(args, "json")
+				       ? print_as_json(store, &run, meanings.v[i], &found, more, e)
+				       : print_text(store, &run, &found, e);
 	}
-	return err_msg(e, -ENOENT, "the trace of run %s has no change to %.200s; 'wks trace %s --kind file,run' lists what it has, and what it lost",
+	return err_msg(e, -ENOENT,
+		       "the trace of run %s has no change to %.200s; 'wks trace %s --kind file,run' lists "
+		       "what it has, and what it lost",
 		       run.id, strv_items(&meanings)[0], run.id);
 }
 

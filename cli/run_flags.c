@@ -309,7 +309,8 @@ int read_rerun_request(const struct args *args, const struct run *run, struct ru
 	if (!text_is(run->tier, isolation_name(ISOLATION_NS)) && r->flags.isolation == ISOLATION_AUTO &&
 	    settings_set(&r->flags, "isolation", "vm", e) < 0)
 		return e->code;
-	if (renew_user_env(r, e) < 0 || renew_variables(args, r, e) < 0 || read_recipe(args, r, e) < 0 || agent_prepare(r, false, e) < 0)
+	if (renew_user_env(r, e) < 0 || renew_variables(args, r, e) < 0 || read_recipe(args, r, e) < 0 ||
+	    agent_prepare(r, false, e) < 0)
 		return e->code;
 	strv_free(&r->settings.secrets);
 	r->keep = r->rests = r->detach = false;

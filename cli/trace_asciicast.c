@@ -31,7 +31,8 @@ static int begin(struct printer *p)
 }
 
 /* The format's times never go back, though the clock may have between a pause and a resume. */
-static void print_frame(struct printer *p, const struct event *event, const char *code, const struct buf *text)
+static void print_frame(struct printer *p, const struct event *event, const char *code,
+			const struct buf *text)
 {
 	AUTO_JSON struct json_object *frame = json_object_new_array();
 	int64_t *elapsed = p->state;
@@ -45,7 +46,8 @@ static void print_frame(struct printer *p, const struct event *event, const char
 }
 
 /* What went to a pipe has had no terminal to return the carriage. */
-static void add_output(struct printer *p, const struct event *event, enum output_stream stream, struct buf *out)
+static void add_output(struct printer *p, const struct event *event, enum output_stream stream,
+		       struct buf *out)
 {
 	AUTO_BUF struct buf text = { 0 };
 
@@ -68,7 +70,8 @@ static int print_event(struct printer *p, const struct event *event)
 		add_output(p, event, stream, &text);
 	} else if (event_is(event, EVENT_RUN) && text_is(what, "resize")) {
 		code = "r";
-		buf_printf(&text, "%" PRId64 "x%" PRId64, size_or(fields, "cols", PLAIN_COLUMNS), size_or(fields, "rows", PLAIN_ROWS));
+		buf_printf(&text, "%" PRId64 "x%" PRId64, size_or(fields, "cols", PLAIN_COLUMNS),
+			   size_or(fields, "rows", PLAIN_ROWS));
 	} else if (event_is(event, EVENT_MODEL) && text_is(what, "request")) {
 		code = "m";
 		buf_printf(&text, "turn %" PRId64, json_get_int(fields, "turn"));

@@ -78,7 +78,8 @@ static void add_lines(struct page *g, struct voice voice, size_t depth, const ch
 
 static void add_output(struct printer *p, enum output_stream stream, const struct buf *text)
 {
-	const struct voice voice = { output_stream_names[stream], stream == OUTPUT_STDERR ? STYLE_YELLOW : STYLE_DIM, 0 };
+	const struct voice voice = { output_stream_names[stream],
+				     stream == OUTPUT_STDERR ? STYLE_YELLOW : STYLE_DIM, 0 };
 
 	add_lines(p->state, voice, 0, buf_str(text), p->grep);
 }
@@ -156,7 +157,8 @@ static bool add_speech(struct page *g, const struct event *event)
 		return false;
 	text_clean(&clean, text, strlen(text), TEXT_KEEP_LINES);
 	g->time = event->time;
-	add_lines(g, (struct voice){ "says", STYLE_GREEN, event->parent }, last_step(g).depth, buf_str(&clean), NULL);
+	add_lines(g, (struct voice){ "says", STYLE_GREEN, event->parent }, last_step(g).depth,
+		  buf_str(&clean), NULL);
 	return true;
 }
 

@@ -6,7 +6,9 @@
 /* No name or URL that the setting allows needs an escape, so they are filled into the template's text. */
 static struct json_object *entry_of(struct json_object *rule, const char *name, const char *url)
 {
-	const char *const values[][2] = { { "${bridge}", MCP_BRIDGE }, { "${name}", name }, { "${url}", url } };
+	const char *const values[][2] = { { "${bridge}", MCP_BRIDGE },
+					  { "${name}", name },
+					  { "${url}", url } };
 	const char *text = json_text(json_get(rule, url ? "mcpHttp" : "mcpStdio"));
 	AUTO_BUF struct buf filled = { 0 };
 

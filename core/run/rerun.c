@@ -44,8 +44,9 @@ static void keep_login(const struct supervisor *s, struct strv *variables, struc
 	AUTO_LOGIN struct login login = { 0 };
 	const char *url_name, *url, *placeholder;
 	struct err ignored;
-	const bool is_agent = profile_load(strv_items(&r->argv)[0], &profile, &ignored) > 0 &&
-			      profile_login(&profile, &r->user_env, &r->settings.secrets, &login, &ignored) == 0;
+	const bool is_agent =
+		profile_load(strv_items(&r->argv)[0], &profile, &ignored) > 0 &&
+		profile_login(&profile, &r->user_env, &r->settings.secrets, &login, &ignored) == 0;
 
 	for (size_t i = 0; i < r->env_given.n; i++)
 		if (!is_agent || !profile_reads(&profile, r->env_given.v[i]))
@@ -58,7 +59,8 @@ static void keep_login(const struct supervisor *s, struct strv *variables, struc
 		strv_setenv(variables, url_name, strchr(url, '@') ? login.base_url : url);
 	placeholder = login.secret.name ? strv_getenv(&s->env, login.secret.name) : NULL;
 	if (placeholder && strstr(placeholder, PLACEHOLDER_MARK) && login.secret.source == SECRET_FROM_ENV)
-		strv_setenv(variables, login.secret.from ? login.secret.from : login.secret.name, placeholder);
+		strv_setenv(variables, login.secret.from ? login.secret.from : login.secret.name,
+			    placeholder);
 }
 
 void rerun_keep_inputs(struct supervisor *s)

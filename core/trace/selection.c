@@ -73,7 +73,8 @@ static int add_node(void *ctx, const struct event *event)
 	}
 	while (*kind && !text_is(*kind, event->kind))
 		kind++;
-	sel->nodes[sel->count++] = (struct node){ .seq = event->seq, .parent = event->parent, .is_foreign = !*kind };
+	sel->nodes[sel->count++] =
+		(struct node){ .seq = event->seq, .parent = event->parent, .is_foreign = !*kind };
 	return 0;
 }
 
@@ -90,7 +91,8 @@ static void link_nodes(struct selection *sel, size_t first)
 	struct node *nodes = sel->nodes;
 
 	for (size_t i = sel->count; i-- > first;) {
-		struct node *up = bsearch(&nodes[i].parent, nodes + first, i - first, sizeof(*nodes), compare_seq);
+		struct node *up =
+			bsearch(&nodes[i].parent, nodes + first, i - first, sizeof(*nodes), compare_seq);
 
 		nodes[i].up = up ? (size_t)(up - nodes) : 0;
 		nodes[i].next = nodes[nodes[i].up].child;
@@ -107,7 +109,8 @@ static size_t node_after(const struct node *nodes, size_t at)
 	return nodes[at].next;
 }
 
-static int visit(struct store *s, const char *run_id, const struct node *node, const struct selection *sel, struct err *e)
+static int visit(struct store *s, const char *run_id, const struct node *node, const struct selection *sel,
+		 struct err *e)
 {
 	struct event_query one = { .after = node->seq - 1, .through = node->seq };
 	AUTO_EVENT struct event event = { 0 };
@@ -119,8 +122,8 @@ static int visit(struct store *s, const char *run_id, const struct node *node, c
 	return found > 0 ? sel->fn(sel->ctx, &event) : found;
 }
 
-int store_select(struct store *s, const char *run_id, struct event_query *query, const char *text, bool as_tree,
-		 int (*fn)(void *ctx, const struct event *event), void *ctx, struct err *e)
+int store_select(struct store *s, const char *run_id, struct event_query *query, const char *text,
+		 bool as_tree, int (*fn)(void *ctx, const struct event *event), void *ctx, struct err *e)
 {
 	struct selection sel = { .text = text, .fn = fn, .ctx = ctx };
 	struct event_query scan = *query;

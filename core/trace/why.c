@@ -47,10 +47,11 @@ static bool touches(struct strv *names, struct json_object *fields)
 	return touched;
 }
 
-int why_changes(struct store *s, const char *run_id, const char *path, struct changes_found *out, struct err *e)
+int why_changes(struct store *s, const char *run_id, const char *path, struct changes_found *out,
+		struct err *e)
 {
-	AUTO_STMT sqlite3_stmt *stmt =
-		db_prepare(s, "SELECT seq, fields FROM event WHERE kind = 'file' AND" OF_RUN " ORDER BY seq DESC", e);
+	AUTO_STMT sqlite3_stmt *stmt = db_prepare(
+		s, "SELECT seq, fields FROM event WHERE kind = 'file' AND" OF_RUN " ORDER BY seq DESC", e);
 	AUTO_STRV struct strv names = { 0 };
 	int r;
 
@@ -107,7 +108,9 @@ static int climb(struct store *s, const char *run_id, struct cause *c, struct er
 		if (store_event(s, run_id, seq, &event, e) < 0)
 			return e->code;
 		seq = event.parent;
-		place = event_is(&event, EVENT_MODEL) ? &c->turn : event_is(&event, EVENT_TOOL) ? &c->call : &c->process;
+		place = event_is(&event, EVENT_MODEL)  ? &c->turn
+			: event_is(&event, EVENT_TOOL) ? &c->call
+						       : &c->process;
 		if (!place->seq) {
 			*place = event;
 			event = (struct event){ 0 };
@@ -128,8 +131,9 @@ int why_cause(struct store *s, const char *run_id, int64_t change, struct cause 
 		" AND seq NOT IN (SELECT parent FROM event WHERE" OF_RUN
 		" AND kind = 'tool' AND time < ?3 AND parent IS NOT NULL AND"
 		" json_extract(fields, '$.event') = 'result')";
-	static const char prompt[] = "SELECT seq FROM event WHERE" OF_RUN " AND kind = 'model' AND seq <= ?2 AND"
-				     " json_extract(fields, '$.prompt') != '' ORDER BY seq DESC LIMIT 1";
+	static const char prompt[] =
+		"SELECT seq FROM event WHERE" OF_RUN " AND kind = 'model' AND seq <= ?2 AND"
+		" json_extract(fields, '$.prompt') != '' ORDER BY seq DESC LIMIT 1";
 	AUTO_JSON struct json_object *fields = NULL;
 	int64_t pid;
 

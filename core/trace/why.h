@@ -12,7 +12,8 @@ struct changes_found {
 	size_t count;
 };
 /* Returns 1 if there are more than fit. */
-int why_changes(struct store *s, const char *run_id, const char *path, struct changes_found *out, struct err *e);
+int why_changes(struct store *s, const char *run_id, const char *path, struct changes_found *out,
+		struct err *e);
 
 /* What is not known has a seq of 0. */
 struct cause {
