@@ -194,7 +194,7 @@ int probe_reader_take(struct probe_reader *r, struct buf *in)
 			r->left_out += head.number;
 		else if (head.type == PROBE_FLUSHED)
 			r->flushes++;
-		else if (head.type != PROBE_CONNECT)
+		else
 			take_event(r, &head, in->data + at + sizeof(head));
 		flushed += head.type == PROBE_FLUSHED;
 		if ((head.type == PROBE_LOST || head.type == PROBE_FLUSHED) && r->notices < NOTICES_MAX)

@@ -15,7 +15,6 @@ enum probe_type {
 	PROBE_WRITE, /* an absolute path */
 	PROBE_DELETE,
 	PROBE_RENAME, /* two paths, with a NUL between them */
-	PROBE_CONNECT, /* `number` is the local port of a TCP connection that is about to be made */
 	PROBE_LOST, /* `number` counts the records that there was no room for */
 	PROBE_FLUSHED,
 	PROBE_TYPE_COUNT,

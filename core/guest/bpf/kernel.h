@@ -96,11 +96,3 @@ struct task_struct {
 	struct signal_struct *signal;
 	struct nsproxy *nsproxy;
 } RELOCATED;
-
-struct sock_common {
-	uint16_t skc_num;
-} RELOCATED;
-
-struct sock {
-	struct sock_common __sk_common;
-} RELOCATED;

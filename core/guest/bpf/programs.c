@@ -223,18 +223,6 @@ int on_exit(void **args)
 	return 0;
 }
 
-/* The tracepoint for a socket's state comes before it has a port. */
-SEC("fentry/tcp_connect")
-int on_connect(void **args)
-{
-	const struct sock *socket = args[0];
-	const struct bpf_process *p = reported();
-
-	if (p)
-		send_number(p, PROBE_CONNECT, socket->__sk_common.skc_num);
-	return 0;
-}
-
 static __always_inline struct mount *mount_of(uint64_t mnt)
 {
 	return (struct mount *)(mnt - bpf_core_field_offset(struct mount, mnt));
