@@ -173,6 +173,25 @@ static int read_environment(const struct args *args, struct strv *env, struct st
 	return 0;
 }
 
+/* Of several -e for one name, the last decides. */
+static void note_bare_names(const struct args *args, struct strv *bare)
+{
+	AUTO_STRV struct strv given = { 0 };
+
+	args_values(args, "env", &given);
+	for (size_t i = 0; i < given.n; i++) {
+		AUTO_FREE char *name = xstrndup(given.v[i], strcspn(given.v[i], "="));
+		AUTO_STRV struct strv before = *bare;
+
+		*bare = (struct strv){ 0 };
+		for (size_t j = 0; j < before.n; j++)
+			if (!text_is(before.v[j], name))
+				strv_add(bare, before.v[j]);
+		if (text_is(given.v[i], name))
+			strv_add(bare, name);
+	}
+}
+
 static int read_network(const struct args *args, struct run_request *r, struct err *e)
 {
 	const char *patience = getenv("WKS_ASK_TIMEOUT");
@@ -216,6 +235,7 @@ static int read_command_options(const struct args *args, struct run_request *r, 
 		return e->code;
 	strv_add_all(&r->user_env, (const char *const *)environ);
 	r->stdio = stdio_shape_now();
+	note_bare_names(args, &r->env_bare);
 	return read_environment(args, &r->env, &r->env_given, e);
 }
 
@@ -258,7 +278,8 @@ int read_visit_request(const struct args *args, const struct run *run, struct ru
 	return read_command_options(args, out, e);
 }
 
-/* What the run was given with -e comes from -e again, or from our own variables. */
+/* What the run was given with -e comes from -e again. Our own variables renew only a bare name: a value
+ * may have been given to keep ours out. */
 static int renew_variables(const struct args *args, struct run_request *r, struct err *e)
 {
 	AUTO_STRV struct strv today = { 0 }, names = { 0 };
@@ -267,10 +288,13 @@ static int renew_variables(const struct args *args, struct run_request *r, struc
 		return e->code;
 	strv_add_all(&r->env_given, strv_items(&names));
 	strv_sort(&r->env_given);
+	note_bare_names(args, &r->env_bare);
 	for (size_t i = 0; i < r->env_given.n; i++) {
 		const char *name = r->env_given.v[i];
-		const char *value = strv_has(&names, name) ? strv_getenv(&today, name) : getenv(name);
+		const char *value = strv_has(&r->env_bare, name) ? getenv(name) : NULL;
 
+		if (strv_has(&names, name))
+			value = strv_getenv(&today, name);
 		if (value)
 			strv_setenv(&r->env, name, value);
 		else if (!strv_has(&names, name))

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-enum { ALL_REPLIES_MAX = 2 * OBSERVED_MAX, WARM_UP_MAX = 4 << 20 };
+enum { ALL_REPLIES_MAX = 2 * OBSERVED_MAX, WARM_UP_MAX = 4 << 20, TOKEN_BYTES = 4 };
 
 static const char over_budget[] = "the run has spent the tokens that --max-tokens allows";
 
@@ -88,6 +88,32 @@ static void read_events(struct talk *t)
 	turn->scanned = turn->body.len;
 }
 
+static void raise_count(struct turn *turn, uint64_t *tokens, size_t bytes)
+{
+	const uint64_t estimate = (bytes + TOKEN_BYTES - 1) / TOKEN_BYTES;
+
+	if (estimate <= *tokens)
+		return;
+	*tokens = estimate;
+	turn->estimated = true;
+}
+
+/* A reply that is cut has no counts, or only those of its beginning. */
+static void estimate_tokens(struct turn *turn, bool whole)
+{
+	struct model_reply *r = &turn->reply;
+	size_t output = r->text.len + r->thoughts.len;
+
+	for (size_t i = 0; i < r->call_count; i++)
+		output += r->calls[i].input.len;
+	if (r->error && !output)
+		return;
+	if (!r->input_tokens)
+		raise_count(turn, &r->input_tokens, turn->request_len);
+	if (!r->output_tokens || !whole)
+		raise_count(turn, &r->output_tokens, output);
+}
+
 static void end_turn(struct talk *t, int status, bool whole)
 {
 	struct models *m = t->models;
@@ -102,6 +128,8 @@ static void end_turn(struct talk *t, int status, bool whole)
 		read_line(t, "", 0);
 	}
 	m->buffered -= turn->body.len;
+	if (status / 100 == 2)
+		estimate_tokens(turn, whole || turn->reply.ended);
 	m->tokens += turn->reply.input_tokens + turn->reply.output_tokens;
 	for (size_t i = 0; i < list_length(turn->reply.items); i++)
 		model_history_expect(&m->history, string_of(list_item(turn->reply.items, i)));
@@ -159,6 +187,7 @@ static void begin_turn(struct talk *t, struct json_object *request, const char *
 	hold(t, t->turn.number);
 	if (!m->pacing.turn || !m->pacing.turn(m->pacing.ctx, t->turn.number))
 		hold(t, 0);
+	t->held_until = m->pacing.hold_ms ? clock_ms() + m->pacing.hold_ms : 0;
 	if (m->answering.answer && !t->websocket)
 		answer(t, model, news.input, out);
 	json_object_put(news.input);
@@ -184,6 +213,7 @@ static void talk_request(struct talk *t, const char *data, size_t len, struct ru
 		t->warming = true;
 	} else {
 		begin_turn(t, request, model, out);
+		t->turn.request_len = len;
 	}
 }
 
@@ -234,8 +264,15 @@ static bool talk_content(struct talk *t, const char *data, size_t len)
 
 static int64_t talk_tick(struct talk *t)
 {
+	const int64_t hold_due = talk_holds(t) ? t->held_until : 0;
+	int64_t text_due;
+
+	/* It is still returned this once, so that the connection is looked at again. */
+	if (hold_due && clock_ms() >= hold_due)
+		hold(t, 0);
 	talk_record_progress(t);
-	return t->turn.text_recorded < t->turn.reply.text.len ? t->turn.text_due : 0;
+	text_due = t->turn.text_recorded < t->turn.reply.text.len ? t->turn.text_due : 0;
+	return hold_due && (!text_due || hold_due < text_due) ? hold_due : text_due;
 }
 
 static void talk_close(struct talk *t, int status, bool whole)

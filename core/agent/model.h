@@ -19,7 +19,8 @@ struct model_options {
 	/* Takes over the fields. */
 	void (*record)(void *ctx, enum event_kind kind, struct json_object *fields, const void *data,
 		       size_t len);
-	/* A turn begins. If this returns true, the agent gets nothing of the reply until models_release(). */
+	/* A turn begins. If this returns true, the agent gets nothing of the reply until models_release(),
+	 * or until hold_ms have passed. */
 	bool (*turn)(void *ctx, unsigned turn);
 	/* Once, when the tokens pass max_tokens. Every later request is refused. */
 	void (*overspent)(void *ctx, uint64_t tokens);
@@ -27,6 +28,7 @@ struct model_options {
 	 * with, or returns false to refuse the request. */
 	bool (*answer)(void *ctx, const struct model_request *request, struct buf *reply);
 	void *ctx;
+	unsigned hold_ms; /* 0: no limit */
 	uint64_t max_tokens; /* 0: no limit */
 	unsigned turns; /* these two: so far, for a run that is resumed or rolled back */
 	uint64_t tokens;

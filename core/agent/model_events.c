@@ -209,6 +209,8 @@ void talk_record_reply(struct talk *t, int status, bool whole)
 	json_set_int(fields, "input_tokens", (int64_t)r->input_tokens);
 	json_set_int(fields, "output_tokens", (int64_t)r->output_tokens);
 	json_set_int(fields, "cached_tokens", (int64_t)r->cached_tokens);
+	if (turn->estimated)
+		json_set_bool(fields, "estimated", true);
 	json_set(fields, "first_token",
 		 turn->first_token ? json_seconds(turn->first_token - turn->started) : NULL);
 	json_set(fields, "duration", json_seconds(clock_read(CLOCK_MONOTONIC) - turn->started));

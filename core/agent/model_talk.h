@@ -38,7 +38,8 @@ struct turn {
 	struct mask *mask; /* for its text */
 	size_t text_recorded, calls_recorded;
 	int64_t text_due; /* by clock_ms() */
-	bool holds_secret;
+	size_t request_len;
+	bool holds_secret, estimated;
 };
 
 struct talk {
@@ -50,6 +51,7 @@ struct talk {
 	struct buf warm_up; /* a request that asks for no reply, until the next one takes it in */
 	bool warming; /* the server has yet to confirm that one */
 	unsigned held_turn;
+	int64_t held_until; /* by clock_ms(); or 0 */
 	struct turn turn;
 };
 

@@ -34,6 +34,7 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set_text(json, "name", r->name);
 	json_set_text(json, "rerun", r->rerun);
 	json_set_list(json, "env_given", &r->env_given);
+	json_set_list(json, "env_bare", &r->env_bare);
 	json_set_list(json, "argv", &r->argv);
 	json_set_list(json, "env", &r->env);
 	json_set_list(json, "user_env", &r->user_env);
@@ -85,6 +86,7 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 	};
 	json_get_list(json, "variables", &out->variables);
 	json_get_list(json, "env_given", &out->env_given);
+	json_get_list(json, "env_bare", &out->env_bare);
 	json_get_list(json, "argv", &out->argv);
 	json_get_list(json, "env", &out->env);
 	json_get_list(json, "user_env", &out->user_env);
@@ -112,6 +114,7 @@ void run_request_free(struct run_request *r)
 	settings_free(&r->settings);
 	free(r->rerun);
 	strv_free(&r->env_given);
+	strv_free(&r->env_bare);
 	strv_free(&r->argv);
 	strv_free(&r->env);
 	strv_free(&r->user_env);

@@ -62,6 +62,7 @@ struct run_request {
 	char *rerun; /* the run whose start and model replies this one gets, with no network; or NULL */
 	struct strv argv, env;
 	struct strv env_given; /* the names of those in env that came from -e, and may be secrets */
+	struct strv env_bare; /* of these, the ones that took their value from the caller's variables */
 	struct strv user_env; /* all of the caller's variables, for secrets and tool settings; never sent
 				 inside */
 	struct strv publish, publish_from;

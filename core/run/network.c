@@ -260,7 +260,9 @@ struct network *network_before_run(struct peer *peer, const struct run_request *
 		.request = &n->bare,
 		.bare = { .root = request->root,
 			  .settings = request->settings,
-			  .user_env = request->user_env },
+			  .user_env = request->user_env,
+			  /* A template is shared with other runs, so it is made as for them. */
+			  .rerun = text_is(during, "start") ? request->rerun : NULL },
 		.during = during,
 	};
 	n->bare.settings.secrets = (struct strv){ 0 };

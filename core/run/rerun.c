@@ -4,6 +4,7 @@
 #include "agent/replay.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "config/url.h"
 #include "proxy/scan.h"
 #include "run/state.h"
 
@@ -36,6 +37,19 @@ static void add_kept_variables(const struct supervisor *s, struct strv *out)
 	}
 }
 
+/* Without its login, query and fragment, any of which may hold a key. */
+static void keep_url(struct strv *variables, const char *name, const char *text)
+{
+	AUTO_FREE char *place = NULL, *plain = NULL;
+	struct url url;
+
+	if (url_parse(text, &url, &(struct err){ 0 }) < 0)
+		return;
+	place = host_port_text(url.host, url.has_port ? url.port : 0);
+	plain = xformat("http%s://%s%.*s", url.tls ? "s" : "", place, (int)strcspn(url.path, "?#"), url.path);
+	strv_setenv(variables, name, plain);
+}
+
 /* An agent logs in again with its server's address and a placeholder, in place of the user's variables. */
 static void keep_login(const struct supervisor *s, struct strv *variables, struct strv *given)
 {
@@ -56,7 +70,7 @@ static void keep_login(const struct supervisor *s, struct strv *variables, struc
 	url_name = json_get_text(profile.json, "baseUrlVariable");
 	url = url_name ? strv_getenv(&login.variables, url_name) : NULL;
 	if (url && login.base_url)
-		strv_setenv(variables, url_name, strchr(url, '@') ? login.base_url : url);
+		keep_url(variables, url_name, url);
 	placeholder = login.secret.name ? strv_getenv(&s->env, login.secret.name) : NULL;
 	if (placeholder && strstr(placeholder, PLACEHOLDER_MARK) && login.secret.source == SECRET_FROM_ENV)
 		strv_setenv(variables, login.secret.from ? login.secret.from : login.secret.name,

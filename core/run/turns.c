@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "run/databases.h"
@@ -15,7 +16,7 @@ struct turns {
 	atomic_uint begun; /* the latest turn whose reply is held */
 	_Atomic uint64_t overspent; /* the tokens, once they have passed the limit */
 	unsigned saved;
-	atomic_uint released;
+	int64_t due[TURNS_SAVED_MAX + 1]; /* by clock_ms(): until when each turn's reply is sure to wait */
 	bool has_warned;
 };
 
@@ -25,6 +26,7 @@ static bool hold_turn(void *ctx, unsigned turn)
 
 	if (turn > TURNS_SAVED_MAX)
 		return false;
+	t->due[turn] = clock_ms() + TURN_HOLD_MS;
 	t->begun = turn;
 	eventfd_write(t->wake, 1);
 	return true;
@@ -67,6 +69,7 @@ int turns_watch(struct supervisor *s, struct err *e)
 {
 	const bool has_past = s->turns || s->request.purpose == PURPOSE_RESUME;
 	struct model_options hooks = { .turn = hold_turn,
+				       .hold_ms = TURN_HOLD_MS,
 				       .overspent = note_overspent,
 				       .max_tokens = s->request.max_tokens };
 	struct turns *t = s->turns;
@@ -81,7 +84,7 @@ int turns_watch(struct supervisor *s, struct err *e)
 	hooks.turns = t->begun;
 	if (has_past && count_so_far(s->run.id, &hooks, e) < 0)
 		return e->code;
-	t->begun = t->released = t->saved = hooks.turns;
+	t->begun = t->saved = hooks.turns;
 	hooks.ctx = t;
 	network_watch_models(s->network, &hooks);
 	return 0;
@@ -97,28 +100,6 @@ void turns_free(struct turns *t)
 int turns_fd(const struct turns *t)
 {
 	return t ? t->wake : -1;
-}
-
-/* Two threads may call it at once. */
-static void release_through(const struct supervisor *s, unsigned turn)
-{
-	for (unsigned done = s->turns->released; done < turn; done = s->turns->released)
-		if (atomic_compare_exchange_strong(&s->turns->released, &done, done + 1))
-			network_release_turn(s->network, done + 1);
-}
-
-struct watchdog {
-	const struct supervisor *s;
-	int finished;
-};
-
-static void *release_when_late(void *ctx)
-{
-	const struct watchdog *w = ctx;
-
-	while (poll(&(struct pollfd){ .fd = w->finished, .events = POLLIN }, 1, TURN_HOLD_MS) <= 0)
-		release_through(w->s, w->s->turns->begun);
-	return NULL;
 }
 
 static void note_failure(struct supervisor *s, unsigned turn, const char *why)
@@ -144,10 +125,10 @@ static void save_turn(struct supervisor *s, unsigned turn)
 	json_set_text(event, "event", "turn");
 	json_set_int(event, "turn", turn);
 	json_set_text(event, r < 0 ? "error" : "commit", r < 0 ? e.msg : commit.s);
-	if (s->turns->released >= turn)
+	if (clock_ms() >= s->turns->due[turn])
 		json_set_bool(event, "late", true);
 	peer_record(&s->peer, EVENT_CHECKPOINT, event);
-	release_through(s, turn);
+	network_release_turn(s->network, turn);
 	if (r < 0)
 		note_failure(s, turn, e.msg);
 }
@@ -155,10 +136,6 @@ static void save_turn(struct supervisor *s, unsigned turn)
 static void save_turns(struct supervisor *s)
 {
 	struct turns *t = s->turns;
-	AUTO_FD int finished = eventfd(0, EFD_CLOEXEC);
-	struct watchdog w = { s, finished };
-	pthread_t thread;
-	const bool watched = finished >= 0 && pthread_create(&thread, NULL, release_when_late, &w) == 0;
 
 	for (int i = 0; i < BATCH_MAX && t->saved < t->begun; i++) {
 		t->saved++;
@@ -168,10 +145,6 @@ static void save_turns(struct supervisor *s)
 	}
 	if (t->saved < t->begun)
 		eventfd_write(t->wake, 1);
-	if (watched) {
-		eventfd_write(finished, 1);
-		pthread_join(thread, NULL);
-	}
 }
 
 void turns_attend(struct supervisor *s)

@@ -92,6 +92,20 @@ def test_records_a_turn_with_a_tool_call(wks, models, api, streamed):
     counts = [(r["status"], r["input_tokens"], r["cached_tokens"], r["output_tokens"]) for r in replies]
     assert counts == [(200, INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS)] * 2
     assert all(0 <= r["first_token"] <= r["duration"] and r["stop"] != "cut" for r in replies)
+    assert not any("estimated" in r for r in replies)
+
+
+def test_the_tokens_of_a_cut_stream_are_estimated(wks, models):
+    models.script(Shell("x" * 4000))
+    models.may_finish.clear()
+    body = json.dumps({"model": "m1", "stream": True, "input": [ASK]})
+    script = f"""mkfifo /tmp/reply; curl -sN -d '{body}' {models.url}/v1/responses >/tmp/reply &
+        exec </tmp/reply; grep -q 'output_item.done.*xxx'; kill $!; wait"""
+    wks.sh(script, *models.flags)
+    models.may_finish.set()
+    (reply,) = events(wks, "reply")
+    assert (reply["stop"], reply["estimated"], reply["input_tokens"]) == ("cut", True, (len(body) + 3) // 4)
+    assert 1000 <= reply["output_tokens"] < 1010
 
 
 def test_text_is_recorded_while_it_streams(wks, models):

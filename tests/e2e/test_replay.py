@@ -163,7 +163,36 @@ def test_values_of_variables_are_not_kept(wks):
     assert "made-up-value" not in (wks.home / "state/runs" / run / "inputs.json").read_text()
     result = wks("replay", "--rerun", run, status=1)
     assert "-e GIVEN=VALUE" in result.err and "was not saved" in result.err and "exit status" in result.out
-    assert rerun(wks, run, env={"GIVEN": "another-value"})["same"]
+    assert rerun(wks, run, "-e", "GIVEN=another-value")["same"]
+
+
+def test_only_a_bare_name_takes_todays_value(wks):
+    wks.sh('echo "$BARE,$FAKED"', "-e", "BARE", "-e", "FAKED", "-e", "FAKED=fake", env={"BARE": "then", "FAKED": "real"})
+    for _ in ("the run", "its rerun"):
+        result = wks("replay", "--rerun", env={"BARE": "now", "FAKED": "real"})
+        assert result.out.startswith("now,\n") and "-e FAKED=VALUE" in result.err
+
+
+@pytest.mark.parametrize("login", ["", "me:made-up-word@"])
+def test_a_base_url_is_kept_without_login_or_query(wks, models, login):
+    profile = wks.home / "agents/printenv.json"
+    profile.parent.mkdir(exist_ok=True)
+    profile.write_text(json.dumps({"baseUrlVariable": "URL"}))
+    url = f"http://{login}127.0.0.1:{models.port}/v1?key=made-up-word"
+    wks("run", "printenv", "URL", env={"URL": url})
+    kept = (wks.home / "state/runs" / wks("show", "--json").json()["id"] / "inputs.json").read_text()
+    assert "made-up-word" not in kept and json.loads(kept)["user_env"] == [f"URL={models.local_url}/v1"]
+    assert wks("replay", "--rerun").out.startswith(f"{models.url}/v1\n")
+
+
+@pytest.mark.slow
+def test_the_start_commands_of_a_rerun_reach_nothing(wks, fresh_repo, models):
+    fresh_repo.commit({".devcontainer.json": json.dumps({"postStartCommand": f"curl -s {models.url}/started"})})
+    wks.sh("true", *models.flags, "--cold", cwd=fresh_repo)
+    assert [request.path for request in models.seen] == ["/started"]
+    models.script()
+    rerun(wks, "last", cwd=fresh_repo)
+    assert models.seen == []
 
 
 @pytest.mark.slow

@@ -122,6 +122,34 @@ def test_a_save_that_hangs_does_not_hold_the_reply(wks, repo, models, tmp_path):
     assert events(wks, "checkpoint", "turn")[0]["late"]
 
 
+@only_ns
+@pytest.mark.slow
+def test_a_busy_supervisor_does_not_hold_the_reply(wks, repo, models, tmp_path):
+    entered, gate = tmp_path / "entered", tmp_path / "gate"
+    repo.git("config", "filter.slow.clean", f"touch {entered}; until [ -e {gate} ]; do sleep 0.1; done; cat")
+    repo.commit({".gitattributes": "*.slow filter=slow\n"})
+    process = start(wks, models, "echo x >a.slow; echo ready; read -r _; ask; echo answered; read -r _")
+    assert read_line(process.stdout) == b"ready\n"
+    diff = wks.start("diff")
+    try:
+        wait_until(entered.exists, "the filter")
+        os.write(process.stdin.fileno(), b"\n")
+        assert read_line(process.stdout, 30) == b"answered\n"
+    finally:
+        gate.touch()
+        diff.communicate()
+    wait_until(lambda: events(wks, "checkpoint", "turn"), "the save")
+    process.communicate(b"\n")
+    assert events(wks, "checkpoint", "turn")[0]["late"]
+
+
+@only_ns
+def test_max_tokens_stops_a_run_whose_replies_have_no_counts(wks, net):
+    ask = f"curl -fsS -d '{BODY}' http://{net.http}/v1/chat/completions"
+    wks.sh(f"for _ in 1 2 3 4 5; do {ask}; done", "--allow", net.http, "--max-tokens", "20", status=123)
+    assert [(e["input_tokens"], e["estimated"]) for e in events(wks, "model", "reply")] == [(len(BODY) // 4, True)] * 2
+
+
 @pytest.mark.slow_when_emulated
 def test_max_tokens_stops_the_run_and_saves_its_changes(wks, models):
     script = agent(models, "echo x >a; while ask; do :; done; sleep 600")
