@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "image/tools_parcel.h"
 #include "run/agent.h"
+#include "run/rerun.h"
 
 /* Also as a flag, from which the pool learns what to keep warm. */
 static int add_setting(struct run_request *r, const struct strv *now, const char *key, const char *value,
@@ -56,11 +57,31 @@ static void hold_back_variables(const struct profile *p, struct run_request *r)
 	r->env = passed;
 }
 
+int agent_hold_back(const struct strv *command, struct run_request *r, struct err *e)
+{
+	AUTO_PROFILE struct profile profile = { 0 };
+	const int found = profile_load(strv_items(command)[0], &profile, e);
+
+	if (found > 0)
+		hold_back_variables(&profile, r);
+	return found < 0 ? found : 0;
+}
+
+void agent_inherit_login(const char *earlier, struct run_request *r)
+{
+	AUTO_KEPT_INPUTS struct kept_inputs kept = { 0 };
+	struct err ignored;
+
+	if (kept_inputs_read(earlier, &kept, &ignored) == 0 && r->argv.n &&
+	    text_is(strv_items(&kept.request.argv)[0], r->argv.v[0]))
+		strv_add_all(&r->login, strv_items(&kept.request.login));
+}
+
 static int check_login(const struct profile *p, const struct run_request *r, struct err *e)
 {
 	AUTO_LOGIN struct login login = { 0 };
 
-	if (profile_login(p, &r->user_env, &r->settings.secrets, &login, e) < 0)
+	if (profile_login(p, &r->user_env, &r->settings.secrets, &r->login, &login, e) < 0)
 		return e->code;
 	return login.lack ? err_msg(e, -ENOKEY, "%s", login.lack) : 0;
 }

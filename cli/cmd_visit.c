@@ -16,6 +16,7 @@ static int visit(const struct args *args, struct store *store, struct run *run, 
 	int r = read_visit_request(args, run, &request, e);
 
 	strv_add_all(&request.argv, argv);
+	r = r < 0 ? r : agent_hold_back(&run->command, &request, e);
 	if (r == 0)
 		r = run_wake(args, store, run, e) < 0 ? e->code : launch_exec(run->id, &request, e);
 	run_request_free(&request);
@@ -71,6 +72,7 @@ int run_anew(const struct args *args, const struct run *earlier, unsigned turn, 
 			r = settings_set(&request.flags, "isolation", "vm", e) < 0
 				    ? e->code
 				    : settings_set(&request.settings, "isolation", "vm", e);
+		agent_inherit_login(earlier->id, &request);
 		request.purpose = PURPOSE_CONTINUE;
 		request.turn = turn;
 		request.keep |= turn > 0;

@@ -1,6 +1,7 @@
 #include "cli/live.h"
 
 #include "base/fs.h"
+#include "cli/agent.h"
 #include "cli/launch.h"
 #include "cli/run_flags.h"
 #include "client/kept.h"
@@ -37,6 +38,7 @@ int run_wake(const struct args *args, struct store *store, struct run *run, stru
 			       "a new one with its code",
 			       run->id, run->id);
 	r = read_visit_request(args, run, &request, e);
+	r = r < 0 ? r : agent_hold_back(&run->command, &request, e);
 	request.purpose = PURPOSE_RESUME;
 	request.earlier = xstrdup(run->id);
 	request.origin = kept_path(run->id, NULL);

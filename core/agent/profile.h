@@ -7,7 +7,7 @@
 
 #include "base/progress.h"
 #include "config/json.h"
-#include "proxy/secret_store.h"
+#include "proxy/vault.h"
 
 struct profile {
 	char *name; /* also that of its program */
@@ -45,11 +45,16 @@ struct login {
 	char *lack; /* for the user, if the agent could not work as things are; or NULL */
 	char *base_url; /* as the sandbox writes it, or NULL */
 	struct strv rules, env; /* for the sandbox; without the placeholder */
+	struct strv
+		memo; /* if the server is the user's own: its "url", and the "credential" for it by name */
 };
 
-/* `secrets` are the names of the run's own. Having no credential is no failure. */
+/* `secrets` are the names of the run's own. Having no credential is no failure. `memo` is that of the
+ * run's earlier login, and holds unless the user names a server now. */
 int profile_login(const struct profile *p, const struct strv *user_env, const struct strv *secrets,
-		  struct login *out, struct err *e);
+		  const struct strv *memo, struct login *out, struct err *e);
+/* Adds the value of each of the profile's credentials that is in these variables or in its file. */
+void profile_keys_held(const struct profile *p, const struct strv *env, struct strv *out);
 /* Whether the variable holds a credential or the base URL. */
 bool profile_reads(const struct profile *p, const char *variable);
 void login_free(struct login *l);
@@ -58,6 +63,8 @@ void login_free(struct login *l);
 struct furnishing {
 	const struct profile *profile;
 	const struct login *login;
+	const struct strv *user_env;
+	struct vault *vault; /* the run's */
 	const char *workspace, *placeholder;
 	const struct strv *mcp; /* the setting, or NULL */
 	const struct progress *progress;
@@ -71,6 +78,9 @@ int profile_furnish(const struct furnishing *f, struct err *e);
 /* Adds the text that one member of "settings" makes of the user's file. */
 int profile_settings(const struct furnishing *f, struct json_object *rule, const struct buf *users,
 		     struct buf *out, struct err *e);
+
+/* The text of a top-level key in TOML, or NULL if it is not there. It is "" unless it is a plain string. */
+char *profile_toml_text(const struct buf *toml, const char *key);
 
 static inline size_t profile_count(struct json_object *list)
 {

@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "config/jsonc.h"
 #include "proxy/scan.h"
-#include "proxy/secret_value.h"
 
 enum {
 	FILE_MAX = 4 << 20,
@@ -20,7 +19,7 @@ enum {
 
 struct walk {
 	const struct furnishing *f;
-	char *key; /* the credential's value, or NULL */
+	struct strv keys; /* the values of the user's credentials for this agent */
 	size_t entries, bytes, notes;
 };
 
@@ -130,16 +129,15 @@ static int make_json(const struct furnishing *f, struct json_object *rule, const
 	return 0;
 }
 
-/* Of TOML, only the top-level keys that the rule lists, and that have a whole value on their line. */
-static void add_kept_lines(struct json_object *rule, const struct buf *users, struct buf *out)
+/* Of TOML, the top-level keys that have a whole value on their line. */
+static void top_lines(const struct buf *users, struct strv *out)
 {
 	const char *text = text_after(buf_str(users), "\xef\xbb\xbf") ?: buf_str(users), *open = NULL;
 	AUTO_STRV struct strv lines = { 0 };
 
 	strv_split(&lines, text, strlen(text), '\n');
-	for (size_t i = 0; json_get(rule, "keep") && i < lines.n; i++) {
+	for (size_t i = 0; i < lines.n; i++) {
 		const char *line = lines.v[i] + strspn(lines.v[i], " \t"), *value = strchr(line, '=');
-		AUTO_FREE char *name = xstrndup(line, strcspn(line, " \t="));
 
 		if (open) {
 			open = strstr(line, open) ? NULL : open;
@@ -153,9 +151,42 @@ static void add_kept_lines(struct json_object *rule, const struct buf *users, st
 		open = text_after(value, "\"\"\"") ? "\"\"\"" : text_after(value, "'''") ? "'''" : NULL;
 		if (open && strstr(value + 3, open))
 			open = NULL;
-		if (!open && !strchr("[{", *value) && is_wanted(rule, name))
-			buf_printf(out, "%.*s\n", (int)strcspn(line, "\r"), line);
+		if (!open && !strchr("[{", *value))
+			strv_own(out, xstrndup(line, strcspn(line, "\r")));
 	}
+}
+
+static void add_kept_lines(struct json_object *rule, const struct buf *users, struct buf *out)
+{
+	AUTO_STRV struct strv lines = { 0 };
+
+	top_lines(users, &lines);
+	for (size_t i = 0; json_get(rule, "keep") && i < lines.n; i++) {
+		AUTO_FREE char *name = xstrndup(lines.v[i], strcspn(lines.v[i], " \t="));
+
+		if (is_wanted(rule, name))
+			buf_printf(out, "%s\n", lines.v[i]);
+	}
+}
+
+char *profile_toml_text(const struct buf *toml, const char *key)
+{
+	AUTO_STRV struct strv lines = { 0 };
+
+	top_lines(toml, &lines);
+	for (size_t i = 0; key && i < lines.n; i++) {
+		const char *rest = text_after(lines.v[i] + strspn(lines.v[i], "\"'"), key), *end;
+
+		if (!rest)
+			continue;
+		rest += strspn(rest, "\"' \t");
+		if (*rest++ != '=')
+			continue;
+		rest += strspn(rest, " \t");
+		end = *rest == '"' || *rest == '\'' ? strchr(rest + 1, *rest) : NULL;
+		return end ? xstrndup(rest + 1, (size_t)(end - rest - 1)) : xstrdup("");
+	}
+	return NULL;
 }
 
 int profile_settings(const struct furnishing *f, struct json_object *rule, const struct buf *users,
@@ -187,9 +218,12 @@ static int check_clean(const struct walk *w, const struct buf *body, struct err 
 	struct scan *scan = scan_new();
 	const char *found = scan_feed(scan, buf_str(body), body->len) ?: scan_feed(scan, "", 0);
 
-	if (w->key && strlen(w->key) >= TELLING_LEN &&
-	    memmem(buf_str(body), body->len, w->key, strlen(w->key)))
-		found = "the agent's key";
+	if (vault_occurs_in(w->f->vault, body, TELLING_LEN))
+		found = "one of the run's secrets";
+	for (size_t i = 0; i < w->keys.n; i++)
+		if (strlen(w->keys.v[i]) >= TELLING_LEN &&
+		    memmem(buf_str(body), body->len, w->keys.v[i], strlen(w->keys.v[i])))
+			found = "the agent's key";
 	if (found)
 		err_msg(e, -EPERM, "it holds %s", found);
 	scan_free(scan);
@@ -282,18 +316,20 @@ static int put_settings(struct walk *w, struct json_object *rule, struct err *e)
 
 int profile_furnish(const struct furnishing *f, struct err *e)
 {
-	const struct secret_caller caller = { .env = &f->login->variables };
 	struct json_object *rules = json_get(f->profile->json, "settings");
-	struct walk w = { f,
-			  .key = f->login->secret.from ? secret_read(&f->login->secret, &caller, e) : NULL };
+	struct walk w = { .f = f };
 	AUTO_STRV struct strv paths = { 0 };
 	int r = 0;
 
+	profile_keys_held(f->profile, f->user_env, &w.keys);
+	profile_keys_held(f->profile, &f->login->variables, &w.keys);
 	json_get_list(f->profile->json, "carry", &paths);
 	for (size_t i = 0; r == 0 && i < paths.n; i++)
 		r = carry(&w, paths.v[i], 0, e);
 	for (size_t i = 0; r == 0 && i < profile_count(rules); i++)
 		r = put_settings(&w, json_object_array_get_idx(rules, i), e);
-	secret_forget(w.key);
+	for (size_t i = 0; i < w.keys.n; i++)
+		explicit_bzero(w.keys.v[i], strlen(w.keys.v[i]));
+	strv_free(&w.keys);
 	return r;
 }

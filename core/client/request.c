@@ -38,6 +38,7 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set_list(json, "argv", &r->argv);
 	json_set_list(json, "env", &r->env);
 	json_set_list(json, "user_env", &r->user_env);
+	json_set_list(json, "login", &r->login);
 	json_set_list(json, "publish", &r->publish);
 	json_set_list(json, "publish_from", &r->publish_from);
 	json_set_int(json, "ask", r->ask_ms);
@@ -90,6 +91,7 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 	json_get_list(json, "argv", &out->argv);
 	json_get_list(json, "env", &out->env);
 	json_get_list(json, "user_env", &out->user_env);
+	json_get_list(json, "login", &out->login);
 	json_get_list(json, "publish", &out->publish);
 	json_get_list(json, "publish_from", &out->publish_from);
 	json_get_list(json, "modes", &modes);
@@ -118,6 +120,7 @@ void run_request_free(struct run_request *r)
 	strv_free(&r->argv);
 	strv_free(&r->env);
 	strv_free(&r->user_env);
+	strv_free(&r->login);
 	strv_free(&r->publish);
 	strv_free(&r->publish_from);
 	*r = (struct run_request){ 0 };

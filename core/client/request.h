@@ -65,6 +65,7 @@ struct run_request {
 	struct strv env_bare; /* of these, the ones that took their value from the caller's variables */
 	struct strv user_env; /* all of the caller's variables, for secrets and tool settings; never sent
 				 inside */
+	struct strv login; /* an agent's own server and its credential's name: `memo` in agent/profile.h */
 	struct strv publish, publish_from;
 	int64_t ask_ms; /* 0: an unruled host is denied at once */
 	int64_t timeout_ms; /* 0: none */

@@ -189,6 +189,20 @@ void vault_hosts(const struct vault *v, struct strv *rules)
 	}
 }
 
+bool vault_occurs_in(struct vault *v, const struct buf *text, size_t least)
+{
+	bool found = false;
+
+	pthread_mutex_lock(&v->lock);
+	for (size_t i = 0; !found && i < v->count; i++) {
+		const char *value = present_value(&v->entries[i]);
+
+		found = strlen(value) >= least && memmem(buf_str(text), text->len, value, strlen(value));
+	}
+	pthread_mutex_unlock(&v->lock);
+	return found;
+}
+
 bool vault_binds(const struct vault *v, const char *host, uint16_t port)
 {
 	for (size_t i = 0; i < v->count; i++)

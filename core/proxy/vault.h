@@ -22,6 +22,9 @@ void vault_hosts(const struct vault *v, struct strv *rules);
  * user is warned of the other keys. */
 void vault_clean_dotenv(struct vault *v, const char *path, struct buf *text, const struct progress *progress);
 
+/* Whether the text holds a value that has at least `least` bytes. */
+bool vault_occurs_in(struct vault *v, const struct buf *text, size_t least);
+
 /* Whether any secret is bound to this host and port, so that the proxy has to read its requests. */
 bool vault_binds(const struct vault *v, const char *host, uint16_t port);
 /* Whether all that are bound there may go without TLS. */

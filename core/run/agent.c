@@ -31,7 +31,8 @@ static int find(const struct run_request *r, struct profile *profile, struct log
 
 	if (found <= 0)
 		return found;
-	return profile_login(profile, &r->user_env, &r->settings.secrets, login, e) < 0 ? e->code : 1;
+	return profile_login(profile, &r->user_env, &r->settings.secrets, &r->login, login, e) < 0 ? e->code
+												   : 1;
 }
 
 static int admit_credential(const struct login *l, struct vault *vault, struct strv *env, struct err *e)
@@ -67,23 +68,28 @@ int agent_admit(const struct run_request *r, struct policy *policy, struct vault
 	return admit_credential(&login, vault, env, e);
 }
 
-/* A new run's client has refused already, but a paused run may be wanted for its files alone. */
-static void warn_of_lack(struct supervisor *s)
+static void remember_login(struct supervisor *s)
 {
 	AUTO_PROFILE struct profile profile = { 0 };
 	AUTO_LOGIN struct login login = { 0 };
 	struct err ignored;
 
-	if (find(&s->request, &profile, &login, &ignored) > 0 && login.lack)
-		progress_note(&s->peer.progress, login.lack);
+	if (find(&s->request, &profile, &login, &ignored) <= 0)
+		return;
+	/* A new run's client has refused already, but a paused run may be wanted for its files alone. */
+	if (s->request.origin && login.lack)
+		peer_alert(&s->peer, login.lack);
+	if (!login.memo.n)
+		return;
+	strv_free(&s->request.login);
+	strv_add_all(&s->request.login, strv_items(&login.memo));
 }
 
 void agent_connect(struct supervisor *s)
 {
 	AUTO_FREE char *path = NULL;
 
-	if (s->request.origin)
-		warn_of_lack(s);
+	remember_login(s);
 	if (!agent_is_installed_by(&s->request.settings))
 		return;
 	path = xformat("%s:%s/" INSTALLED "/bin", strv_getenv(&s->env, "PATH") ?: GUEST_PATH,
@@ -109,6 +115,8 @@ int agent_furnish(struct supervisor *s, struct err *e)
 	const struct furnishing f = {
 		.profile = &profile,
 		.login = &login,
+		.user_env = &s->request.user_env,
+		.vault = network_vault(s->network),
 		.workspace = s->plan.workspace,
 		.placeholder = placeholder ? placeholder : "",
 		.mcp = &s->request.settings.mcp,

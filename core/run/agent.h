@@ -13,7 +13,8 @@ bool agent_is_installed_by(const struct settings *settings);
  * stands for nothing. */
 int agent_admit(const struct run_request *r, struct policy *policy, struct vault *vault, struct strv *env,
 		struct err *e);
-/* Adds to PATH where agent_install_line() puts the program. */
+/* Notes the login in the request, for a snapshot, and adds to PATH where agent_install_line() puts the
+ * program. */
 void agent_connect(struct supervisor *s);
 /* Puts the user's instructions, skills and settings in a new sandbox, once it is connected. */
 int agent_furnish(struct supervisor *s, struct err *e);

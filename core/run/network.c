@@ -409,3 +409,8 @@ void network_summary(struct network *n, struct strv *lines)
 		strv_addf(lines, "denied %" PRIu64 " more; see 'wks net log'", n->unlisted);
 	pthread_mutex_unlock(&n->lock);
 }
+
+struct vault *network_vault(const struct network *n)
+{
+	return n->vault;
+}

@@ -38,3 +38,4 @@ int network_obey(struct network *n, struct json_object *request, struct json_obj
 void network_finish(struct network *n);
 /* Adds the lines that tell the user what was denied. */
 void network_summary(struct network *n, struct strv *lines);
+struct vault *network_vault(const struct network *n);

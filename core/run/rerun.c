@@ -60,7 +60,7 @@ static void keep_login(const struct supervisor *s, struct strv *variables, struc
 	struct err ignored;
 	const bool is_agent =
 		profile_load(strv_items(&r->argv)[0], &profile, &ignored) > 0 &&
-		profile_login(&profile, &r->user_env, &r->settings.secrets, &login, &ignored) == 0;
+		profile_login(&profile, &r->user_env, &r->settings.secrets, &r->login, &login, &ignored) == 0;
 
 	for (size_t i = 0; i < r->env_given.n; i++)
 		if (!is_agent || !profile_reads(&profile, r->env_given.v[i]))

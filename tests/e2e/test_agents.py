@@ -296,6 +296,73 @@ def test_an_interactive_agent_is_paused_and_continued(wks, user, key):
     wks("rm", "--force", "last")
 
 
+CLAUDE_CALL = f"TOKEN=$ANTHROPIC_API_KEY URL=$ANTHROPIC_BASE_URL; {CALL}"
+
+
+def test_a_key_given_to_a_visit_stays_outside(wks, user, models, key):
+    wks.env["ANTHROPIC_BASE_URL"] = models.local_url
+    given = ("-e", f"ANTHROPIC_API_KEY={key}")
+    play(wks, f"env; {CLAUDE_CALL}", "--keep", "-e", "ANTHROPIC_API_KEY=an-older-key", "claude", "-p", "go")
+    for visit in (["continue", *given], ["exec", *given, "last", "claude"]):
+        wks("pause", "last")
+        out = wks(*visit).out
+        assert key not in out and out.endswith("200 ") and models.seen[-1].key == key
+    wks("rm", "--force", "last")
+
+
+def test_a_run_goes_on_with_its_own_server_and_credential(wks, user, models, key):
+    gateway = {"ANTHROPIC_BASE_URL": models.local_url, "ANTHROPIC_API_KEY": key}
+    play(wks, CLAUDE_CALL, "--keep", "claude", "-p", "go", env=gateway)
+    user(".claude/.credentials.json", {"claudeAiOauth": {"accessToken": "for-the-vendor"}})
+    wks("pause", "last")
+    result = wks("exec", "-q", "last", "sh", "-c", "echo ${CLAUDE_CODE_OAUTH_TOKEN-none}")
+    assert result.out == "none\n" and "with ANTHROPIC_API_KEY, which you do not have now" in result.err
+
+    wks("pause", "last")
+    later = {"ANTHROPIC_API_KEY": key, "ANTHROPIC_AUTH_TOKEN": "for-another"}
+    assert wks("continue", env=later).out == "200 " and models.keys == {key}
+
+    wks("pause", "last")
+    with mock_models() as other:
+        assert wks("continue", env=later | {"ANTHROPIC_BASE_URL": other.local_url}).out == "200 " and other.seen
+    wks("rm", "--force", "last")
+
+    play(wks, "true", "claude", "-p", "go", env=gateway)
+    assert wks("continue", "-e", f"STEPS={CLAUDE_CALL}", env=later).out == "200 " and models.keys == {key}
+
+
+def test_codex_goes_to_the_server_in_its_settings(wks, user, models, key):
+    wks.env["OPENAI_API_KEY"] = key
+    steps = f"cat ~/.codex/config.toml; TOKEN=$OPENAI_API_KEY URL=$OPENAI_BASE_URL; {CALL}"
+    user(".codex/config.toml", f"model_provider = 'openai'\r\nopenai_base_url = \"{models.local_url}\" # ours\r\n")
+    out = play(wks, steps, "codex", "exec", "go").out
+    assert f'base_url = "{models.url}"' in out and out.endswith("200 ") and models.keys == {key}
+
+    user(".codex/config.toml", 'model_provider = "other"')
+    assert "set OPENAI_BASE_URL to its URL, and OPENAI_API_KEY" in wks("run", "codex", status=125).err
+    assert play(wks, steps, "codex", "exec", "go", env={"OPENAI_BASE_URL": models.local_url}).out.endswith("200 ")
+    user(".codex/config.toml", "openai_base_url = 5")
+    assert "correct openai_base_url in" in wks("run", "codex", status=125).err
+
+
+def test_no_credential_of_the_users_is_carried_in(wks, user, key):
+    held = {name: f"{key}-{name}" for name in ("stored", "other", "variable", "shadowed", "login")}
+    for name, value in held.items():
+        user(f".claude/rules/{name}.md", f"Use {value}\n")
+    user(".claude/rules/fine.md", "Be brief.\n")
+    user(".claude/.credentials.json", {"claudeAiOauth": {"accessToken": held["login"]}})
+    user(".claude/settings.json", {"env": {"ANTHROPIC_AUTH_TOKEN": held["variable"]}})
+    wks.env |= {"A": held["stored"], "B": held["other"], "ANTHROPIC_AUTH_TOKEN": held["shadowed"]}
+    stored = {"ANTHROPIC_API_KEY": "A", "OTHER": "B"}
+    try:
+        for name, source in stored.items():
+            wks("secret", "add", name, "--host", "api.test", "--from-env", source)
+        result = play(wks, "ls ~/.claude/rules", *(f"--secret={name}" for name in stored), "claude", "-p", "go")
+    finally:
+        host.remove_tree(wks.home / "secrets")
+    assert result.out == "fine.md\n" and "it holds one of the run's secrets" in result.err
+
+
 def test_an_agent_comes_warm_from_the_pool(wks, user, key):
     del wks.env["WKS_POOL"]
     try:

@@ -37,6 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		assert(built_in[i].json);
 		make_settings(&built_in[i], &text);
 	}
+	free(profile_toml_text(&text, "model_provider"));
 	if (profile_parse("fuzz", buf_str(&text), size, &given.json, &e) < 0)
 		return 0;
 	make_settings(&given, &(struct buf){ 0 });
