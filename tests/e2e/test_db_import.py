@@ -204,7 +204,8 @@ def test_bad_input_is_refused_without_repeating_a_login(here, repo):
 
 
 @pytest.mark.slow_when_emulated
-def test_runs_see_only_masked_data(wks, repo, postgres, redis, tmp_path):
+def test_runs_see_only_masked_data(fresh_wks, repo, postgres, redis, tmp_path):
+    wks = fresh_wks  # other tests' templates may hold the words that this one looks for
     wks.configure(packages=PACKAGES)
     make_sqlite(tmp_path / "source").close()
     (tmp_path / "mask.sql").write_bytes(b"\xef\xbb\xbfupdate people set email = 'masked';\r\n")

@@ -19,6 +19,7 @@ static void read_env(const char *text)
 
 	compose_env_text(&c, ".env", text, false, values, &e);
 	strv_free(&c.asked);
+	strv_free(&c.drawn);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
