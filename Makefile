@@ -10,8 +10,8 @@ CLANG_TIDY ?= clang-tidy
 FUZZ_SECONDS ?= 300
 
 # The second list is loaded with dlopen by the processes that need it, which keeps start-up short.
-LINKED := sqlite3 json-c libseccomp libmd
-LOADED := libarchive libcurl openssl libidn2 zlib yaml-0.1
+LINKED := sqlite3 json-c libseccomp libmd ncursesw
+LOADED := libarchive libcurl openssl libidn2 zlib yaml-0.1 vterm
 IN_GUEST := libbpf
 
 WARN := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
@@ -19,7 +19,7 @@ HARDEN := -fPIE -fstack-protector-strong -fstack-clash-protection \
 	$(if $(filter-out -O0,$(filter -O%,$(CFLAGS))),-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 BASE_FLAGS := -std=gnu17 -D_GNU_SOURCE -DWKS_VERSION='"$(VERSION)"' -DWKS_INIT_PATH='"$(B)/wks-init"' \
 	-DWKS_BPF_PATH='"$(B)/bpf/programs.o"' -I. -Icore -pthread \
-	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(LINKED) $(LOADED) $(IN_GUEST)))
+	$(patsubst -I%,-isystem %,$(filter-out -D_%_SOURCE -D_XOPEN%,$(shell $(PKG_CONFIG) --cflags $(LINKED) $(LOADED) $(IN_GUEST))))
 LIBS := $(shell $(PKG_CONFIG) --libs $(LINKED)) -ldl -pthread
 GUEST_LIBS := $(shell $(PKG_CONFIG) --static --libs $(IN_GUEST))
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -29,7 +29,7 @@ FUZZ_FLAGS := $(SANITIZE) -O0 -gline-tables-only
 SHARED_SRC := $(wildcard core/base/*.c core/wire/*.c)
 GUEST_SRC := $(wildcard core/guest/*.c)
 CORE_SRC := $(filter-out $(GUEST_SRC),$(wildcard core/*/*.c))
-CLI_SRC := $(wildcard cli/*.c)
+CLI_SRC := $(wildcard cli/*.c tui/*.c)
 # What tests may link: everything but the two entry points.
 LIB_SRC := $(filter-out %/main.c,$(CORE_SRC) $(GUEST_SRC) $(CLI_SRC))
 MAN_PAGES := $(wildcard man/*.[1-8])

@@ -4,7 +4,7 @@ set -eu
 
 BUILD_PACKAGES="gcc make pkgconf libc6-dev libsqlite3-dev libjson-c-dev libseccomp-dev libmd-dev
 	libarchive-dev libcurl4-openssl-dev libssl-dev libidn2-dev zlib1g-dev libzstd-dev libyaml-dev
-	clang libbpf-dev libelf-dev"
+	clang libbpf-dev libelf-dev libncurses-dev libvterm-dev"
 RUN_PACKAGES="qemu-system-x86 qemu-utils squashfs-tools e2fsprogs git uidmap debian-archive-keyring
 	ca-certificates"
 # wks reads the address of Debian's mirror from debootstrap when the machine's own sources are not Debian's.

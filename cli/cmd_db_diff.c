@@ -2,9 +2,9 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "cli/live.h"
-#include "cli/term.h"
 #include "data/changes_text.h"
 #include "trace/event.h"
+#include "tui/term.h"
 
 enum { RESULT_MAX = 1 << 30, LIVE_TRIES = 3 };
 

@@ -3,9 +3,9 @@
 
 #include "base/text.h"
 #include "cli/cli.h"
-#include "cli/run_text.h"
 #include "cli/table.h"
 #include "trace/export.h"
+#include "tui/run_text.h"
 
 static const struct column columns[] = {
 	{ "RUN", 0 },  { "NAME", 2 }, { "STATUS", 0 },  { "STARTED", 4 },

@@ -5,8 +5,8 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "cli/cli.h"
-#include "cli/run_text.h"
 #include "trace/export.h"
+#include "tui/run_text.h"
 
 enum { LABEL_WIDTH = 11, SHORT_COMMIT = 12 };
 

@@ -5,9 +5,9 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "cli/cli.h"
-#include "cli/term.h"
 #include "trace/export.h"
 #include "trace/why.h"
+#include "tui/term.h"
 
 enum { LABEL_WIDTH = 9, CHANGES_SHOWN = 20 };
 

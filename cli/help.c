@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "cli/term.h"
+#include "tui/term.h"
 
 enum { HELP_WIDTH_MAX = 100, LABEL_MAX = 26, TEXT_MIN = 24 };
 

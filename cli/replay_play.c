@@ -9,8 +9,8 @@
 #include "cli/relay.h"
 #include "cli/replay.h"
 #include "cli/replay_filter.h"
-#include "cli/term.h"
 #include "trace/export.h"
+#include "tui/term.h"
 
 struct player {
 	struct pace pace;

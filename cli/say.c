@@ -8,7 +8,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "cli/cli.h"
-#include "cli/term.h"
+#include "tui/term.h"
 
 enum { REDRAW_MS = 80, ANSWER_MAX = 4096 };
 

@@ -1,7 +1,7 @@
 /* table.h: aligned columns on stdout. Cells must be clean for a terminal. */
 #pragma once
 
-#include "cli/term.h"
+#include "tui/term.h"
 
 struct column {
 	const char *title;

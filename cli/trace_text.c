@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "cli/term.h"
 #include "cli/trace_format.h"
+#include "tui/term.h"
 
 enum { LABEL_WIDTH = 8, INDENT_MAX = 24, CLIMB_MAX = 64 };
 

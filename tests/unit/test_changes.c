@@ -6,9 +6,9 @@
 #include <cmocka.h>
 
 #include "base/text.h"
-#include "cli/term.h"
 #include "data/changes_text.h"
 #include "data/changes_value.h"
+#include "tui/term.h"
 
 #define TEXT(s) \
 	{ \

@@ -1,4 +1,4 @@
-#include "cli/term.h"
+#include "tui/term.h"
 
 #include <locale.h>
 #include <pthread.h>
@@ -39,8 +39,10 @@ struct term term_of(int fd)
 
 void term_styled(struct buf *out, const struct term *t, enum style style, const char *text)
 {
-	static const int codes[] = { [STYLE_BOLD] = 1,   [STYLE_DIM] = 2,     [STYLE_RED] = 31,
-				     [STYLE_GREEN] = 32, [STYLE_YELLOW] = 33, [STYLE_CYAN] = 36 };
+	static const int codes[] = {
+		[STYLE_BOLD] = 1,    [STYLE_DIM] = 2,   [STYLE_RED] = 31,    [STYLE_GREEN] = 32,
+		[STYLE_YELLOW] = 33, [STYLE_CYAN] = 36, [STYLE_MAGENTA] = 35
+	};
 
 	if (t->color && style != STYLE_PLAIN && *text)
 		buf_printf(out, "\033[%dm%s\033[m", codes[style], text);

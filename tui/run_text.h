@@ -1,8 +1,8 @@
 /* run_text.h: facts of a run in words, clean for a terminal. The caller frees each. */
 #pragma once
 
-#include "cli/term.h"
 #include "trace/store.h"
+#include "tui/term.h"
 
 char *run_status_text(const struct run *run) NEVER_NULL; /* "exit 2", "timed out" */
 enum style run_status_style(const struct run *run);

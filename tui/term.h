@@ -10,7 +10,16 @@ struct term {
 };
 struct term term_of(int fd);
 
-enum style { STYLE_PLAIN, STYLE_BOLD, STYLE_DIM, STYLE_RED, STYLE_GREEN, STYLE_YELLOW, STYLE_CYAN };
+enum style {
+	STYLE_PLAIN,
+	STYLE_BOLD,
+	STYLE_DIM,
+	STYLE_RED,
+	STYLE_GREEN,
+	STYLE_YELLOW,
+	STYLE_CYAN,
+	STYLE_MAGENTA
+};
 void term_styled(struct buf *out, const struct term *t, enum style style, const char *text);
 
 size_t term_width(const char *text);

@@ -1,4 +1,4 @@
-#include "cli/run_text.h"
+#include "tui/run_text.h"
 
 #include <inttypes.h>
 
