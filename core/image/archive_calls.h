@@ -25,7 +25,7 @@
 	X(archive_write_new) X(archive_write_free) X(archive_write_open_fd) X(archive_write_close) \
 	X(archive_write_header) X(archive_write_data) \
 	X(archive_write_set_bytes_in_last_block) X(archive_write_set_bytes_per_block) \
-	X(archive_write_set_format_gnutar)
+	X(archive_write_set_format_gnutar) X(archive_write_set_skip_file)
 /* clang-format on */
 
 DL_DECLARE(arc, ARCHIVE_CALLS);

@@ -91,6 +91,8 @@ struct archive *tar_writer(int fd, struct err *e)
 		tar_failure(a, e);
 		return NULL;
 	}
+	/* The tar reader makes up device and inode numbers, and the writer refuses those of its own file. */
+	arc.archive_write_set_skip_file(a, -1, -1);
 	return TAKE(a);
 }
 

@@ -237,6 +237,27 @@ static void a_kit_is_whole_or_absent(void **state)
 			    ".wks-kit/\n.wks-kit/install\n.wks-kit/plan\n.wks-kit/total\n.wks-kit/a.deb\n");
 }
 
+#define ENTRY_CALLS(X) X(archive_entry_copy_stat)
+DL_DECLARE(entries, ENTRY_CALLS);
+DL_DEFINE(entries, ENTRY_CALLS, "libarchive", "libarchive.so.13");
+
+static void an_entry_may_have_the_numbers_of_the_output(void **state)
+{
+	AUTO_FD int fd = fd_holding("", 0);
+	struct err e;
+	AUTO_WRITER struct archive *tar = tar_writer(fd, &e);
+	struct archive_entry *entry = arc.archive_entry_new();
+	struct stat own;
+
+	(void)state;
+	assert_int_equal(entries_load(&e), 0);
+	assert_int_equal(fstat(fd, &own), 0);
+	entries.archive_entry_copy_stat(entry, &own);
+	arc.archive_entry_set_pathname(entry, "a");
+	assert_int_equal(tar_put(tar, entry, &(struct buf){ 0 }, &e), 0);
+	arc.archive_entry_free(entry);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -247,6 +268,7 @@ int main(void)
 		cmocka_unit_test(a_cut_package_is_refused),
 		cmocka_unit_test(the_seed_has_each_path_once_after_its_parent),
 		cmocka_unit_test(dpkgs_records_are_written),
+		cmocka_unit_test(an_entry_may_have_the_numbers_of_the_output),
 		HOME_TEST(a_kit_is_whole_or_absent),
 	};
 
