@@ -75,6 +75,7 @@ $(addsuffix /core/data/redis.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/redis
 $(addsuffix /core/recipe/builtin.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard recipes/*.json)
 $(addsuffix /core/agent/profile.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard recipes/agents/*.json)
 $(addsuffix /cli/cmd_hook.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard cli/hook*sh)
+$(addsuffix /cli/tour_repo.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard recipes/tour/*)
 
 $(B)/obj/core.a: $(CORE_SRC:%.c=$(B)/obj/%.o)
 	@rm -f $@ && $(AR) qcs $@ $^
@@ -131,6 +132,10 @@ test-slow: stage
 bench: stage
 	@tests/run $(B)/stage bench $(T)
 
+screenshot: stage
+	@tests/run $(B)/stage screenshot >$(B)/dashboard.svg
+	@mv $(B)/dashboard.svg man/dashboard.svg
+
 # One after another even under -j, so that the output stays readable.
 test:
 	@$(MAKE) test-unit
@@ -138,7 +143,7 @@ test:
 	@$(MAKE) test-e2e
 
 C_FILES := $(wildcard cli/*.[ch] tui/*.[ch] core/*/*.[ch] core/guest/bpf/*.[ch] tests/*/*.[ch])
-SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz cli/*.sh core/*/*.sh tests/*/*.sh)
+SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz cli/*.sh core/*/*.sh recipes/tour/*.sh tests/*/*.sh)
 PYTHON_FILES := tests/run tests/lint-tree $(wildcard tests/*/*.py tests/*/*/*.py)
 
 # A stamp stands for a source that compiles without a warning and passes clang-tidy.
@@ -192,7 +197,7 @@ uninstall:
 clean:
 	rm -rf $(B)
 
-.PHONY: all test test-unit test-fuzz test-e2e test-slow fuzz stage bench install uninstall clean \
+.PHONY: all test test-unit test-fuzz test-e2e test-slow fuzz stage bench screenshot install uninstall clean \
 	check-libraries lint lint-c lint-format lint-scripts lint-man lint-tree
 .SECONDARY:
 .DELETE_ON_ERROR:

@@ -21,7 +21,7 @@ usage() {
 usage: ./install.sh [--demo | --test]
 
   (no flag)  install the packages that wks needs, build it, and install it under PREFIX
-  --demo     the same, then run a command in a VM
+  --demo     the same, then run a command in a VM, and offer a tour of the dashboard
   --test     install the packages that the tests need too, and run the tests
 
 PREFIX is ~/.local unless set. CC, CFLAGS and DESTDIR are passed to make.
@@ -134,6 +134,20 @@ END
 	"$wks" run --isolation vm -- sh -c "$script"
 )
 
+offer_tour() {
+	if [ -t 0 ] && [ -t 1 ]; then
+		printf '==> Take the tour? It shows a scripted task in the dashboard, and needs no key. [Y/n] '
+		read -r answer || answer=no
+		case $answer in
+		"" | [Yy]*)
+			"$wks" tour
+			return
+			;;
+		esac
+	fi
+	say "For a tour of the dashboard that needs no key, run: wks tour"
+}
+
 install_wks() {
 	say "Building wks and installing it under ${DESTDIR:-}$PREFIX"
 	make -s -j"$(nproc)" install PREFIX="$PREFIX" DESTDIR="${DESTDIR:-}"
@@ -146,6 +160,7 @@ install_wks() {
 	esac
 	say "wks doctor"
 	"$wks" doctor || status=$?
+	[ "$mode" != demo ] || [ "$status" != 0 ] || offer_tour || status=$?
 	return "$status"
 }
 

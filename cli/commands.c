@@ -57,6 +57,7 @@
 	X(daemon_stop) \
 	X(trust) \
 	X(doctor) \
+	X(tour) \
 	X(gc) \
 	\
 	/* For wks's own use */ \

@@ -132,6 +132,18 @@ def test_demo_runs_in_a_repo_that_it_removes(machine, tmp_path):
     assert (run[:4], doctor) == (["run", "--isolation", "vm", "--"], ["doctor"])
     assert "/demo\nhello.c\n" in output
     assert list((tmp_path / "tmp").iterdir()) == []
+    assert output.endswith("run: wks tour\n")
+
+
+@pytest.mark.parametrize("keys, taken", [("\n", True), ("n\n", False), ("\x04", False)])
+def test_on_a_terminal_the_demo_offers_the_tour(machine, cli, keys, taken):
+    (machine.folder / "os-release").write_text(DEBIAN)
+    terminal = cli.terminal([machine.script, "--demo"], env=machine.env)
+    terminal.expect(r"Take the tour\?.*\[Y/n\] ")
+    terminal.send(keys)
+    assert terminal.wait() == 0
+    assert (["tour"] in calls(terminal.output, "wks")) == taken
+    assert ("run: wks tour" in terminal.output) != taken
 
 
 def test_a_failed_demo_fails_after_the_doctor_has_spoken(machine):
