@@ -143,6 +143,7 @@ static int apply_files(struct store *store, const struct run *run, const struct 
 		json_set_list(out, "written", &r.written);
 		json_set_list(out, "removed", &r.removed);
 		json_set_list(out, "conflicts", &r.conflicts);
+		json_set_list(out, "reasons", &r.reasons);
 		json_set_list(out, "notes", &r.notes);
 		print_json(out);
 	} else if (changes) {
@@ -281,21 +282,28 @@ static int run_apply(const struct args *args, struct err *e)
 	AUTO_RUN struct run run = { 0 };
 	AUTO_STRV struct strv paths = { 0 };
 	const char *branch = args_value(args, "branch");
-	bool json = args_has(args, "json"), conflicts = args_has(args, "conflicts");
+	bool json = args_has(args, "json");
+	struct apply_options options = { .paths = &paths,
+					 .conflicts = args_has(args, "conflicts"),
+					 .exact = args_has(args, "exact"),
+					 .version = args_value(args, "seen") };
 
 	if (args->before_dashes > 1)
 		return args_refuse(args, "apply takes one run; paths go after '--'");
-	if (branch && (conflicts || args->words.n > args->before_dashes))
+	if (branch && (options.conflicts || args->words.n > args->before_dashes))
 		return args_refuse(args, "--branch takes the whole run and leaves your files alone, so it "
 					 "goes with neither --conflicts nor paths");
+	if (branch && options.version)
+		return args_refuse(args, "--seen is for the working tree, and does not go with --branch");
 	if (open_run(args_run_word(args), &store, &run, e) < 0 ||
 	    (!args_run_word(args) && choose(store, &run, json, e) < 0) ||
-	    args_paths(args, &run, &paths, e) < 0 || run_collect(store, &run, e) < 0)
+	    args_paths(args, &run, &paths, e) < 0 || (!options.version && run_collect(store, &run, e) < 0))
 		return e->code;
 	if (branch)
 		return apply_branch(store, &run, branch, json, e);
-	return apply_files(store, &run, &(struct apply_options){ run.repo, run.id, &paths, conflicts }, json,
-			   e);
+	options.root = run.repo;
+	options.run_id = run.id;
+	return apply_files(store, &run, &options, json, e);
 }
 
 const struct command cmd_apply = {
@@ -307,6 +315,8 @@ const struct command cmd_apply = {
 			{ "conflicts", 0, NULL, "apply in spite of conflicts, and leave git's markers" },
 			{ "branch", 'b', "NAME",
 			  "make or update a branch, and leave the working tree alone" },
+			{ "exact", 0, NULL, "take each path as one file, not a folder or a glob" },
+			{ "seen", 0, "VERSION", "apply only what 'wks diff --json' showed as this version" },
 			{ "json", 0, NULL, "print the outcome as JSON" },
 			{ 0 },
 		},

@@ -200,11 +200,14 @@ static int print_files(const struct run *run, const struct diff *d, const struct
 {
 	AUTO_JSON struct json_object *out = json_object_new_object();
 	struct json_object *files = json_object_new_array();
+	struct oid_text version;
 
 	json_set_text(out, "run", run->id);
 	json_set(out, "files", files);
-	if (d && list_files(d, paths, files, e) < 0)
+	if (d && (list_files(d, paths, files, e) < 0 || diff_version(d, &version, e) < 0))
 		return e->code;
+	if (d)
+		json_set_text(out, "version", version.s);
 	print_json(out);
 	return 0;
 }

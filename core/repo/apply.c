@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "repo/apply_swap.h"
+#include "repo/diff.h"
 
 struct apply {
 	const struct apply_options *options;
@@ -292,6 +293,11 @@ static int stage(const struct part *p, struct err *e)
 	return 0;
 }
 
+static bool is_chosen(const struct apply_options *o, const char *path)
+{
+	return o->exact && o->paths && o->paths->n ? strv_has(o->paths, path) : paths_select(o->paths, path);
+}
+
 /* Drops the changes that the user did not ask for, and plans to remember the rest as applied. */
 static int select_changes(struct part *p, const char *ref, const char *base, const struct result *r,
 			  struct err *e)
@@ -309,7 +315,7 @@ static int select_changes(struct part *p, const char *ref, const char *base, con
 		struct change c = p->changes.v[i];
 		AUTO_FREE char *path = xformat("%s%s", p->prefix, c.path);
 
-		if (!paths_select(p->apply->options->paths, path)) {
+		if (!is_chosen(p->apply->options, path)) {
 			free(c.path);
 			continue;
 		}
@@ -426,6 +432,22 @@ static int plan(struct apply *a, const char *prefix, unsigned depth, struct err 
 	return 0;
 }
 
+static int check_version(const struct apply_options *o, struct err *e)
+{
+	__attribute__((cleanup(diff_close))) struct diff d = { 0 };
+	struct oid_text now;
+
+	if (!o->version)
+		return 0;
+	if (diff_open(&d, o->root, o->run_id, e) < 0 || diff_version(&d, &now, e) < 0)
+		return e->code;
+	if (text_is(now.s, o->version))
+		return 0;
+	return err_msg(e, -ESTALE,
+		       "run %s has changed its files since you looked, so nothing was applied; look again",
+		       o->run_id);
+}
+
 int apply_result(const struct apply_options *options, struct apply_report *out, struct err *e)
 {
 	struct apply a = { .options = options, .report = out };
@@ -445,6 +467,9 @@ int apply_result(const struct apply_options *options, struct apply_report *out, 
 
 	if (code == 0)
 		code = plan(&a, "", 0, e);
+	/* After the plan, so that a result which is saved meanwhile cannot slip in. */
+	if (code == 0)
+		code = check_version(options, e);
 	if (code == 0 && !out->refused)
 		code = swap_commit(&a.swap, e);
 	if (code < 0 || out->refused) {

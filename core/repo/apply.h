@@ -9,6 +9,8 @@ struct apply_options {
 	const char *root, *run_id;
 	const struct strv *paths; /* from root (see paths_select); NULL or empty: all */
 	bool conflicts; /* go on in spite of conflicts */
+	bool exact; /* each path is one file, and neither a folder nor a glob */
+	const char *version; /* if not NULL, a result with another diff_version() is refused, with -ESTALE */
 };
 
 /* Paths are from root. */

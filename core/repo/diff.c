@@ -146,7 +146,9 @@ int diff_open(struct diff *d, const char *root, const char *run_id, struct err *
 int diff_write(const struct diff *d, const char *const *format, const struct strv *paths, struct buf *output,
 	       int fd, struct err *e)
 {
-	const struct git g = { .dir = d->root, .env = strv_items(&d->env), .out = output ? 0 : fd };
+	const struct git g = {
+		.dir = d->root, .env = strv_items(&d->env), .out = output ? 0 : fd, .limit = d->limit
+	};
 	AUTO_STRV struct strv args = { 0 };
 	int status;
 
@@ -158,6 +160,14 @@ int diff_write(const struct diff *d, const char *const *format, const struct str
 		strv_addf(&args, "./%s", paths->v[i]);
 	status = git_run(&g, strv_items(&args), NULL, output, e);
 	return status == 0 || status == 128 + SIGPIPE ? 0 : e->code;
+}
+
+int diff_version(const struct diff *d, struct oid_text *out, struct err *e)
+{
+	AUTO_FREE char *tree = xformat("%s^{tree}", d->to.s);
+	const struct git g = { .dir = d->root, .env = strv_items(&d->env) };
+
+	return git_id(&g, ARGV("rev-parse", "--verify", tree), NULL, out->s, e);
 }
 
 void diff_close(struct diff *d)

@@ -7,6 +7,7 @@ struct diff {
 	char *root, *scratch;
 	struct strv env;
 	struct oid_text from, to;
+	size_t limit; /* for diff_write(), as in struct git; the caller may set it */
 };
 
 /* Call diff_close() whatever it returns. */
@@ -18,6 +19,8 @@ int diff_open_between(struct diff *d, const char *root, const char *from, const 
  * NULL. */
 int diff_write(const struct diff *d, const char *const *format, const struct strv *paths, struct buf *output,
 	       int fd, struct err *e);
+/* Names the files as they are on the new side, so it changes whenever they do. */
+int diff_version(const struct diff *d, struct oid_text *out, struct err *e);
 void diff_close(struct diff *d);
 
 /* Escape sequences; each is "" for none. */

@@ -62,7 +62,7 @@ int git_run(const struct git *g, const char *const *args, const struct buf *inpu
 	git_prepare(g, args, &argv, &env);
 	p.argv = strv_items(&argv);
 	p.env = strv_items(&env);
-	return proc_run(&p, input, output, GIT_OUTPUT_MAX, e);
+	return proc_run(&p, input, output, g->limit ? g->limit : GIT_OUTPUT_MAX, e);
 }
 
 int git_check(const struct git *g, const char *const *args, const struct buf *input, struct buf *output,

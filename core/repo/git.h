@@ -11,6 +11,8 @@ struct git {
 	const char *dir; /* where it starts */
 	const char *const *env; /* more NAME=value; a bare NAME unsets. May be NULL */
 	int in, out; /* as in struct proc, for a call that has no input or no output buffer */
+	size_t limit; /* of the output; 0: GIT_OUTPUT_MAX. Past it, a call keeps what it has and gives -EFBIG
+		       */
 };
 
 /* args start after "git", and may begin with -c. Output is appended; input and output may be NULL.

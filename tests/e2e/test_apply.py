@@ -1,5 +1,7 @@
 """wks diff and wks apply, on the results of real runs."""
 
+import pytest
+
 LINES = "".join(f"{n}\n" for n in range(1, 10))
 
 
@@ -100,3 +102,28 @@ def test_a_submodules_changes_come_back(wks, repo, make_repo):
     assert wks("diff", "--name-status").out == "M\tsub/README.md\n"
     wks("apply")
     assert repo.read("sub/README.md") == "changed\n"
+
+
+@pytest.mark.tiers("ns")
+def test_chosen_files_and_only_what_was_seen(wks, repo):
+    repo.commit({"old": LINES, "gone": "x\n", "swap": "y\n"})
+    wks.sh(r"mv old new; rm gone swap; mkdir swap; touch -- '*.c' a.c --json swap/in 'a\b'", "--keep")
+
+    def apply(*words):
+        report = wks("apply", "last", "--json", *words).json()
+        return sorted(report["written"]), sorted(report["removed"])
+
+    assert apply("--exact", "--", "*.c", "--json", "a\\b", "swap") == (["*.c", "--json", "a\\b"], ["swap"])
+    assert apply("--", "old", "new", "gone") == (["new"], ["gone", "old"])
+    assert not wks("show", "--json").json()["applied"]
+
+    seen = wks("diff", "--json").json()["version"]
+    wks("exec", "last", "--", "touch", "later")
+    assert apply("--seen", seen, "--", "*.c") == (["a.c"], [])
+    assert apply("--seen", seen) == (["swap/in"], [])
+    assert wks("diff", "--json").json()["version"] != seen
+    assert "since you looked" in wks("apply", "last", "--seen", seen, status=1).err
+    assert not (repo / "later").exists() and not wks("show", "--json").json()["applied"]
+    assert apply("--", "later") == (["later"], [])
+    assert wks("show", "--json").json()["applied"]
+    wks("stop")

@@ -16,7 +16,10 @@ static int try_apply(bool conflicts, const char *path)
 	if (path)
 		strv_add(&paths, path);
 	apply_report_free(&report);
-	return apply_result(&(struct apply_options){ root, RUN, &paths, conflicts }, &report, &e);
+	return apply_result(
+		&(struct apply_options){
+			.root = root, .run_id = RUN, .paths = &paths, .conflicts = conflicts },
+		&report, &e);
 }
 
 #define apply_cleanly() \
