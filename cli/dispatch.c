@@ -1,8 +1,10 @@
 /* dispatch.c: from a command line to an exit status. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "cli/help.h"
+#include "tui/board.h"
 
 static bool is_help(const char *word)
 {
@@ -33,12 +35,23 @@ static int run_command(const struct command *const *table, const struct command 
 	return status;
 }
 
+static int run_dashboard(void)
+{
+	struct err e = { 0 };
+	int status = dashboard_run(&e);
+
+	if (status < 0)
+		say("%s", e.msg);
+	return status < 0 ? EXIT_FAILURE : status;
+}
+
 static int run_without_command(const struct command *const *table, const char *const *argv)
 {
 	const char *nearest;
 
 	if (!argv[0])
-		return help_print(table, argv);
+		return isatty(STDIN_FILENO) && term_of(STDOUT_FILENO).redraws ? run_dashboard()
+									      : help_print(table, argv);
 	if (is_help(argv[0]))
 		return help_print(table, argv + 1);
 	if (text_is(argv[0], "--version") || text_is(argv[0], "-V")) {

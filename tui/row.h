@@ -30,6 +30,7 @@ void row_cell(struct row *r, enum style style, const char *text, size_t columns)
 void row_number(struct row *r, enum style style, const char *text, size_t columns);
 void row_pad(struct row *r, size_t width); /* spaces, until the row is that wide */
 void row_append(struct row *r, const struct row *more);
+void row_cut(struct row *r, size_t columns); /* with an ellipsis, if it is wider */
 /* Ends a row of `columns` with `tail` at its right edge, cutting the row to make room. */
 void row_tail(struct row *r, const struct row *tail, size_t columns);
 void row_free(struct row *r); /* it is empty again */

@@ -58,7 +58,7 @@ static void load_utf8_locale(void)
 }
 
 /* The process stays in the C locale, in which wcwidth() knows only ASCII. */
-static size_t character_width(uint32_t code)
+size_t term_code_width(uint32_t code)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	locale_t before;
@@ -80,7 +80,7 @@ static size_t measure(const char *text, size_t *columns)
 
 	while (at < len) {
 		uint32_t code;
-		size_t n = utf8_next(text + at, len - at, &code), width = n ? character_width(code) : 1;
+		size_t n = utf8_next(text + at, len - at, &code), width = n ? term_code_width(code) : 1;
 
 		if (width > *columns - used)
 			break;

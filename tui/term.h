@@ -22,6 +22,7 @@ enum style {
 };
 void term_styled(struct buf *out, const struct term *t, enum style style, const char *text);
 
+size_t term_code_width(uint32_t code);
 size_t term_width(const char *text);
 /* A copy of text that is no wider than `columns`, with an ellipsis if it had to be cut. */
 char *term_fit(const struct term *t, const char *text, size_t columns) NEVER_NULL;

@@ -26,7 +26,7 @@ enum key {
 };
 #define PRESS_CONTROL(letter) ((letter)&0x1f)
 
-/* One table drives the keys, the bottom line and the help. A list ends with { 0 }. */
+/* One table drives the keys, the bottom line and the help. A list ends with { .run = NULL }. */
 struct binding {
 	int keys[3]; /* 0 where there are fewer */
 	const char *hint; /* a word for the bottom line, or NULL to stay out of it */
@@ -48,7 +48,7 @@ enum stir {
 struct cell {
 	uint32_t codes[4]; /* a character and its marks, ended by 0 if fewer; none: a blank */
 	int16_t fg, bg; /* of the 256 colours, or -1 for the terminal's own */
-	bool wide, bold, underline, italic, reverse;
+	bool wide, bold, dim, underline, italic, reverse;
 };
 
 struct view {

@@ -1,0 +1,111 @@
+#include "tui/cells.h"
+
+#include <wctype.h>
+
+#include "base/text.h"
+
+static struct cell styled(enum style style)
+{
+	static const int16_t colours[] = {
+		[STYLE_PLAIN] = -1, [STYLE_BOLD] = -1,  [STYLE_DIM] = -1, [STYLE_RED] = 1,
+		[STYLE_GREEN] = 2,  [STYLE_YELLOW] = 3, [STYLE_CYAN] = 6, [STYLE_MAGENTA] = 5,
+	};
+
+	return (struct cell){
+		.fg = colours[style], .bg = -1, .bold = style == STYLE_BOLD, .dim = style == STYLE_DIM
+	};
+}
+
+static void add_mark(struct cell *cell, uint32_t code)
+{
+	for (size_t i = 1; cell && i < COUNT(cell->codes); i++)
+		if (!cell->codes[i]) {
+			cell->codes[i] = code;
+			return;
+		}
+}
+
+void cells_of_row(const struct row *r, size_t left, struct cell *out, size_t count)
+{
+	struct cell *last = NULL;
+
+	for (size_t i = 0; i < count; i++)
+		out[i] = BLANK_CELL;
+	for (size_t at = 0, span = 0, column = 0; at < r->text.len;) {
+		uint32_t code;
+		size_t n = utf8_next(r->text.data + at, r->text.len - at, &code),
+		       width = term_code_width(code);
+
+		while (r->spans[span].end <= at)
+			span++;
+		if (column + width > left + count)
+			break;
+		if (!width) {
+			add_mark(last, code);
+		} else if (column >= left) {
+			last = &out[column - left];
+			*last = styled(r->spans[span].style);
+			last->codes[0] = code;
+			last->wide = width > 1;
+		}
+		column += width;
+		at += n;
+	}
+}
+
+void utf8_add(struct buf *out, uint32_t code)
+{
+	static const uint32_t leads[] = { 0, 0xc0, 0xe0, 0xf0 };
+	unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+
+	buf_putc(out, (char)(leads[more] | code >> 6 * more));
+	while (more--)
+		buf_putc(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
+}
+
+static wint_t next_folded(const char **text)
+{
+	uint32_t code;
+	size_t n = utf8_next(*text, strnlen(*text, 4), &code);
+
+	*text += n ? n : 1;
+	return towlower(code);
+}
+
+const char *match_find(const char *text, const char *wanted, size_t *len)
+{
+	for (; *text && *wanted; next_folded(&text)) {
+		const char *t = text, *w = wanted;
+		bool same = true;
+
+		while (same && *w)
+			same = *t && next_folded(&t) == next_folded(&w);
+		if (same && len)
+			*len = (size_t)(t - text);
+		if (same)
+			return text;
+	}
+	return NULL;
+}
+
+void cells_mark(struct cell *cells, size_t count, const char *wanted)
+{
+	AUTO_FREE size_t *starts = xresize(NULL, count + 1, sizeof(*starts));
+	AUTO_BUF struct buf text = { 0 };
+	size_t len;
+
+	for (size_t i = 0; i < count; i++) {
+		starts[i] = text.len;
+		if (!cells[i].codes[0] && !(i && cells[i - 1].wide))
+			buf_putc(&text, ' ');
+		for (size_t k = 0; k < COUNT(cells[i].codes) && cells[i].codes[k]; k++)
+			utf8_add(&text, cells[i].codes[k]);
+	}
+	for (const char *at = buf_str(&text); (at = match_find(at, wanted, &len)); at += len)
+		for (size_t i = 0, from = (size_t)(at - text.data); i < count && starts[i] < from + len; i++)
+			if (starts[i] >= from) {
+				cells[i].reverse = !cells[i].reverse;
+				cells[i].bold = cells[i].underline = true;
+				cells[i].dim = false;
+			}
+}
