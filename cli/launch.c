@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "cli/apply.h"
@@ -115,11 +116,19 @@ static int conclude(const struct followed *f, bool applying, struct err *e)
 	return applied < 0 ? applied : applied && !outcome.exit_code ? EXIT_WKS : outcome.exit_code;
 }
 
-static int ask_supervisor(int sock, const struct run_request *request, struct followed *out, struct err *e)
+static struct json_object *dated(const struct run_request *request, int64_t asked)
+{
+	struct json_object *json = run_request_to_json(request);
+
+	json_set_int(json, "asked", asked);
+	return json;
+}
+
+static int ask_supervisor(int sock, const struct run_request *request, int64_t asked, struct followed *out, struct err *e)
 {
 	const int terminal = STDIN_FILENO;
 	const int r = sock < 0 ? sock
-			       : message_send(sock, run_request_to_json(request), &terminal,
+			       : message_send(sock, dated(request, asked), &terminal,
 					      request->stdio.raw && !request->detach);
 
 	*out = (struct followed){ 0 };
@@ -130,6 +139,7 @@ static int ask_supervisor(int sock, const struct run_request *request, struct fo
 
 static int submit(const struct run_request *request, struct followed *out, struct err *e)
 {
+	const int64_t asked = clock_read(CLOCK_MONOTONIC);
 	AUTO_FD int sock = -1;
 
 	if (request->purpose == PURPOSE_NEW && !request->cold && pool_is_on()) {
@@ -139,14 +149,14 @@ static int submit(const struct run_request *request, struct followed *out, struc
 	}
 	/* A warm supervisor may be on its way out. As long as nothing has run, another will do. */
 	if (sock >= 0) {
-		const int r = ask_supervisor(sock, request, out, e);
+		const int r = ask_supervisor(sock, request, asked, out, e);
 
 		if (r == 0 || *out->id)
 			return r;
 	}
 	fd_drop(&sock);
 	sock = supervisor_spawn(e);
-	return ask_supervisor(sock, request, out, e);
+	return ask_supervisor(sock, request, asked, out, e);
 }
 
 int launch_detached(const struct run_request *request, char id[RUN_ID_LEN + 1], struct err *e)

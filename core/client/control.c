@@ -60,6 +60,14 @@ int control_open(const char *run_id, struct json_object *request, const int *fds
 	return fd_take(&fd);
 }
 
+int control_look(const char *run_id, struct json_object *request)
+{
+	AUTO_FREE char *path = socket_path(run_id);
+	AUTO_FD int fd = sock_connect(path);
+
+	return message_send(fd, request, NULL, 0) < 0 ? -ESRCH : fd_take(&fd);
+}
+
 int control_await(int sock, int timeout_ms, struct message *answer, struct err *e)
 {
 	*answer = (struct message){ 0 };

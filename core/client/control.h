@@ -3,6 +3,8 @@
  * new names.
  *
  *   net   "action": allow or deny ("rule", "once"), block, unblock: "count"; waiting: "waiting"
+ *   status         "waiting", "blocked", "keeps"; with "load", also "memory" (bytes) and "cpu" (milliseconds so
+ *                  far). It does not count as a use of the run
  *   exec, attach   go on as a run does (request.h); exec is a struct run_request
  *   files          "workspace", with a socket to the guest's file service
  *   collect        saves the changes so far
@@ -25,6 +27,8 @@ void control_answer(int caller, struct json_object *answer, const struct err *fa
 /* Takes over request. -ESRCH if the run is not live. Returns the connection. */
 int control_open(const char *run_id, struct json_object *request, const int *fds, size_t count,
 		 struct err *e);
+/* The same for an onlooker, who may come while the socket is being made, and so never clears it away. */
+int control_look(const char *run_id, struct json_object *request);
 int control_await(int sock, int timeout_ms, struct message *answer, struct err *e);
 /* Both in one. CONTROL_SLOW is for what moves files or memory. */
 enum { CONTROL_QUICK = 10000, CONTROL_SLOW = 30 * 60 * 1000 };

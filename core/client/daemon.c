@@ -211,3 +211,17 @@ int daemon_call(const char *op, struct message *answer, struct err *e)
 
 	return sock < 0 ? sock : await_answer(sock, NULL, answer, e);
 }
+
+int daemon_look(struct err *e)
+{
+	AUTO_FD int sock = reach(false, 0, e);
+	struct json_object *request;
+	int r;
+
+	if (sock < 0)
+		return sock;
+	request = message_new("status");
+	json_set_int(request, "version", DAEMON_VERSION);
+	r = message_send(sock, request, NULL, 0);
+	return r < 0 ? err_set(e, r, "reach the daemon") : fd_take(&sock);
+}

@@ -25,6 +25,9 @@ void daemon_wake(void);
 int daemon_warm(const struct run_request *request, const struct progress *progress, struct err *e);
 /* For status, drain and stop. Starts no daemon: -ESRCH if there is none. */
 int daemon_call(const char *op, struct message *answer, struct err *e);
+/* Sends "status" without our program, and returns the connection, on which the answer is all that comes.
+ * The daemon rewrites PLACE_STATE/daemon/news whenever it is worth asking again. */
+int daemon_look(struct err *e);
 
 /* Starts `program` as the daemon. Its descriptor 3 gets `first`, which this takes over, with fds: the lock,
  * the listener, and the caller if `first` is a request. */

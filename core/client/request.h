@@ -1,7 +1,8 @@
 /* request.h: what a client asks of a supervisor, and what comes back.
  *
  * Client to supervisor:
- *   run       a struct run_request, first; with the user's terminal, if that is put in raw mode
+ *   run       a struct run_request, first; with the user's terminal, if that is put in raw mode.
+ *             "asked" is when the client began to look for a supervisor, by CLOCK_MONOTONIC
  *   signal    "number"
  *   resize    "rows", "cols"
  *   abandon   the command is to be killed, whatever it does with signals

@@ -181,6 +181,7 @@ static void loop(struct daemon *d, int signals)
 		if (!workers_exist(d) &&
 		    (d->stopping || (!callers && wall_ms() - d->active >= d->limits.idle)))
 			return;
+		status_announce(d);
 		if (d->save_at && !clock_left(d->save_at))
 			variants_save(d);
 		if (!clock_left(beat_at)) {

@@ -65,6 +65,7 @@ struct daemon {
 	struct pool_limits limits;
 	struct pool_ceiling ceiling;
 	uint64_t budget;
+	struct digest_text announced; /* see status_announce() */
 	uint64_t starts[STARTS]; /* how many runs began in each way */
 
 	struct variant *variants[VARIANTS_MAX];
@@ -130,3 +131,5 @@ void demand_close(struct daemon *d);
 /* status.c */
 void status_read_limits(struct daemon *d);
 struct json_object *status_report(const struct daemon *d);
+/* Wakes the dashboards if the report has changed by more than the passing of time. */
+void status_announce(struct daemon *d);

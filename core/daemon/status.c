@@ -1,3 +1,6 @@
+#include <inttypes.h>
+
+#include "base/paths.h"
 #include "base/text.h"
 #include "daemon/server.h"
 #include "daemon/state.h"
@@ -105,6 +108,26 @@ struct json_object *status_report(const struct daemon *d)
 		 all ? json_object_new_double((double)d->starts[START_WARM] / (double)all) : NULL);
 	json_set(json, "repos", repos);
 	return json;
+}
+
+void status_announce(struct daemon *d)
+{
+	AUTO_FREE char *path = place_path(PLACE_STATE, "daemon/news");
+	AUTO_BUF struct buf gist = { 0 };
+	struct digest_text now;
+
+	buf_printf(&gist, "%" PRIu64, workers_cost(d, NULL, "memory"));
+	for (size_t i = 0; i < d->variant_count; i++) {
+		const struct variant *v = d->variants[i];
+
+		buf_printf(&gist, " %" PRId64 " %s %u %d %u %u %u %s", v->used, v->why ? v->why : "", v->share.granted,
+			   (int)v->share.cut, workers_count(d, v, WORKER_READY), workers_count(d, v, WORKER_STARTING),
+			   workers_count(d, v, WORKER_BUILDING), v->error ? v->error : "");
+	}
+	now = digest_of(gist.data, gist.len);
+	if (!text_is(now.hex, d->announced.hex))
+		file_put(AT_FDCWD, path, now.hex);
+	d->announced = now;
 }
 
 struct json_object *daemon_status_at_rest(void)

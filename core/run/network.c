@@ -364,6 +364,12 @@ size_t network_block(struct network *n, bool blocked)
 	return proxy_block(n->proxy, blocked) + publisher_block(n->publisher, blocked);
 }
 
+void network_waiting(struct network *n, struct strv *out)
+{
+	if (n->proxy)
+		proxy_waiting(n->proxy, out);
+}
+
 int network_obey(struct network *n, struct json_object *request, struct json_object *answer, struct err *e)
 {
 	const char *action = json_get_text(request, "action"), *rule = json_get_text(request, "rule");

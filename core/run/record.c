@@ -1,3 +1,4 @@
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "run/artifacts.h"
@@ -49,6 +50,8 @@ int record_begin(struct supervisor *s, struct err *e)
 	json_set_text(event, "tier", s->run.tier);
 	json_set_text(event, "head", s->run.head);
 	json_set_text(event, "workspace", s->plan.workspace);
+	if (s->asked && !r->origin)
+		json_set(event, "startup", json_seconds(clock_read(CLOCK_MONOTONIC) - s->asked));
 	if (r->earlier)
 		json_set_text(event, "from", r->earlier);
 	if (r->rerun)

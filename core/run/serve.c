@@ -34,6 +34,26 @@ static int serve_net(struct call *c, struct err *e)
 	return 0;
 }
 
+static int serve_status(struct call *c, struct err *e)
+{
+	const struct supervisor *s = c->s;
+	AUTO_STRV struct strv waiting = { 0 };
+
+	(void)e;
+	if (s->network)
+		network_waiting(s->network, &waiting);
+	json_set_list(c->answer, "waiting", &waiting);
+	json_set_bool(c->answer, "blocked", s->blocked);
+	json_set_bool(c->answer, "keeps", s->request.keep);
+	if (json_get_bool(c->request.json, "load")) {
+		const struct sandbox_load load = sandbox_load(s->site.sandbox);
+
+		json_set_int(c->answer, "memory", (int64_t)load.memory);
+		json_set_int(c->answer, "cpu", (int64_t)load.cpu_ms);
+	}
+	return 0;
+}
+
 struct exec {
 	struct supervisor *s;
 	struct peer peer;
@@ -250,7 +270,7 @@ int serve_control(struct supervisor *s, struct err *e)
 		{ "db_diff", serve_database },  { "db_shell", serve_database },
 		{ "stop", serve_stop },         { "pause", serve_pause },
 		{ "rest", serve_rest },         { "checkpoint", serve_checkpoint },
-		{ "rollback", serve_rollback },
+		{ "rollback", serve_rollback }, { "status", serve_status },
 	};
 	struct call c = { .s = s, .fd = -1 };
 	int r = err_msg(e, -ENOSYS, "it runs under an older wks, which cannot do that");
@@ -263,9 +283,10 @@ int serve_control(struct supervisor *s, struct err *e)
 	if (c.caller >= 0 && r != ANSWERED)
 		control_answer(c.caller, TAKE(c.answer), r < 0 ? e : NULL, &c.fd, c.fd >= 0);
 	json_object_put(c.answer);
+	if (!message_is(&c.request, "status"))
+		s->idle_since = clock_ms();
 	message_free(&c.request);
 	fd_drop(&c.caller);
 	fd_drop(&c.fd);
-	s->idle_since = clock_ms();
 	return s->site.sandbox ? 0 : e->code;
 }

@@ -19,6 +19,7 @@ enum { STATUS_TOKENS = 123, STATUS_TIMEOUT = 124, STATUS_WKS = 125 };
 struct supervisor {
 	struct peer peer; /* the client of the run's own command, if it has one now */
 	struct run_request request;
+	int64_t asked; /* when the client set out to make the request, by CLOCK_MONOTONIC; or 0 */
 	struct plan plan;
 	struct site site;
 	struct cache *cache;

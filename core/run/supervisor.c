@@ -426,6 +426,7 @@ static void serve_run(struct supervisor *s, struct message *request)
 	s->peer.terminal = request->fd_count ? fd_take(&request->fds[0]) : -1;
 	run_request_free(&s->request);
 	r = run_request_from_json(request->json, &s->request, &e);
+	s->asked = json_get_int(request->json, "asked");
 	s->plan.root = s->request.root;
 	if (r == 0)
 		r = carry_out(s, &report_at, &e);

@@ -25,18 +25,58 @@ static uint64_t memory_of(long pid)
 	return line ? strtoull(line + strlen("\nPss:"), NULL, 10) * 1024 : 0;
 }
 
-static uint64_t memory_of_family(long pid, int depth)
+/* With that of the children that it has waited for. */
+static uint64_t cpu_ms_of(long pid)
 {
-	AUTO_FREE char *path = xformat("/proc/%ld/task/%ld/children", pid, pid);
+	enum { FIRST_TIME = 12, TIMES = 4 }; /* among the words from the ")" that ends its name */
+	AUTO_FREE char *path = xformat("/proc/%ld/stat", pid);
 	AUTO_BUF struct buf text = { 0 };
-	AUTO_STRV struct strv children = { 0 };
-	uint64_t sum = memory_of(pid);
+	AUTO_STRV struct strv words = { 0 };
+	uint64_t ticks = 0;
+	const char *rest;
 
 	read_proc(path, &text);
-	buf_trim(&text);
-	strv_split(&children, buf_str(&text), text.len, ' ');
-	for (size_t i = 0; text.len && depth < DEPTH_MAX && i < children.n; i++)
-		sum += memory_of_family(strtol(children.v[i], NULL, 10), depth + 1);
+	rest = strrchr(buf_str(&text), ')');
+	if (rest)
+		strv_split(&words, rest, strlen(rest), ' ');
+	for (size_t i = FIRST_TIME; i < min_size(words.n, FIRST_TIME + TIMES); i++)
+		ticks += strtoull(words.v[i], NULL, 10);
+	return ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
+}
+
+static void list_children(long pid, struct strv *out)
+{
+	AUTO_FREE char *tasks = xformat("/proc/%ld/task", pid);
+	AUTO_STRV struct strv threads = { 0 };
+
+	dir_list(AT_FDCWD, tasks, &threads);
+	for (size_t i = 0; i < threads.n; i++) {
+		AUTO_FREE char *path = xformat("%s/%s/children", tasks, threads.v[i]);
+		AUTO_BUF struct buf text = { 0 };
+
+		read_proc(path, &text);
+		buf_trim(&text);
+		strv_split(out, buf_str(&text), text.len, ' ');
+	}
+}
+
+static void add_family(struct sandbox_load *sum, long pid, int depth)
+{
+	AUTO_STRV struct strv children = { 0 };
+
+	sum->memory += memory_of(pid);
+	sum->cpu_ms += cpu_ms_of(pid);
+	if (depth < DEPTH_MAX)
+		list_children(pid, &children);
+	for (size_t i = 0; i < children.n; i++)
+		add_family(sum, strtol(children.v[i], NULL, 10), depth + 1);
+}
+
+struct sandbox_load sandbox_load(const struct sandbox *sb)
+{
+	struct sandbox_load sum = { memory_of(getpid()), cpu_ms_of(getpid()) };
+
+	add_family(&sum, sb->spec.tier->backend->process(sb), 0);
 	return sum;
 }
 
@@ -64,7 +104,7 @@ struct sandbox_cost sandbox_cost(const struct sandbox *sb)
 	AUTO_FREE char *store = sandbox_store(sb);
 
 	return (struct sandbox_cost){
-		.memory = memory_of(getpid()) + memory_of_family(sb->spec.tier->backend->process(sb), 0),
+		.memory = sandbox_load(sb).memory,
 		.disk = blocks_of(AT_FDCWD, store, 0),
 	};
 }

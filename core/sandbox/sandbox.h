@@ -116,6 +116,11 @@ struct sandbox_cost {
 	uint64_t memory, disk; /* bytes beyond its template: PSS, the supervisor's included, and blocks */
 };
 struct sandbox_cost sandbox_cost(const struct sandbox *sb);
+struct sandbox_load {
+	uint64_t memory; /* as in its cost */
+	uint64_t cpu_ms; /* so far, the supervisor's included */
+};
+struct sandbox_load sandbox_load(const struct sandbox *sb);
 
 /* Adds what only the host can know to the enum job_strain of a command that failed. */
 unsigned sandbox_strain(const struct sandbox *sb, unsigned strain);

@@ -1,0 +1,164 @@
+"""The dashboard's list of runs, its actions, and its view of the pool."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from support import host
+from support.dashboard import Dashboard
+from test_record import Record
+
+pytestmark = pytest.mark.tiers("ns")
+
+
+def row(*words):
+    return re.compile(" +".join(words))
+
+
+def selected(board, *wanted):
+    """Waits until the page of facts has these."""
+    board.keys("i")
+    screen = board.wait_for("Duration", *wanted)
+    board.keys("Escape")
+    board.wait_gone("Duration")
+    return screen
+
+
+def confirm(board, key, *question):
+    board.keys(key)
+    board.wait_for(lambda screen: all(word in screen for word in question))
+    board.keys("y")
+
+
+def test_many_runs_live_first_and_the_selection_sticks(cli):
+    record = Record(cli)
+    record.db.execute("BEGIN")
+    record.run("aaaa0001", name="oldest", command='["make","needle"]', exit_code=3, repo="/far/away", tier="kvm")
+    for _ in range(3):
+        for _ in range(400):
+            record.event("model", event="text", text='"input_tokens": 9')
+        record.event("model", event="response", input_tokens=1000, output_tokens=100)
+    lock = record.live_run("bbbb0002")
+    record.event("model", event="response", input_tokens=400, output_tokens=20)
+    busy = record.number
+    for number in range(10000):
+        record.run(f"{number:08x}", started=record.now - 2 * 3600 * 10**9)
+    record.db.execute("COMMIT")
+
+    with Dashboard(cli) as board:
+        board.wait_for(re.compile(r"bbbb0002 +make +running.*\n.*0000270f +make +ok"), "420 tok")
+        record.number, record.seq = busy, 1
+        record.event("model", event="response", input_tokens=70, output_tokens=7)
+        board.wait_for("497 tok")
+        board.keys("j")
+        board.wait_for(row("elsewhere", "ns", "2h"))
+        record.run("cccc0003")
+        board.wait_for("cccc0003")
+        selected(board, row("Run", "0000270f"))
+        lock.close()
+        board.wait_gone("bbbb0002")
+        selected(board, row("Run", "0000270f"))
+
+        board.type("/Make Needle\r")
+        board.wait_for(re.compile(r"bbbb0002 .*cut off.*\n.*oldest .*exit 3"), "3.3k tok")
+        record.db.execute("DELETE FROM run WHERE id = '00000001'")
+        board.wait_gone("00000001")
+        selected(board, row("Name", "oldest"), row("Repo", "/far/away"), row("Tier", "kvm"), row("Tokens", "3300"))
+    record.db.close()
+
+
+def test_actions_ask_before_they_lose_something(wks):
+    with Dashboard(wks) as board:
+        board.wait_for("No runs yet")
+        wks.sh("echo one > made.txt; sleep 600", "--detach", "--keep", "--name", "job")
+        board.wait_for(re.compile("job .*running"))
+        board.keys("s")
+        board.wait_gone("q quit")
+        board.type("echo in-$(cat made.txt)\r")
+        board.wait_for("in-one")
+        board.type("exit\r")
+        board.wait_for("q quit")
+
+        confirm(board, "p", "Pause job?", "processes")
+        board.wait_for(re.compile("job .*paused"), "is paused")
+        board.keys("p")
+        board.wait_for(re.compile("job .*kept"), "is live")
+        board.keys("F")
+        fork = re.search(r"run (\w+) is a fork", board.wait_for("is a fork"))[1]
+        confirm(board, "x", f"Stop {fork}?", "kept")
+        board.wait_for("is stopped")
+
+        board.keys("X")
+        board.wait_for(f"Remove {fork}?", "unapplied", "sandbox")
+        board.keys("n")
+        board.wait_gone("Remove")
+        assert "+one" in wks("diff", fork).out
+        confirm(board, "X", f"Remove {fork}?")
+        board.wait_for("removed run")
+        assert "there is no run" in wks("show", fork, status=1).err
+    assert wks("show", "job", "--json").json()["state"] == "kept"
+
+
+def test_a_stopped_supervisor_holds_up_no_other_run(net):
+    wks = net.wks
+    wks.sh("sleep 600", "--detach", "--name", "stuck")
+    (supervisor,) = [process for process in host.processes() if process.is_supervisor]
+    os.kill(supervisor.pid, signal.SIGSTOP)
+    shell = net.shell("--ask", "--name", "asker")
+    shell("(while :; do :; done) >/dev/null 2>&1 &")
+    with Dashboard(wks, 160, 45) as board:
+        shell.begin_curl(net.http)
+        board.wait_for(re.compile(r"! asker .*waiting"), "1 request waiting")
+        wks("net", "deny", net.http, "--once")
+        board.wait_gone("waiting")
+        wks("net", "block", "asker")
+        board.wait_for(re.compile(r"asker .*blocked +\w+ +[1-9]\d*% +[\d.]+M"), re.compile("stuck .*silent"))
+        sockets = [fd for fd in Path(f"/proc/{board.pid}/fd").iterdir() if fd.is_socket()]
+        assert len(sockets) <= 3
+        os.kill(supervisor.pid, signal.SIGCONT)
+        board.wait_for(re.compile("stuck .*running"))
+        os.kill(supervisor.pid, signal.SIGKILL)
+        board.wait_for(re.compile("stuck .*cut off"))
+
+
+def test_the_pool_is_followed_across_daemons(wks, repo):
+    del wks.env["WKS_POOL"]
+    with Dashboard(wks, env={"LANG": "C"}) as board:
+        board.keys("6")
+        board.wait_for("pool at rest", "starts the daemon")
+        assert not (wks.home / "state/daemon/socket").exists()
+        wks("pool", "warm")
+        board.wait_for(re.compile(r"ns +pool 1 warm, [\d.]+ MB"), "1/1 warm", "asked for it")
+        wks("run", "--", "true")
+        board.wait_for("100% hits", re.compile(r"Start times\n.* _\n.*median \d"), row("warm", "1 run,"))
+        assert wks("trace", "--json").json_lines()[0]["startup"] > 0
+
+        daemon = wks("pool", "--json").json()["pid"]
+        os.kill(daemon, signal.SIGSTOP)
+        wks("run", "--", "true")
+        board.wait_for("pool does not answer", row("median", r"\S+", "latest"))
+        os.kill(daemon, signal.SIGKILL)
+        board.wait_for("pool at rest")
+        wks("pool", "warm")
+        board.wait_for(re.compile("pool [1-9] warm"))
+        wks("daemon", "stop")
+        board.wait_for("pool at rest")
+
+
+def test_a_build_shows_its_step_and_its_failure(wks, fresh_repo):
+    del wks.env["WKS_POOL"]
+    wks.cwd = fresh_repo
+    setup = "echo the oven is cold; sleep 1.5; exit 7"
+    fresh_repo.write(".devcontainer/devcontainer.json", json.dumps({"onCreateCommand": setup}))
+    wks("trust", "--yes", status=None)
+    with Dashboard(wks, 160, 45) as board:
+        board.keys("6")
+        board.wait_for("pool at rest")
+        with wks.start("pool", "warm") as warming:
+            board.wait_for(re.compile(r"building for \d+s: \w"))
+            board.wait_for("failing", "tries again", "onCreateCommand")
+            warming.communicate()
+    wks("daemon", "stop")
