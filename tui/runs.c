@@ -229,7 +229,8 @@ static void find(struct pane *p, const char *text, int direction)
 		if (place == r->roll.n || r->roll.v[place].number != found.v[i].number)
 			continue;
 		index = index_of(r, place);
-		distance = (r->roll.n - 1 + (direction < 0 ? p->cursor - index : index - p->cursor)) % r->roll.n;
+		distance =
+			(r->roll.n - 1 + (direction < 0 ? p->cursor - index : index - p->cursor)) % r->roll.n;
 		if (distance < nearest) {
 			nearest = distance;
 			best = index;
@@ -248,8 +249,13 @@ static const char *empty(const struct pane *p)
 {
 	const struct runs *r = p->state;
 
-	return r->failure.code ? r->failure.msg
-			       : "No runs yet.\n\nIn a git repo, type one of:\n\n  wks run -- make test\n  wks shell\n  wks claude";
+	if (r->failure.code)
+		return r->failure.msg;
+	/* The other side says what to type, where there is one. */
+	return p->columns != board_pane(p->board, &view_pool)->columns
+		       ? ""
+		       : "No runs yet.\n\nIn a git repo, type one of:\n\n  wks run -- make test\n  wks "
+			 "shell\n  wks claude";
 }
 
 static void close_runs(struct pane *p)

@@ -77,14 +77,21 @@ static const char *trouble_of(const struct listed *l)
 {
 	if (!l->live)
 		return NULL;
-	return l->live->silent ? "silent" : l->live->ask_count ? "waiting" : l->live->blocked ? "blocked" : NULL;
+	return l->live->silent      ? "silent"
+	       : l->live->ask_count ? "waiting"
+	       : l->live->blocked   ? "blocked"
+				    : NULL;
 }
 
 static struct short_text state_text(const struct listed *l)
 {
 	static const char *const shorter[][2] = {
-		{ "exit 0", "ok" },           { "interrupted", "cut off" }, { "timed out", "timeout" },
-		{ "out of tokens", "tokens" }, { "out of memory", "memory" }, { "out of disk", "disk" },
+		{ "exit 0", "ok" },
+		{ "interrupted", "cut off" },
+		{ "timed out", "timeout" },
+		{ "out of tokens", "tokens" },
+		{ "out of memory", "memory" },
+		{ "out of disk", "disk" },
 		{ "wks failed", "failed" },
 	};
 	AUTO_FREE char *text = trouble_of(l) ? xstrdup(trouble_of(l)) : run_status_text(&l->run);
@@ -141,13 +148,13 @@ static void add_fact(struct pane *p, const struct listed *l, size_t fact, struct
 		row_cell(out, STYLE_DIM, fact == FACT_REPO ? path_base(l->run.repo) : l->run.tier, width);
 }
 
-static void add_mark(const struct listed *l, struct row *out)
+static void add_mark(const struct listed *l, size_t width, struct row *out)
 {
 	if (l->live && l->live->ask_count)
 		row_add(out, STYLE_YELLOW, "!");
 	else if (l->live)
 		row_add(out, STYLE_CYAN, glyph("•", "*"));
-	row_pad(out, MARK_WIDTH);
+	row_pad(out, width);
 }
 
 /* A shell's script says more than "sh -c". */
@@ -155,7 +162,8 @@ static char *command_text(const struct run *run)
 {
 	const char *const *words = strv_items(&run->command);
 
-	if (run->command.n == 3 && text_is(words[1], "-c") && (text_is(words[0], "sh") || text_is(words[0], "bash")))
+	if (run->command.n == 3 && text_is(words[1], "-c") &&
+	    (text_is(words[0], "sh") || text_is(words[0], "bash")))
 		return xstrdup(words[2]);
 	return text_command(words);
 }
@@ -169,7 +177,7 @@ void runs_row(struct pane *p, size_t index, struct row *out)
 
 	if (!l)
 		return;
-	add_mark(l, out);
+	add_mark(l, p->columns < TABLE_LEAST ? 1 : MARK_WIDTH, out);
 	row_cell(out, l->run.name ? STYLE_BOLD : STYLE_PLAIN, run_label(&l->run), t.label);
 	row_add(out, STYLE_PLAIN, " ");
 	if (p->columns >= TABLE_LEAST) {
@@ -190,7 +198,8 @@ static void add_selected(struct pane *p, const struct listed *l, struct row *out
 
 	row_addf(&tail, STYLE_DIM, " %s", l->run.tier);
 	for (size_t i = 0; i < FACTS; i++) {
-		const struct short_text text = facts[i].number ? facts[i].number(p, l) : (struct short_text){ "" };
+		const struct short_text text =
+			facts[i].number ? facts[i].number(p, l) : (struct short_text){ "" };
 
 		if (*text.s)
 			row_addf(&tail, STYLE_DIM, " %s%s", text.s, i == FACT_TOKENS ? " tok" : "");
@@ -253,7 +262,7 @@ void runs_show_facts(struct pane *p)
 {
 	const struct listed *l = runs_at(p, p->cursor);
 	const struct run *run = l ? &l->run : NULL;
-	const size_t columns = p->columns;
+	const size_t columns = board_pane(p->board, &view_pool)->columns; /* a page is on that side */
 	struct sheet s = { 0 };
 
 	if (!l)

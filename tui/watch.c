@@ -27,7 +27,7 @@ static void add_folders(struct watch *w)
 
 	w->state = add_folder(w, "", NAMES | IN_MODIFY);
 	w->live = add_folder(w, "live", NAMES | IN_CLOSE_WRITE);
-	add_folder(w, "daemon", NAMES | IN_MODIFY);
+	add_folder(w, "daemon", NAMES | IN_MODIFY | IN_CLOSE_WRITE);
 	add_folder(w, "pool", NAMES);
 	dir_list(AT_FDCWD, pool, &slots);
 	for (size_t i = 0; i < slots.n; i++) {

@@ -1,6 +1,5 @@
 """The dashboard's list of runs, its actions, and its view of the pool."""
 
-import json
 import os
 import re
 import signal
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import host
 from support.dashboard import Dashboard
+from test_pool import configure
 from test_record import Record
 
 pytestmark = pytest.mark.tiers("ns")
@@ -148,17 +148,16 @@ def test_the_pool_is_followed_across_daemons(wks, repo):
         board.wait_for("pool at rest")
 
 
-def test_a_build_shows_its_step_and_its_failure(wks, fresh_repo):
+def test_a_build_shows_its_step_and_its_failure(wks, repo):
     del wks.env["WKS_POOL"]
-    wks.cwd = fresh_repo
-    setup = "echo the oven is cold; sleep 1.5; exit 7"
-    fresh_repo.write(".devcontainer/devcontainer.json", json.dumps({"onCreateCommand": setup}))
-    wks("trust", "--yes", status=None)
     with Dashboard(wks, 160, 45) as board:
         board.keys("6")
         board.wait_for("pool at rest")
+        configure(repo, setup=["echo the-$((6 * 7)); exit 7"])
+        wks("pool", "warm", status=1)
+        board.wait_for("failing", "the-42", "tries again")
+        configure(repo, setup=["sleep 600"])
         with wks.start("pool", "warm") as warming:
-            board.wait_for(re.compile(r"building for \d+s: \w"))
-            board.wait_for("failing", "tries again", "onCreateCommand")
+            board.wait_for(", building", re.compile(r"building for \d+s: .*sleep 600"))
+            wks("daemon", "stop")
             warming.communicate()
-    wks("daemon", "stop")
