@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tui/cells.h"
+
 static int within(int n, int low, int high)
 {
 	return n < low ? low : n > high ? high : n;
@@ -206,16 +208,6 @@ void grid_cells(const struct grid *g, size_t index, size_t left, struct cell *ou
 	}
 }
 
-static void add_character(struct buf *out, uint32_t c)
-{
-	static const uint8_t leads[] = { 0, 0xc0, 0xe0, 0xf0 };
-	int more = (c >= 0x80) + (c >= 0x800) + (c >= 0x10000);
-
-	buf_putc(out, (char)(leads[more] | c >> 6 * more));
-	while (more--)
-		buf_putc(out, (char)(0x80 | (c >> 6 * more & 0x3f)));
-}
-
 void grid_text(const struct grid *g, size_t index, struct buf *out)
 {
 	const struct line line = line_at(g, index);
@@ -223,10 +215,10 @@ void grid_text(const struct grid *g, size_t index, struct buf *out)
 	for (size_t i = 0; i < line.len; i += 1U + line.spots[i].wide) {
 		const struct spot *s = &line.spots[i];
 
-		add_character(out, s->code ? s->code : ' ');
+		utf8_add(out, s->code ? s->code : ' ');
 		if (s->mark)
-			add_character(out, s->mark);
+			utf8_add(out, s->mark);
 		if (s->second_mark)
-			add_character(out, s->second_mark);
+			utf8_add(out, s->second_mark);
 	}
 }

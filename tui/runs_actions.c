@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "client/kept.h"
 #include "tui/board.h"
+#include "tui/changes.h"
 #include "tui/job.h"
 #include "tui/run_text.h"
 #include "tui/runs_state.h"
@@ -79,7 +80,8 @@ static void pause_run(struct pane *p)
 	const struct run *run = runs_selected(p->board);
 	AUTO_FREE char *question =
 		text_is(run->tier, "ns")
-			? xformat("Pause %s? On the ns tier its processes end, and only its files are kept.", run_label(run))
+			? xformat("Pause %s? On the ns tier its processes end, and only its files are kept.",
+				  run_label(run))
 			: NULL;
 
 	order(p, "Pausing", question, ARGV("pause", run->id));
@@ -142,9 +144,11 @@ static void remove_run(struct pane *p)
 	if (unapplied)
 		buf_printf(&question, "%s its unapplied changes (%s)", sandbox ? "," : ", and", changes);
 	if (sandbox)
-		buf_printf(&question, ", and its %ssandbox with all unapplied work in it", run_is_live(run) ? "live " : "");
+		buf_printf(&question, ", and its %ssandbox with all unapplied work in it",
+			   run_is_live(run) ? "live " : "");
 	buf_putc(&question, '.');
-	order(p, "Removing", question.data, unapplied || sandbox ? ARGV("rm", "--force", run->id) : ARGV("rm", run->id));
+	order(p, "Removing", question.data,
+	      unapplied || sandbox ? ARGV("rm", "--force", run->id) : ARGV("rm", run->id));
 }
 
 const struct binding run_bindings[] = {
@@ -154,6 +158,11 @@ const struct binding run_bindings[] = {
 	{ { 'F' }, NULL, "Fork the run: start a new one from a copy of its sandbox", fork_run, has_sandbox },
 	{ { 'x' }, "stop", "Stop the run, and save its changes", stop_run, is_live },
 	{ { 'X' }, NULL, "Remove the run, with its changes and its sandbox", remove_run, has_run },
+	{ { 'A' },
+	  "apply",
+	  "Apply all of the run's changes to your working tree",
+	  changes_apply_all,
+	  has_run },
 	{ { 'i' }, "info", "Show all the facts of the run", runs_show_facts, has_run },
 	{ .run = NULL },
 };
