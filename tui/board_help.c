@@ -94,8 +94,8 @@ void help_open(struct board *b)
 		add_section(&sheet, reach.tables[i % reach.count].title,
 			    reach.tables[i % reach.count].bindings, columns);
 	add_section(&sheet, "Mouse", NULL, columns);
-	add_entry(&sheet, "click", "choose a row, a view or an answer; a double click is enter", columns);
-	add_entry(&sheet, "wheel", "scroll", columns);
-	add_entry(&sheet, "shift and drag", "select text, in most terminals", columns);
+	add_entry(&sheet, "click", "Choose a row, a view or an answer; a double click is enter", columns);
+	add_entry(&sheet, "wheel", "Scroll", columns);
+	add_entry(&sheet, "shift and drag", "Select text, in most terminals", columns);
 	board_cover(b, HELP_TITLE, &sheet);
 }

@@ -103,7 +103,7 @@ void cells_mark(struct cell *cells, size_t count, const char *wanted)
 	}
 	for (const char *at = buf_str(&text); (at = match_find(at, wanted, &len)); at += len)
 		for (size_t i = 0, from = (size_t)(at - text.data); i < count && starts[i] < from + len; i++)
-			if (starts[i] >= from) {
+			if (starts[i] >= from && !(i && cells[i - 1].wide)) {
 				cells[i].reverse = !cells[i].reverse;
 				cells[i].bold = cells[i].underline = true;
 				cells[i].dim = false;
