@@ -41,14 +41,14 @@ void window_settle(struct window *w)
 	w->settled_top = p->top;
 }
 
-/* Moves *at, which is p's cursor or top, and lets the view fetch more rows if it meets an end. */
+/* Moves *at, which is p's cursor or top, and lets the view fetch more rows first. */
 static void step(struct pane *p, size_t *at, size_t (*last)(const struct pane *p), ptrdiff_t rows)
 {
 	const size_t distance = (size_t)(rows < 0 ? -rows : rows);
 
 	if (rows < 0)
 		p->follow = false;
-	if (p->view->reach && (rows < 0 ? distance > *at : *at + distance > last(p)))
+	if (p->view->reach)
 		p->view->reach(p, rows < 0 ? -1 : 1, false);
 	*at = min_size(rows < 0 ? less(*at, distance) : *at + distance, last(p));
 }

@@ -281,11 +281,14 @@ static void reach(struct pane *p, int direction, bool far)
 		if (has_more(t, direction))
 			start_afresh(p, direction > 0 ? t->end : 0, (struct place){ 0 });
 		t->cursor = p->cursor = direction > 0 && t->tree.row_count ? t->tree.row_count - 1 : 0;
-	} else if (has_more(t, direction)) {
-		const struct place place = hold(p);
+	} else {
+		note_movement(p);
+		if (runs_short(p, direction)) {
+			const struct place place = hold(p);
 
-		widen(p, direction, 0);
-		settle(p, direction, place);
+			widen(p, direction, 0);
+			settle(p, direction, place);
+		}
 	}
 	t->direction = direction;
 	pane_again(p, 0);

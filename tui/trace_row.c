@@ -198,17 +198,23 @@ static void tell_net(struct line *l)
 	const bool denied = l->node->is_alarm, inbound = text_is(text_of(l->fields, "direction"), "in");
 	const char *method = text_of(l->fields, "method"), *reason = text_of(l->fields, "reason");
 	const int64_t status = json_get_int(l->fields, "status");
+	const bool is_routine = status < 300 && l->trace->tree.nodes[l->node->up].role == ROLE_TURN;
+	const enum style style = denied ? STYLE_RED : is_routine ? STYLE_DIM : STYLE_PLAIN;
 
-	set_label(l, denied ? STYLE_RED : STYLE_CYAN, denied ? "DENY" : "net");
+	set_label(l, style == STYLE_PLAIN ? STYLE_CYAN : style, denied ? "DENY" : "net");
 	if (*method && !denied)
-		row_addf(&l->text, STYLE_PLAIN, "%s ", method);
-	row_addf(&l->text, denied ? STYLE_RED : STYLE_PLAIN, "%s%s%s%" PRId64, inbound ? "from " : "",
-		 text_of(l->fields, "host"), inbound ? " to port " : ":", json_get_int(l->fields, "port"));
+		row_addf(&l->text, style, "%s ", method);
+	row_addf(&l->text, style, "%s%s%s%" PRId64, inbound ? "from " : "", text_of(l->fields, "host"),
+		 inbound ? " to port " : ":", json_get_int(l->fields, "port"));
 	row_addf(&l->text, STYLE_DIM, "%s%s%s", text_of(l->fields, "path"), *reason ? "  " : "", reason);
 	if (denied)
 		return;
 	if (status)
-		row_addf(&l->tail, status >= 400 ? STYLE_RED : STYLE_GREEN, "%" PRId64, status);
+		row_addf(&l->tail,
+			 status >= 400 ? STYLE_RED
+			 : is_routine  ? STYLE_DIM
+				       : STYLE_GREEN,
+			 "%" PRId64, status);
 	row_addf(&l->tail, STYLE_DIM, " %5s", duration_text(l->fields).s);
 }
 

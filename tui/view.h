@@ -72,8 +72,8 @@ struct view {
 	void (*heading)(struct pane *p, struct row *out); /* a line above the rows that does not scroll */
 	/* Draws a row as p->columns cells and returns true; row() then serves for search alone. */
 	bool (*cells)(struct pane *p, size_t index, struct cell *out);
-	/* For a view that holds a window on more rows than count() says. The user has moved against its top
-	 * (direction -1) or bottom (1), or asked for the very first or last (`far`). It moves p->cursor and
+	/* For a view that holds a window on more rows than count() says. The user is about to move up
+	 * (direction -1) or down (1), or to the very first or last (`far`). It moves p->cursor and
 	 * p->top along with its rows. */
 	void (*reach)(struct pane *p, int direction, bool far);
 	/* In place of the search through row(): moves the cursor to the next match, now or in later
