@@ -87,9 +87,27 @@ static void pause_run(struct pane *p)
 	order(p, "Pausing", question, ARGV("pause", run->id));
 }
 
+static void resumed(struct pane *p, struct wks_result *result, void *ctx)
+{
+	AUTO_FREE char *id = ctx;
+	AUTO_RUN struct run run = { 0 };
+	struct err e;
+
+	if (!p)
+		return;
+	if (result->status || store_find(board_store(p->board), id, NULL, &run, &e) < 0)
+		board_say(p->board, STYLE_RED, "%s", result->status ? result->said : e.msg);
+	else
+		board_say(p->board, STYLE_PLAIN, "run %s is live%s", id,
+			  run.state == RUN_KEPT ? ", with no command running; s opens a shell in it" : "");
+}
+
 static void resume_run(struct pane *p)
 {
-	order(p, "Resuming", NULL, ARGV("resume", runs_selected(p->board)->id));
+	const struct run *run = runs_selected(p->board);
+
+	board_say(p->board, STYLE_DIM, "Resuming %s%s", run_label(run), glyph("…", "..."));
+	job_wks(p, NULL, ARGV("resume", run->id), OUTPUT_MAX, resumed, xstrdup(run->id));
 }
 
 static void forked(struct pane *p, struct wks_result *result, void *ctx)

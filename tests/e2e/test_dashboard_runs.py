@@ -112,7 +112,7 @@ def test_a_stopped_supervisor_holds_up_no_other_run(net):
     with Dashboard(wks, 160, 45) as board:
         shell.begin_curl(net.http)
         board.wait_for(re.compile(r"! asker .*waiting"), "1 request waiting")
-        wks("net", "deny", net.http, "--once")
+        wks("net", "deny", net.http, "--once", "--run", "asker")
         board.wait_gone("waiting")
         wks("net", "block", "asker")
         board.wait_for(re.compile(r"asker .*blocked +\w+ +[1-9]\d*% +[\d.]+M"), re.compile("stuck .*silent"))
@@ -128,7 +128,7 @@ def test_the_pool_is_followed_across_daemons(wks, repo):
     del wks.env["WKS_POOL"]
     with Dashboard(wks, env={"LANG": "C"}) as board:
         board.keys("6")
-        board.wait_for("pool at rest", "starts the daemon")
+        board.wait_for("pool at rest", "None. A run")
         assert not (wks.home / "state/daemon/socket").exists()
         wks("pool", "warm")
         board.wait_for(re.compile(r"ns +pool 1 warm, [\d.]+ MB"), "1/1 warm", "asked for it")
