@@ -96,8 +96,10 @@ void board_ask(struct board *b, const char *question, const struct choice *choic
 		q->choices[q->count].key = choices[q->count].key;
 		q->choices[q->count].label = xstrdup(choices[q->count].label);
 	}
-	q->choices[q->count].key = PRESS_ESCAPE;
-	q->choices[q->count++].label = xstrdup("cancel");
+	if (!q->count || q->choices[q->count - 1].key != 'n') {
+		q->choices[q->count].key = PRESS_ESCAPE;
+		q->choices[q->count++].label = xstrdup("cancel");
+	}
 	while (*end)
 		end = &(*end)->next;
 	*end = q;
@@ -130,6 +132,8 @@ void question_input(struct board *b, const struct input *in)
 			return;
 		}
 	}
+	if (in->kind == INPUT_KEY && in->key == PRESS_ESCAPE)
+		question_answer(b, 0);
 }
 
 /* Side by side if all fit on a line, else one under another. Their boxes are within the sheet. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "tui/frame.h"
+#include "tui/runs.h"
 
 enum { KEYS_COLUMNS = 18, HINT_GAP = 2 };
 
@@ -26,25 +27,39 @@ static void add_hint(struct row *out, int key, const char *hint)
 	row_addf(out, STYLE_PLAIN, " %s", hint);
 }
 
+static void add_hints(const struct reach *reach, const struct binding *bindings, struct row *out,
+		      size_t columns)
+{
+	struct pane *pane;
+
+	for (const struct binding *k = bindings; k->keys[0]; k++) {
+		AUTO_ROW struct row hint = { 0 };
+
+		if (!k->hint || reach_find(reach, k->keys[0], &pane) != k)
+			continue;
+		add_hint(&hint, k->keys[0], k->hint);
+		row_pad(&hint, hint.width + HINT_GAP);
+		if (out->width + hint.width < columns)
+			row_append(out, &hint);
+	}
+}
+
 void keys_hints(struct board *b, struct row *out)
 {
 	const struct reach reach = keys_in_reach(b);
+	const struct waiting *waiting;
+	const struct binding *urgent = runs_waiting(b, &waiting) ? network_bindings : NULL;
 	AUTO_ROW struct row tail = { 0 };
-	struct pane *pane;
+	size_t room;
 
 	add_hint(&tail, '?', "help  ");
 	add_hint(&tail, 'q', "quit");
+	room = b->columns - min_size(b->columns, tail.width);
+	if (urgent)
+		add_hints(&reach, urgent, out, room);
 	for (size_t i = 0; i < reach.count; i++)
-		for (const struct binding *k = reach.tables[i].bindings; k->keys[0]; k++) {
-			AUTO_ROW struct row hint = { 0 };
-
-			if (!k->hint || reach_find(&reach, k->keys[0], &pane) != k)
-				continue;
-			add_hint(&hint, k->keys[0], k->hint);
-			row_pad(&hint, hint.width + HINT_GAP);
-			if (out->width + hint.width + tail.width < b->columns)
-				row_append(out, &hint);
-		}
+		if (reach.tables[i].bindings != urgent)
+			add_hints(&reach, reach.tables[i].bindings, out, room);
 	row_append(out, &tail);
 }
 

@@ -142,5 +142,6 @@ void pane_search(struct pane *p, int direction, bool from_here)
 	for (size_t i = !from_here; i < count + !from_here; i++)
 		if (try_row(p, (direction > 0 ? from + i : from + count - i) % count, wanted))
 			return;
-	board_say(p->board, STYLE_YELLOW, "no match for '%s'", buf_str(&p->board->search));
+	board_say(p->board, STYLE_YELLOW, "no match for '%s'%s", buf_str(&p->board->search),
+		  p->view == &view_runs ? " among the runs; tab goes to the view" : "");
 }
