@@ -171,15 +171,17 @@ static void take_typed(struct board *b, bool last)
 
 static void draw(struct board *b)
 {
-	screen_begin(&b->columns, &b->rows);
-	board_update(b, false);
 	/* A question takes no key that was typed before it could be read. */
 	while (b->question && !b->question->seen && !b->ended && fd_wait(STDIN_FILENO, POLLIN, 0) > 0) {
 		read_typed(b);
 		take_typed(b, false);
 	}
-	board_draw(b);
+	if (b->ended)
+		return;
+	screen_begin(&b->columns, &b->rows);
+	board_update(b, false);
 	b->dirty = false;
+	board_draw(b);
 	b->next_draw = clock_ms() + FRAME_MS;
 }
 
@@ -212,7 +214,7 @@ static void wait_and_serve(struct board *b)
 	if (p[1].revents)
 		read_typed(b);
 	take_typed(b, !p[1].revents && clock_ms() >= sequence_due(b));
-	if (b->dirty && !b->next_draw && !b->ended)
+	if (b->dirty && !b->next_draw)
 		draw(b);
 	if (b->ended)
 		return;
@@ -258,7 +260,8 @@ int dashboard_run(struct err *e)
 	if (!store)
 		return e->code;
 	pin_home();
-	b.signals = signals = catch_signals(e);
+	signals = catch_signals(e);
+	b.signals = signals;
 	b.jobs = jobs_open(e);
 	if (b.signals < 0 || b.jobs < 0 || screen_open(e) < 0)
 		return e->code;
@@ -267,7 +270,8 @@ int dashboard_run(struct err *e)
 	while (!b.ended) {
 		if (b.dirty && clock_ms() >= b.next_draw)
 			draw(&b);
-		wait_and_serve(&b);
+		else
+			wait_and_serve(&b);
 	}
 	screen_close();
 	board_close(&b);

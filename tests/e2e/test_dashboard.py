@@ -94,7 +94,9 @@ def test_it_wakes_for_runs_and_sleeps_otherwise(wks):
     with Dashboard(wks) as board:
         board.wait_for("wks run --")
         run = wks.start("run", "--name", "doomed", "--", "sh", "-c", "echo began; exec sleep 600")
-        board.wait_for(selected("doomed"), "began")
+        board.wait_for(selected("doomed"), "sleep 600")
+        board.keys("5")
+        board.wait_for("│ began")
         for process in processes(run.pid):
             if process.argv == ("wks", "supervise") and process.parent == run.pid:
                 os.kill(process.pid, signal.SIGKILL)
