@@ -141,8 +141,8 @@ static int run_tour(const struct args *args, struct err *e)
 
 	if (folder && !*folder)
 		return args_refuse(args, "the folder's name is empty");
-	if (!folder)
-		folder = own = place_dir(PLACE_STATE, "shop", e);
+	own = folder ? NULL : place_dir(PLACE_STATE, "shop", e);
+	folder = folder ?: own;
 	if (!folder || tour_repo_make(folder, e) < 0)
 		return e->code;
 	root = realpath(folder, NULL);

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.dashboard import Dashboard
 from support.data import PACKAGES
 from support.dbfiles import counts
 from support.wks import IMAGE_TIMEOUT, network_env
@@ -52,3 +53,25 @@ def test_a_folder_that_holds_other_files_is_left_alone(cli, repo):
     assert "README.md" in cli("tour", repo / "README.md", status=1).err
     assert "empty" in cli("tour", "", status=2).err
     assert repo.files() == before
+
+
+@pytest.mark.slow
+@pytest.mark.tiers("ns")
+def test_on_a_terminal_each_view_shows_what_the_tour_said(tourist, tmp_path):
+    (tmp_path / "my shop").mkdir()
+    with Dashboard(tourist, argv=["sh", "-c", 'wks tour "$0"; echo "status $?"; read x', str(tmp_path / "my shop")]) as board:
+        board.wait_for("2  Network", "Press Enter", timeout=IMAGE_TIMEOUT)
+        assert tourist("ls", "--all", "--json").json() == []
+        board.keys("Enter")
+        board.wait_for("q quit")
+        for key, *sights in (
+            ("5", "FAIL  three coffees", "ok    three coffees"),
+            ("1", "./test.sh"),
+            ("2", "telemetry.example"),
+            ("3", "teapot", "2400"),
+            ("4", "total.sh"),
+        ):
+            board.keys(key)
+            board.wait_for(*sights)
+        board.keys("q")
+        board.wait_for("To remove the tour", "rm -rf '", "status 0")
