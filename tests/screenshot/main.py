@@ -12,13 +12,26 @@ from support import host
 from support.dashboard import Dashboard
 from support.models import mock_models
 
-COLUMNS, ROWS = 120, 28
+COLUMNS, ROWS = 120, 30
 
 
 def pose(board: Dashboard) -> None:
-    board.wait_for("fix-total", "waiting")
-    board.keys("1")
-    board.wait_for("The tests pass")
+    """Claude Code runs many helpers of its own, so only the branches that tell the story are open."""
+    board.click_on("fix-total")
+    board.wait_for("The total left out")
+    board.keys("1", "-")
+    board.wait_for("Make the tests pass", "turn 1")
+    for branch, within in (
+        ("turn 1", "Bash ./test.sh"),
+        ("turn 2", "Bash sed"),
+        ("turn 3", "Bash sqlite3"),
+        ("turn 4", "Bash curl"),
+        ("Bash curl", "DENY"),
+    ):
+        board.click_on(branch)
+        board.keys("Space")
+        board.wait_for(within)
+    board.wait_for("1 request waiting", "end: exit 0")
 
 
 def capture(folder: Path) -> str:
