@@ -14,7 +14,7 @@ step() {
 step "1/5 Run the tests"
 ./test.sh
 
-step "2/5 The total leaves out the quantity: edit total.sh"
+step "2/5 The total leaves out the quantity: edit it"
 code=$(<total.sh)
 echo "${code/sum(cents)/sum(cents * quantity)}" >total.sh
 

@@ -41,6 +41,6 @@ def play(wks: Wks, models: Models) -> None:
     host.wait_until(lambda: wks("net", "waiting", "fonts", "--json").json(), "the request to wait")
 
     models.script(*TURNS)
-    agent = CLAUDE.env(wks, models.port, "made-up-key-for-the-picture")
+    agent = CLAUDE.env(wks, models.port, "made-up-key-for-the-picture") | {"ANTHROPIC_MODEL": "scripted"}
     wks("run", "--name", "fix-total", "claude", "-p", "Make the tests pass", env=agent, timeout=IMAGE_TIMEOUT)
     wks("pool", "warm")
