@@ -277,6 +277,7 @@ static void reach(struct pane *p, int direction, bool far)
 {
 	struct trace *t = p->state;
 
+	t->search = NULL; /* or its match would snatch the cursor */
 	if (far) {
 		if (has_more(t, direction))
 			start_afresh(p, direction > 0 ? t->end : 0, (struct place){ 0 });
