@@ -93,12 +93,13 @@ static void print_text(struct json_object *result)
 {
 	struct term term = term_of(STDOUT_FILENO);
 
-	changes_draw(result, &(struct canvas){ term.columns, term_width, fit, put, &term });
+	changes_draw(result, &(struct canvas){ term.columns, term_width, fit, put, &term, false });
 }
 
 static int run_db_diff(const struct args *args, struct err *e)
 {
-	const char *service = args_value(args, "service");
+	const char *service = args_value(args, "service"), *limit = args_value(args, "limit");
+	uint64_t bytes = 0;
 	AUTO_JSON struct json_object *result = NULL;
 	AUTO_STORE struct store *store = NULL;
 	AUTO_RUN struct run run = { 0 };
@@ -106,6 +107,8 @@ static int run_db_diff(const struct args *args, struct err *e)
 
 	if (args_has(args, "json") && args_has(args, "sql"))
 		return args_refuse(args, "--json and --sql cannot be used together");
+	if (limit && (args_has(args, "sql") || !parse_size(limit, &bytes)))
+		return args_refuse(args, "--limit takes a size such as 100K, and does not go with --sql");
 	if (open_run(strv_items(&args->words)[0], &store, &run, e) < 0 || fetch(store, &run, &text, e) < 0)
 		return e->code;
 	result = text.len ? json_read_own(text.data, text.len) : changes_end(changes_new());
@@ -116,7 +119,10 @@ static int run_db_diff(const struct args *args, struct err *e)
 	if (args_has(args, "sql"))
 		return print_script(result, e);
 	json_object_object_del(result, "scripts");
-	json_object_object_del(result, "compared");
+	if (limit)
+		changes_limit(result, bytes);
+	else
+		json_object_object_del(result, "compared");
 	if (args_has(args, "json"))
 		print_json(result);
 	else if (changes_length(result, "services"))
@@ -130,6 +136,7 @@ static const struct flag flags[] = {
 	{ "json", 0, NULL, "Print a JSON object" },
 	{ "sql", 0, NULL, "Print a script that turns the reference into the run's branch" },
 	{ "service", 0, "NAME", "Show only this service" },
+	{ "limit", 0, "SIZE", "Leave out the rows beyond about this much" },
 	{ 0 },
 };
 

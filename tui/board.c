@@ -82,6 +82,13 @@ struct window *board_focused(const struct board *b)
 	return b->cover ? b->cover : b->on_runs ? b->runs : board_shown(b);
 }
 
+bool pane_has_focus(const struct pane *p)
+{
+	const struct window *w = board_focused(p->board);
+
+	return w && &w->pane == p;
+}
+
 void board_stir(struct board *b, unsigned stirred)
 {
 	if (b->runs)

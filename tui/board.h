@@ -10,6 +10,7 @@ struct store *board_store(struct board *b) NEVER_NULL;
 /* The pane of view_runs or view_pool. These two are refreshed even when out of sight, for the top line. */
 struct pane *board_pane(struct board *b, const struct view *view) NEVER_NULL;
 void board_show(struct board *b, const struct view *view); /* brings it into sight, with the focus */
+bool pane_has_focus(const struct pane *p); /* its bindings also work while it is merely in sight */
 /* Has every view in sight refreshed soon. */
 void board_stir(struct board *b, unsigned stirred);
 

@@ -64,6 +64,9 @@ struct json_object *changes_end(struct changes *c) NEVER_NULL;
  */
 void changes_summary(struct json_object *result, struct strv *lines);
 struct json_object *changes_brief(struct json_object *result) NEVER_NULL;
+/* Leaves out rows and definitions, from all tables alike, until about `bytes` of JSON remain. Names of tables
+ * may take half of that. What is left out is counted. */
+void changes_limit(struct json_object *result, size_t bytes);
 
 /* The length of a list in a result, or 0 if there is none; and one of its items. */
 size_t changes_length(struct json_object *object, const char *list);

@@ -350,6 +350,10 @@ static void draw_table(const struct canvas *c, struct json_object *table, const 
 	if (omitted)
 		paragraph(c, MARGIN, TONE_CHANGED,
 			  xformat("%" PRId64 " more not shown: the cap on stored rows is reached", omitted));
+	if (json_get_int(table, "rows_over_limit"))
+		paragraph(c, MARGIN, TONE_CHANGED,
+			  xformat("%" PRId64 " more left out here; a plain 'wks db diff' shows them",
+				  json_get_int(table, "rows_over_limit")));
 }
 
 static void draw_definition(const struct canvas *c, struct json_object *value, enum tone tone,
@@ -420,21 +424,42 @@ static void draw_limits(const struct canvas *c, struct json_object *service)
 				  text_size(CHANGES_BYTES_MAX).s));
 }
 
+static bool is_alarming(struct json_object *service)
+{
+	static const char *const tallies[] = { "dropped_databases", "dropped_tables", "dropped_columns",
+					       "mass_deletes" };
+
+	for (size_t i = 0; i < COUNT(tallies); i++)
+		if (json_get_int(json_get(service, tallies[i]), "count"))
+			return true;
+	return false;
+}
+
+static void draw_summary(const struct canvas *c, struct json_object *result)
+{
+	for (size_t i = 0; i < changes_length(result, "services"); i++) {
+		struct json_object *service = changes_item(result, "services", i);
+
+		paragraph(c, 0, is_alarming(service) ? TONE_ALARM : TONE_TITLE,
+			  changes_service_line(service));
+		draw_limits(c, service);
+	}
+}
+
 void changes_draw(struct json_object *result, const struct canvas *canvas)
 {
 	const size_t count = changes_length(result, "services");
 
+	if (canvas->summary_first && count) {
+		draw_summary(canvas, result);
+		canvas->put(canvas->ctx, TONE_PLAIN, "\n");
+	}
 	for (size_t i = 0; i < count; i++) {
 		struct json_object *service = changes_item(result, "services", i);
 
 		for (size_t k = 0; k < changes_length(service, "databases"); k++)
 			draw_database(canvas, service, changes_item(service, "databases", k));
 	}
-	/* At the end, where they do not scroll away. */
-	for (size_t i = 0; i < count; i++) {
-		struct json_object *service = changes_item(result, "services", i);
-
-		paragraph(canvas, 0, TONE_TITLE, changes_service_line(service));
-		draw_limits(canvas, service);
-	}
+	if (!canvas->summary_first)
+		draw_summary(canvas, result);
 }

@@ -12,6 +12,7 @@ struct canvas {
 	char *(*fit)(void *ctx, const char *text, size_t columns); /* a copy that is no wider */
 	void (*put)(void *ctx, enum tone tone, const char *text);
 	void *ctx;
+	bool summary_first; /* for a screen that starts at the top; otherwise it comes last */
 };
 
 void changes_draw(struct json_object *result, const struct canvas *canvas);

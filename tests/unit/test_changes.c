@@ -81,7 +81,7 @@ static char *drawn(struct json_object *result, size_t columns)
 {
 	struct buf out = { 0 };
 
-	changes_draw(result, &(struct canvas){ columns, term_width, fit, put, &out });
+	changes_draw(result, &(struct canvas){ columns, term_width, fit, put, &out, false });
 	return buf_take(&out);
 }
 
