@@ -10,8 +10,5 @@ static size_t none(const struct pane *p)
 }
 
 WEAK const struct view view_trace = { .title = "Trace", .of_run = true, .count = none };
-WEAK const struct view view_network = { .title = "Network", .of_run = true, .count = none };
-WEAK const struct view view_data = { .title = "Data", .of_run = true, .count = none };
 WEAK const struct view view_changes = { .title = "Changes", .of_run = true, .count = none };
 WEAK const struct view view_output = { .title = "Output", .of_run = true, .count = none };
-WEAK const struct binding network_bindings[] = { { .run = NULL } };
