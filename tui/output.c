@@ -118,7 +118,7 @@ static bool shows_cursor(const struct output *o)
 static size_t output_count(const struct pane *p)
 {
 	const struct output *o = p->state;
-	size_t count, line;
+	size_t count, line, first_page;
 
 	if (!o->terminal)
 		return 0;
@@ -127,8 +127,11 @@ static size_t output_count(const struct pane *p)
 		return count;
 	line = terminal_cursor(o->terminal).line;
 	count = count > line ? count : line + 1;
+	if (!p->follow || count <= line + p->rows)
+		return count;
 	/* Following goes to the last row, which must not take the cursor out of sight. */
-	return p->follow ? min_size(count, line + p->rows) : count;
+	first_page = grid_above(terminal_grid(o->terminal)) + p->rows;
+	return line < first_page ? first_page : line + 1 + p->rows / 2;
 }
 
 /* Until the cursor moves, the user may look elsewhere. */
@@ -215,7 +218,7 @@ static void output_heading(struct pane *p, struct row *out)
 	if (o->failure.code)
 		row_addf(out, STYLE_RED, ", %s", o->failure.msg);
 	if (grid->forgotten && !grid->alternate)
-		row_addf(out, STYLE_DIM, ", the last %zu lines ('wks trace' has more)", grid_count(grid));
+		row_addf(out, STYLE_DIM, ", the last %zu lines", grid_count(grid));
 }
 
 static const char *output_empty(const struct pane *p)

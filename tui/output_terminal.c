@@ -21,7 +21,7 @@
 DL_DECLARE(libvterm, VTERM_CALLS);
 DL_DEFINE(libvterm, VTERM_CALLS, "libvterm", "libvterm.so.0");
 
-enum { SIDE_MIN = 2, MARKS_MAX = 8, WRITE_MAX = 512 };
+enum { SIDE_MIN = 2, MARKS_MAX = 1024, WRITE_MAX = 512 };
 
 struct terminal {
 	VTerm *vt;
