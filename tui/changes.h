@@ -13,7 +13,7 @@ struct apply_request {
 	const char *what; /* "2 chosen files" */
 };
 /* Asks, applies, and shows the outcome. */
-void apply_ask(struct board *b, const struct apply_request *request);
+void apply_ask(struct board *b, const struct apply_request *q);
 /* Whether a question or an apply is under way, and how many have ended. */
 bool apply_is_busy(void);
 unsigned apply_count(void);

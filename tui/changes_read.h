@@ -50,7 +50,7 @@ struct listing_request {
 	struct strv wanted; /* paths; other diffs are read while they are few and small */
 };
 
-int listing_read(const struct listing_request *request, struct listing *out, struct err *e);
+int listing_read(const struct listing_request *q, struct listing *out, struct err *e);
 void listing_free(struct listing *l);
 size_t patch_bytes(const struct patch *p);
 void patch_free(struct patch *p); /* it is unread again */
