@@ -114,7 +114,7 @@ static bool try_row(struct pane *p, size_t index, const char *wanted)
 	size_t column;
 
 	p->view->row(p, index, &row);
-	match = match_find(buf_str(&row.text), wanted, NULL);
+	match = text_find(buf_str(&row.text), wanted, NULL);
 	if (!match)
 		return false;
 	column = row.width - term_width(match);

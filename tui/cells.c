@@ -1,7 +1,5 @@
 #include "tui/cells.h"
 
-#include <wctype.h>
-
 #include "base/text.h"
 
 static struct cell styled(enum style style)
@@ -63,31 +61,6 @@ void utf8_add(struct buf *out, uint32_t code)
 		buf_putc(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
 }
 
-static wint_t next_folded(const char **text)
-{
-	uint32_t code;
-	size_t n = utf8_next(*text, strnlen(*text, 4), &code);
-
-	*text += n ? n : 1;
-	return towlower(code);
-}
-
-const char *match_find(const char *text, const char *wanted, size_t *len)
-{
-	for (; *text && *wanted; next_folded(&text)) {
-		const char *t = text, *w = wanted;
-		bool same = true;
-
-		while (same && *w)
-			same = *t && next_folded(&t) == next_folded(&w);
-		if (same && len)
-			*len = (size_t)(t - text);
-		if (same)
-			return text;
-	}
-	return NULL;
-}
-
 void cells_mark(struct cell *cells, size_t count, const char *wanted)
 {
 	AUTO_FREE size_t *starts = xresize(NULL, count + 1, sizeof(*starts));
@@ -101,7 +74,7 @@ void cells_mark(struct cell *cells, size_t count, const char *wanted)
 		for (size_t k = 0; k < COUNT(cells[i].codes) && cells[i].codes[k]; k++)
 			utf8_add(&text, cells[i].codes[k]);
 	}
-	for (const char *at = buf_str(&text); (at = match_find(at, wanted, &len)); at += len)
+	for (const char *at = buf_str(&text); *wanted && (at = text_find(at, wanted, &len)); at += len)
 		for (size_t i = 0, from = (size_t)(at - text.data); i < count && starts[i] < from + len; i++)
 			if (starts[i] >= from && !(i && cells[i - 1].wide)) {
 				cells[i].reverse = !cells[i].reverse;

@@ -10,6 +10,4 @@
 void cells_of_row(const struct row *r, size_t left, struct cell *out, size_t count);
 /* Makes each match stand out. */
 void cells_mark(struct cell *cells, size_t count, const char *wanted);
-/* The first match in UTF-8 text, in either case, or NULL. *len, unless NULL, becomes its length. */
-const char *match_find(const char *text, const char *wanted, size_t *len);
 void utf8_add(struct buf *out, uint32_t code);

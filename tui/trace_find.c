@@ -51,7 +51,7 @@ static bool speech_holds(struct trace_search *s, const struct event *event, cons
 	s->speaker = event->parent;
 	buf_skip(&s->speech, s->speech.len - min_size(s->speech.len, strlen(s->text) - 1));
 	buf_puts(&s->speech, piece ? piece : "");
-	return strcasestr(buf_str(&s->speech), s->text);
+	return text_find(buf_str(&s->speech), s->text, NULL);
 }
 
 /* The nearest line of an output that lies beyond `from` in this direction and holds the text, or -1. */
@@ -68,7 +68,7 @@ static int64_t matching_line(const struct event *event, const char *text, int64_
 
 		if (direction < 0 || line > from)
 			output_plain(&reader, at, (size_t)(next - at), &shown);
-		if (strcasestr(buf_str(&shown), text))
+		if (text_find(buf_str(&shown), text, NULL))
 			found = line;
 		at = next;
 	}

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/random.h>
+#include <wctype.h>
 
 bool text_ends(const char *s, const char *suffix)
 {
@@ -46,6 +47,39 @@ bool utf8_valid(const char *s, size_t len)
 		at += n;
 	}
 	return true;
+}
+
+static wint_t next_folded(const char **text)
+{
+	uint32_t code;
+	size_t n = utf8_next(*text, strnlen(*text, 4), &code);
+
+	*text += n ? n : 1;
+	return towlower(code);
+}
+
+const char *text_find(const char *text, const char *wanted, size_t *len)
+{
+	size_t ascii = 0;
+
+	while (wanted[ascii] && !(wanted[ascii] & 0x80))
+		ascii++;
+	if (len)
+		*len = ascii;
+	if (!wanted[ascii])
+		return strcasestr(text, wanted);
+	for (; *text; next_folded(&text)) {
+		const char *t = text, *w = wanted;
+		bool same = true;
+
+		while (same && *w)
+			same = *t && next_folded(&t) == next_folded(&w);
+		if (same && len)
+			*len = (size_t)(t - text);
+		if (same)
+			return text;
+	}
+	return NULL;
 }
 
 bool text_is_control(uint32_t c)

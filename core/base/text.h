@@ -20,6 +20,10 @@ static inline const char *text_after(const char *s, const char *prefix)
 
 bool text_ends(const char *s, const char *suffix);
 
+/* The first match in either case, or NULL. *len, unless NULL, becomes its length. Letters beyond ASCII have
+ * a case only in a process that has set a locale, as the dashboard does. */
+const char *text_find(const char *text, const char *wanted, size_t *len);
+
 /* The length of the well-formed UTF-8 character at s, or 0. */
 size_t utf8_next(const char *s, size_t len, uint32_t *code);
 bool utf8_valid(const char *s, size_t len);

@@ -9,13 +9,13 @@ static bool value_holds(struct json_object *value, const char *text)
 	AUTO_BUF struct buf words = { 0 };
 
 	if (!json_object_is_type(value, json_type_array))
-		return value && strcasestr(json_object_get_string(value), text);
+		return value && text_find(json_object_get_string(value), text, NULL);
 	for (size_t i = 0; i < json_object_array_length(value); i++) {
 		const char *word = json_object_get_string(json_object_array_get_idx(value, i));
 
 		buf_printf(&words, "%s ", word ? word : "");
 	}
-	return strcasestr(buf_str(&words), text);
+	return text_find(buf_str(&words), text, NULL);
 }
 
 bool event_holds(const struct event *event, const char *text)
@@ -26,7 +26,7 @@ bool event_holds(const struct event *event, const char *text)
 
 	if (event_is(event, EVENT_OUTPUT)) {
 		output_plain(&reader, buf_str(&event->data), event->data.len, &shown);
-		return strcasestr(buf_str(&shown), text);
+		return text_find(buf_str(&shown), text, NULL);
 	}
 	fields = event_fields(event);
 	if (fields) {
@@ -35,7 +35,7 @@ bool event_holds(const struct event *event, const char *text)
 				return true;
 	}
 	event_describe(&shown, event);
-	return strcasestr(buf_str(&shown), text);
+	return text_find(buf_str(&shown), text, NULL);
 }
 
 /* Links are indexes into the same array, and its first node stands above all roots. */

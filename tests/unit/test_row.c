@@ -110,7 +110,7 @@ static void matches_are_marked_in_either_case(void **state)
 	for (size_t i = 0; i < COUNT(cells); i++)
 		marked[i] = cells[i].reverse ? '^' : '.';
 	assert_string_equal(marked, "..^^....^^..");
-	assert_null(match_find("ab", "abc", NULL));
+	assert_null(text_find("ab", "abc", NULL));
 }
 
 int main(void)
