@@ -13,7 +13,7 @@
 #include "tui/run_text.h"
 #include "tui/runs.h"
 
-enum { ASK_EVERY_MS = 100, READ_EVERY_MS = 500, BUSY_EVERY_MS = 1000, INDENT = 2, LABEL_WIDTH = 10 };
+enum { ASK_EVERY_MS = 100, READ_EVERY_MS = 500, BUSY_EVERY_MS = 1000, AGES_EVERY_MS = 10000, INDENT = 2, LABEL_WIDTH = 10 };
 
 /* It belongs to the job while there is one. */
 struct question {
@@ -27,6 +27,7 @@ struct pool {
 	char *failure; /* of the last question */
 	struct question *late; /* one that the daemon has not answered */
 	bool asking, has_news, stale;
+	bool drawn; /* since the last question */
 	int64_t asked, read_at;
 	struct startups startups;
 	struct sheet sheet;
@@ -304,6 +305,7 @@ static void ask_if_due(struct pane *p)
 		q->sock = -1;
 	}
 	pool->asking = true;
+	pool->drawn = false;
 	pool->asked = clock_ms();
 	job_start(p, put_question, answered, q);
 }
@@ -316,6 +318,7 @@ static void refresh(struct pane *p, unsigned stirred)
 
 	pool->has_news |= (stirred & STIR_POOL) != 0;
 	pool->stale |= (stirred & STIR_STORE) != 0;
+	pool->has_news |= pool->drawn && !clock_left(pool->asked + AGES_EVERY_MS);
 	ask_if_due(p);
 	if (pool->stale && rest) {
 		pane_again(p, rest);
@@ -372,7 +375,14 @@ static size_t count_rows(const struct pane *p)
 
 static void row(struct pane *p, size_t index, struct row *out)
 {
-	row_append(out, &((const struct pool *)p->state)->sheet.rows[index]);
+	struct pool *pool = p->state;
+
+	/* The daemon's reasons tell ages, which are kept fresh only while somebody can read them. */
+	if (json_get(pool->report, "pid") && repo_count(pool->report) && !pool->asking) {
+		pool->drawn = true;
+		pane_again(p, clock_left(pool->asked + AGES_EVERY_MS));
+	}
+	row_append(out, &pool->sheet.rows[index]);
 }
 
 static const char *empty(const struct pane *p)

@@ -129,7 +129,7 @@ static struct layout lay_out(size_t columns)
 {
 	struct layout t = { .label = columns >= 80 ? 2 * LABEL_WIDTH : LABEL_WIDTH };
 
-	t.command = columns - MARK_WIDTH - t.label - 1;
+	t.command = columns - MARK_WIDTH - t.label - 2; /* a space after the label, and one at the edge */
 	while (t.facts < FACTS && t.command > COMMAND_LEAST + facts[t.facts].width)
 		t.command -= facts[t.facts++].width + 1;
 	return t;
@@ -162,7 +162,7 @@ static char *command_text(const struct run *run)
 {
 	const char *const *words = strv_items(&run->command);
 
-	if (run->command.n == 3 && text_is(words[1], "-c") &&
+	if (run->command.n == 3 && *words[1] == '-' && text_ends(words[1], "c") &&
 	    (text_is(words[0], "sh") || text_is(words[0], "bash")))
 		return xstrdup(words[2]);
 	return text_command(words);
@@ -187,7 +187,9 @@ void runs_row(struct pane *p, size_t index, struct row *out)
 		return;
 	}
 	row_fit(out, STYLE_PLAIN, command, p->columns);
-	row_addf(&tail, state_style(l), " %s", state_text(l).s);
+	/* The mark says that it runs, which leaves room for more of its command. */
+	row_addf(&tail, state_style(l), " %s",
+		 l->live && l->run.state == RUN_RUNNING && !trouble_of(l) ? age_text(p, l).s : state_text(l).s);
 	row_tail(out, &tail, p->columns);
 }
 

@@ -110,6 +110,14 @@ struct json_object *status_report(const struct daemon *d)
 	return json;
 }
 
+/* Its numbers are mostly ages. */
+static void add_without_numbers(struct buf *out, const char *why)
+{
+	for (; why && *why; why++)
+		if (!strchr("0123456789.", *why))
+			buf_putc(out, *why);
+}
+
 void status_announce(struct daemon *d)
 {
 	AUTO_FREE char *path = place_path(PLACE_STATE, "daemon/news");
@@ -120,9 +128,10 @@ void status_announce(struct daemon *d)
 	for (size_t i = 0; i < d->variant_count; i++) {
 		const struct variant *v = d->variants[i];
 
-		buf_printf(&gist, " %" PRId64 " %s %u %d %u %u %u %s", v->used, v->why ? v->why : "", v->share.granted,
+		buf_printf(&gist, " %" PRId64 " %u %d %u %u %u %s", v->used, v->share.granted,
 			   (int)v->share.cut, workers_count(d, v, WORKER_READY), workers_count(d, v, WORKER_STARTING),
 			   workers_count(d, v, WORKER_BUILDING), v->error ? v->error : "");
+		add_without_numbers(&gist, v->why);
 	}
 	now = digest_of(gist.data, gist.len);
 	if (!text_is(now.hex, d->announced.hex))

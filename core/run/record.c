@@ -50,8 +50,8 @@ int record_begin(struct supervisor *s, struct err *e)
 	json_set_text(event, "tier", s->run.tier);
 	json_set_text(event, "head", s->run.head);
 	json_set_text(event, "workspace", s->plan.workspace);
-	if (s->asked && !r->origin)
-		json_set(event, "startup", json_seconds(clock_read(CLOCK_MONOTONIC) - s->asked));
+	if (s->asked && !r->origin && !r->turn)
+		recorder_hold(s->peer.recorder);
 	if (r->earlier)
 		json_set_text(event, "from", r->earlier);
 	if (r->rerun)
@@ -63,6 +63,11 @@ int record_begin(struct supervisor *s, struct err *e)
 	peer_record(&s->peer, EVENT_RUN, event);
 	peer_record_early_events(&s->peer, r->root);
 	return 0;
+}
+
+void record_startup(struct supervisor *s)
+{
+	recorder_release(s->peer.recorder, "startup", json_seconds(clock_read(CLOCK_MONOTONIC) - s->asked));
 }
 
 void record_note(struct supervisor *s, enum event_kind kind, const char *event, const char *text)

@@ -205,6 +205,7 @@ static int start(struct supervisor *s, struct err *e)
 		if (command_start(&s->command, &s->site, s->run.id, e) < 0)
 			return sandbox_blame(s->site.sandbox, e);
 		s->commanding = true;
+		record_startup(s);
 		rerun_keep_inputs(s);
 	}
 	s->command.env = s->command.argv = NULL;

@@ -47,7 +47,7 @@ struct recorder {
 	struct loss lost; /* not yet told in the trace */
 	size_t output_kept;
 	uint64_t output_past_limit;
-	bool closing;
+	bool held, closing;
 };
 
 /* The time of day as it stood at the start, so that setting the clock does not disturb a run's timing. */
@@ -128,6 +128,34 @@ void recorder_event(struct recorder *r, enum event_kind kind, enum event_source 
 	recorder_event_aged(r, kind, source, fields, 0);
 }
 
+void recorder_hold(struct recorder *r)
+{
+	pthread_mutex_lock(&r->lock);
+	r->held = true;
+	pthread_mutex_unlock(&r->lock);
+}
+
+void recorder_release(struct recorder *r, const char *key, struct json_object *value)
+{
+	struct event *first;
+
+	pthread_mutex_lock(&r->lock);
+	first = r->held && r->queue.count ? r->queue.events : NULL;
+	if (first) {
+		AUTO_JSON struct json_object *fields = json_read_own(first->fields, strlen(first->fields));
+
+		if (fields) {
+			json_set(fields, key, TAKE(value));
+			free(first->fields);
+			first->fields = xstrdup(json_text(fields));
+		}
+	}
+	r->held = false;
+	pthread_cond_signal(&r->changed);
+	pthread_mutex_unlock(&r->lock);
+	json_object_put(value);
+}
+
 void recorder_attach(struct recorder *r, enum event_kind kind, enum event_source source,
 		     struct json_object *fields, struct buf *data)
 {
@@ -189,7 +217,7 @@ static bool take_batch(struct recorder *r, struct queue *out)
 	bool more;
 
 	pthread_mutex_lock(&r->lock);
-	while (!r->closing && !r->queue.count)
+	while (!r->closing && (r->held || !r->queue.count))
 		pthread_cond_wait(&r->changed, &r->lock);
 	until = timespec_from_ns(clock_read(CLOCK_MONOTONIC) + GATHER_NS);
 	while (!r->closing && r->queue.count < TRANSACTION_EVENTS)

@@ -22,6 +22,10 @@ void recorder_event(struct recorder *r, enum event_kind kind, enum event_source 
 /* The same for something that happened `age` nanoseconds ago, though never before the recorder began. */
 void recorder_event_aged(struct recorder *r, enum event_kind kind, enum event_source source,
 			 struct json_object *fields, int64_t age);
+/* Called before the first event, it has nothing written until recorder_release(), which adds a member to that
+ * event and takes over its value, or until recorder_close(). */
+void recorder_hold(struct recorder *r);
+void recorder_release(struct recorder *r, const char *key, struct json_object *value);
 /* As recorder_event(), with data, which it takes over too. The caller bounds it; such an event is never
  * dropped. */
 void recorder_attach(struct recorder *r, enum event_kind kind, enum event_source source,

@@ -49,7 +49,7 @@ def test_many_runs_live_first_and_the_selection_sticks(cli):
     record.db.execute("COMMIT")
 
     with Dashboard(cli) as board:
-        board.wait_for(re.compile(r"bbbb0002 +make +running.*\n.*0000270f +make +ok"), "420 tok")
+        board.wait_for(re.compile(r"•bbbb0002 +make +(now|\dm).*\n.*0000270f +make +ok"), "420 tok")
         record.number, record.seq = busy, 1
         record.event("model", event="response", input_tokens=70, output_tokens=7)
         board.wait_for("497 tok")
@@ -74,7 +74,7 @@ def test_actions_ask_before_they_lose_something(wks):
     with Dashboard(wks) as board:
         board.wait_for("No runs yet")
         wks.sh("echo one > made.txt; sleep 600", "--detach", "--keep", "--name", "job")
-        board.wait_for(re.compile("job .*running"))
+        board.wait_for(re.compile("•job +echo"))
         board.keys("s")
         board.wait_gone("q quit")
         board.type("echo in-$(cat made.txt)\r")
