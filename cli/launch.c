@@ -124,7 +124,8 @@ static struct json_object *dated(const struct run_request *request, int64_t aske
 	return json;
 }
 
-static int ask_supervisor(int sock, const struct run_request *request, int64_t asked, struct followed *out, struct err *e)
+static int ask_supervisor(int sock, const struct run_request *request, int64_t asked, struct followed *out,
+			  struct err *e)
 {
 	const int terminal = STDIN_FILENO;
 	const int r = sock < 0 ? sock

@@ -13,7 +13,14 @@
 #include "tui/run_text.h"
 #include "tui/runs.h"
 
-enum { ASK_EVERY_MS = 100, READ_EVERY_MS = 500, BUSY_EVERY_MS = 1000, AGES_EVERY_MS = 10000, INDENT = 2, LABEL_WIDTH = 10 };
+enum {
+	ASK_EVERY_MS = 100,
+	READ_EVERY_MS = 500,
+	BUSY_EVERY_MS = 1000,
+	AGES_EVERY_MS = 10000,
+	INDENT = 2,
+	LABEL_WIDTH = 10
+};
 
 /* It belongs to the job while there is one. */
 struct question {
@@ -82,12 +89,13 @@ static void add_totals(struct pane *p)
 				 json_get_int(report, "ready"), size_of(report, "memory").s,
 				 size_of(report, "budget").s, size_of(report, "disk").s));
 	else if (report)
-		add_text(p, STYLE_PLAIN, INDENT, xstrdup("None. A run, or 'wks pool warm', starts the daemon."));
+		add_text(p, STYLE_PLAIN, INDENT,
+			 xstrdup("None. A run, or 'wks pool warm', starts the daemon."));
 	if (json_get(report, "hit_rate"))
 		add_text(p, STYLE_PLAIN, INDENT,
 			 xformat("Hit rate %.0f%%: %" PRId64 " warm, %" PRId64 " restored, %" PRId64 " built",
-				 hit_percent(report), json_get_int(runs, "warm"), json_get_int(runs, "restored"),
-				 json_get_int(runs, "built")));
+				 hit_percent(report), json_get_int(runs, "warm"),
+				 json_get_int(runs, "restored"), json_get_int(runs, "built")));
 }
 
 static int ascending(const void *a, const void *b)
@@ -158,8 +166,8 @@ static void add_startups(struct pane *p)
 	add_title(&pool->sheet, "Start times");
 	add_sparkline(sheet_add(&pool->sheet), v, count, times[0], times[count - 1]);
 	add_text(p, STYLE_PLAIN, INDENT,
-		 xformat("median %s, latest %s, slowest %s", median_text(times, count).s, time_text(v[0].us).s,
-			 time_text(times[count - 1]).s));
+		 xformat("median %s, latest %s, slowest %s", median_text(times, count).s,
+			 time_text(v[0].us).s, time_text(times[count - 1]).s));
 	for (int start = START_WARM; start >= 0; start--) {
 		const size_t n = sort_times(v, count, start, times);
 		struct row *row = n ? sheet_add(&pool->sheet) : NULL;
@@ -168,7 +176,8 @@ static void add_startups(struct pane *p)
 			continue;
 		row_pad(row, INDENT);
 		row_cell(row, start_styles[start], run_start_name((enum run_start)start), LABEL_WIDTH);
-		row_addf(row, STYLE_DIM, "%3zu run%s median %s", n, n == 1 ? ", " : "s,", median_text(times, n).s);
+		row_addf(row, STYLE_DIM, "%3zu run%s median %s", n, n == 1 ? ", " : "s,",
+			 median_text(times, n).s);
 	}
 }
 
@@ -178,7 +187,8 @@ static void add_build(struct pane *p, struct json_object *build)
 	const int64_t total = json_get_int(build, "total");
 	struct buf text = { 0 };
 
-	buf_printf(&text, "building for %" PRId64 "s%s%s", json_get_int(build, "seconds"), step ? ": " : "", step ? step : "");
+	buf_printf(&text, "building for %" PRId64 "s%s%s", json_get_int(build, "seconds"), step ? ": " : "",
+		   step ? step : "");
 	if (total > 0)
 		buf_printf(&text, ", %.0f%%", 100 * (double)json_get_int(build, "done") / (double)total);
 	add_text(p, STYLE_CYAN, 2 * (size_t)INDENT, buf_take(&text));
@@ -195,10 +205,13 @@ static void add_repo_line(struct pane *p, struct json_object *repo)
 	if (json_get_int(repo, "starting"))
 		row_add(&tail, STYLE_CYAN, "  starting");
 	if (ready)
-		row_addf(&tail, STYLE_DIM, "  %s  %s", json_get_text(repo, "tier"), size_of(repo, "memory").s);
-	row_addf(&tail, ready ? STYLE_GREEN : STYLE_DIM, "  %" PRId64 "/%" PRId64 " warm", ready, json_get_int(repo, "wanted"));
+		row_addf(&tail, STYLE_DIM, "  %s  %s", json_get_text(repo, "tier"),
+			 size_of(repo, "memory").s);
+	row_addf(&tail, ready ? STYLE_GREEN : STYLE_DIM, "  %" PRId64 "/%" PRId64 " warm", ready,
+		 json_get_int(repo, "wanted"));
 	row_pad(row, INDENT);
-	row_add(row, STYLE_PLAIN, INDENT + term_width(path) + tail.width <= p->columns ? path : path_base(path));
+	row_add(row, STYLE_PLAIN,
+		INDENT + term_width(path) + tail.width <= p->columns ? path : path_base(path));
 	row_tail(row, &tail, p->columns);
 }
 
@@ -267,7 +280,9 @@ static void answered(struct pane *p, void *ctx)
 			json_object_put(pool->report);
 			pool->report = TAKE(q->report);
 		} else {
-			pool->failure = xstrdup(q->result == -ETIMEDOUT ? "The daemon does not answer; runs work without it." : q->e.msg);
+			pool->failure = xstrdup(q->result == -ETIMEDOUT
+							? "The daemon does not answer; runs work without it."
+							: q->e.msg);
 		}
 		if (q->sock >= 0)
 			pool->late = TAKE(q);
@@ -350,7 +365,8 @@ void pool_summary(struct board *b, struct row *out)
 		row_addf(out, STYLE_PLAIN, "%s   ", tier_of(pool));
 	if (pool->failure || !json_get(report, "pid")) {
 		if (pool->failure || report)
-			row_add(out, pool->failure ? STYLE_YELLOW : STYLE_DIM, pool->failure ? "pool does not answer" : "pool at rest");
+			row_add(out, pool->failure ? STYLE_YELLOW : STYLE_DIM,
+				pool->failure ? "pool does not answer" : "pool at rest");
 		return;
 	}
 	row_addf(out, STYLE_PLAIN, "pool %" PRId64 " warm", json_get_int(report, "ready"));

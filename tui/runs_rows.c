@@ -189,7 +189,8 @@ void runs_row(struct pane *p, size_t index, struct row *out)
 	row_fit(out, STYLE_PLAIN, command, p->columns);
 	/* The mark says that it runs, which leaves room for more of its command. */
 	row_addf(&tail, state_style(l), " %s",
-		 l->live && l->run.state == RUN_RUNNING && !trouble_of(l) ? age_text(p, l).s : state_text(l).s);
+		 l->live && l->run.state == RUN_RUNNING && !trouble_of(l) ? age_text(p, l).s
+									  : state_text(l).s);
 	row_tail(out, &tail, p->columns);
 }
 

@@ -129,8 +129,9 @@ void status_announce(struct daemon *d)
 		const struct variant *v = d->variants[i];
 
 		buf_printf(&gist, " %" PRId64 " %u %d %u %u %u %s", v->used, v->share.granted,
-			   (int)v->share.cut, workers_count(d, v, WORKER_READY), workers_count(d, v, WORKER_STARTING),
-			   workers_count(d, v, WORKER_BUILDING), v->error ? v->error : "");
+			   (int)v->share.cut, workers_count(d, v, WORKER_READY),
+			   workers_count(d, v, WORKER_STARTING), workers_count(d, v, WORKER_BUILDING),
+			   v->error ? v->error : "");
 		add_without_numbers(&gist, v->why);
 	}
 	now = digest_of(gist.data, gist.len);

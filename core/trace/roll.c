@@ -29,7 +29,8 @@ static int read_entries(struct roll *roll, struct store *s, sqlite3_stmt *stmt, 
 
 static int read_newer(struct roll *roll, struct store *s, struct err *e)
 {
-	AUTO_STMT sqlite3_stmt *stmt = db_prepare(s, "SELECT number, id FROM run WHERE number > ? ORDER BY number", e);
+	AUTO_STMT sqlite3_stmt *stmt =
+		db_prepare(s, "SELECT number, id FROM run WHERE number > ? ORDER BY number", e);
 
 	if (!stmt)
 		return e->code;
@@ -55,7 +56,8 @@ int roll_search(struct roll *roll, struct store *s, const char *text, struct err
 	AUTO_STMT sqlite3_stmt *stmt = db_prepare(
 		s,
 		"SELECT number, id FROM run WHERE instr(lower(printf('%s %s %s %s %s %s %s %s', id, name,"
-		" replace(command, '\",\"', ' '), repo, tier, state, reason, 'exit ' || exit_code)), lower(?))"
+		" replace(command, '\",\"', ' '), repo, tier, state, reason, 'exit ' || exit_code)), "
+		"lower(?))"
 		" ORDER BY number",
 		e);
 
@@ -104,7 +106,8 @@ int store_count_tokens(struct store *s, const char *run_id, struct token_count *
 	AUTO_STMT sqlite3_stmt *stmt = db_prepare(
 		s,
 		"SELECT count(*), max(seq), total(CASE WHEN instr(fields, 'put_tokens\"') THEN"
-		" ifnull(json_extract(fields, '$.input_tokens'), 0) + ifnull(json_extract(fields, '$.output_tokens'), 0) END)"
+		" ifnull(json_extract(fields, '$.input_tokens'), 0) + ifnull(json_extract(fields, "
+		"'$.output_tokens'), 0) END)"
 		" FROM (SELECT seq, fields FROM event INDEXED BY event_by_kind WHERE kind = 'model' AND"
 		" run = (SELECT number FROM run WHERE id = ?) AND seq > ? ORDER BY seq LIMIT ?)",
 		e);
@@ -125,11 +128,11 @@ int store_count_tokens(struct store *s, const char *run_id, struct token_count *
 
 int store_startups(struct store *s, struct startups *out, struct err *e)
 {
-	AUTO_STMT sqlite3_stmt *stmt = db_prepare(
-		s,
-		"SELECT tier, start, (SELECT json_extract(fields, '$.startup') * 1e6 FROM event"
-		" WHERE run = number AND seq = 1) FROM run ORDER BY number DESC LIMIT ?",
-		e);
+	AUTO_STMT sqlite3_stmt *stmt =
+		db_prepare(s,
+			   "SELECT tier, start, (SELECT json_extract(fields, '$.startup') * 1e6 FROM event"
+			   " WHERE run = number AND seq = 1) FROM run ORDER BY number DESC LIMIT ?",
+			   e);
 	int r;
 
 	*out = (struct startups){ 0 };
@@ -140,7 +143,8 @@ int store_startups(struct store *s, struct startups *out, struct err *e)
 		struct startup one = { .us = sqlite3_column_int64(stmt, 2) };
 
 		if (!*out->tier)
-			snprintf(out->tier, sizeof(out->tier), "%s", (const char *)sqlite3_column_text(stmt, 0));
+			snprintf(out->tier, sizeof(out->tier), "%s",
+				 (const char *)sqlite3_column_text(stmt, 0));
 		for (enum run_start start = 0; start <= START_WARM; start++)
 			if (text_is(run_start_name(start), (const char *)sqlite3_column_text(stmt, 1)))
 				one.start = start;
