@@ -1,4 +1,4 @@
 #!/bin/sh
-# usage: total.sh CART    prints what the cart costs, in cents
-cart=$(($1))
-exec sqlite3 shop.db "SELECT sum(cents) FROM bill WHERE cart = $cart"
+# Prints what cart $1 costs, in cents.
+total='sum(cents)'
+exec sqlite3 shop.db "SELECT $total FROM bill WHERE cart = $(($1))"
