@@ -233,7 +233,6 @@ void runs_heading(struct pane *p, struct row *out)
 /* Takes over text, and adds nothing if that is empty. */
 static void add_line(struct sheet *s, size_t columns, const char *label, enum style style, char *text)
 {
-	AUTO_FREE char *owned = text;
 	struct sheet lines = { 0 };
 
 	if (*text)
@@ -245,6 +244,7 @@ static void add_line(struct sheet *s, size_t columns, const char *label, enum st
 		row_append(row, &lines.rows[i]);
 	}
 	sheet_free(&lines);
+	free(text);
 }
 
 static void add_live_lines(struct sheet *s, size_t columns, const struct live *live)

@@ -39,7 +39,7 @@ static uint64_t cpu_ms_of(long pid)
 	rest = strrchr(buf_str(&text), ')');
 	if (rest)
 		strv_split(&words, rest, strlen(rest), ' ');
-	for (size_t i = FIRST_TIME; i < min_size(words.n, FIRST_TIME + TIMES); i++)
+	for (size_t i = FIRST_TIME; i < words.n && i < FIRST_TIME + TIMES; i++)
 		ticks += strtoull(words.v[i], NULL, 10);
 	return ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
 }
