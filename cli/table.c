@@ -58,7 +58,7 @@ static void fit_columns(const struct table *t, size_t *widths, size_t room)
 
 /* row is NULL for the titles. */
 static void format_row(const struct table *t, const struct term *term, const size_t *widths,
-		       const struct cell *row, struct buf *out)
+		       const struct table_cell *row, struct buf *out)
 {
 	size_t padding = 0;
 

@@ -9,7 +9,7 @@ struct column {
 	unsigned expendable;
 };
 
-struct cell {
+struct table_cell {
 	char *text;
 	enum style style;
 };
@@ -18,7 +18,7 @@ struct cell {
 struct table {
 	const struct column *columns;
 	size_t column_count;
-	struct cell *cells;
+	struct table_cell *cells;
 	size_t count, cap;
 };
 

@@ -27,5 +27,6 @@ void board_ask(struct board *b, const char *question, const struct choice *choic
 	       void (*answered)(struct board *b, int key, void *ctx), void *ctx);
 /* Shows a sheet, which it takes over, in the place of p until Escape. It scrolls and searches as a view. */
 void board_page(struct pane *p, const char *title, struct sheet *sheet);
+size_t board_page_columns(const struct pane *p); /* how wide that page will be */
 /* Gives the terminal to `wks WORDS...` in the folder `cwd`, and takes it back when that ends. */
 void board_hand_over(struct board *b, const char *cwd, const char *const *words);

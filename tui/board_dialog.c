@@ -61,6 +61,13 @@ void board_page(struct pane *p, const char *title, struct sheet *sheet)
 	b->on_runs &= p == &b->runs->pane;
 }
 
+size_t board_page_columns(const struct pane *p)
+{
+	const struct board *b = p->board;
+
+	return p == &b->runs->pane && b->columns > 1 ? b->columns - 1 : p->columns;
+}
+
 void board_cover(struct board *b, const char *title, struct sheet *sheet)
 {
 	page_open(b, &b->cover, title, sheet);

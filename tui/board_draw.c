@@ -96,7 +96,9 @@ static void draw_top(struct board *b)
 	const struct waiting *waiting;
 	const size_t count = runs_waiting(b, &waiting);
 
-	if (count)
+	if (b->store_gone)
+		row_add(&alarm, STYLE_RED, " the record of these runs was deleted ");
+	else if (count)
 		row_addf(&alarm, STYLE_RED, " %zu request%s waiting ", count, count == 1 ? "" : "s");
 	row_cut(&alarm, b->columns);
 	row_add(&row, STYLE_BOLD, " wks  ");

@@ -194,7 +194,7 @@ const struct binding board_bindings[] = {
 	{ { 'n', 'N' }, "next", "The next or the previous match", search_on, has_search },
 	{ { PRESS_TAB, PRESS_BACKTAB },
 	  "switch",
-	  "switch between the runs and the view",
+	  "Switch between the runs and the view",
 	  other_side,
 	  is_uncovered },
 	{ { '1', '2', '3' }, NULL, "Show Trace, Network or Data", show_tab, NULL },

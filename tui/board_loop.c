@@ -14,6 +14,7 @@
 enum {
 	SEQUENCE_MS = 30, /* an Escape that nothing follows for so long is the key */
 	PASTE_MS = 2000, /* a paste whose end was lost is over after this much silence */
+	NEW_STORE_MS = 500, /* how often to look for one: its folder may be gone, and cannot be watched */
 	READ_MAX = 4096,
 	WKS_FAILED = 125,
 };
@@ -190,6 +191,28 @@ static int64_t earlier(int64_t a, int64_t b)
 	return a < b ? a : b;
 }
 
+/* A deleted record is not made again here, which would get in the way of an `rm -r`. The next run makes one.
+ */
+static void follow_store(struct board *b)
+{
+	const bool was_gone = b->store_gone;
+	struct store *fresh;
+	struct err ignored;
+
+	b->store_gone = store_is_gone(b->store);
+	b->dirty |= b->store_gone != was_gone;
+	fresh = b->store_gone && store_exists() ? store_open(&ignored) : NULL;
+	if (!fresh)
+		return;
+	board_close(b);
+	watch_close(&b->watch);
+	store_close(b->store);
+	b->store = fresh;
+	b->store_gone = b->typing = false;
+	watch_open(&b->watch);
+	board_open(b);
+}
+
 static void wait_and_serve(struct board *b)
 {
 	/* In a flood, one look at the events for each refresh is enough. */
@@ -201,7 +224,9 @@ static void wait_and_serve(struct board *b)
 		{ resting ? -1 : b->watch.fd, POLLIN, 0 },
 	};
 	int64_t due = board_due(b);
+	unsigned stirred;
 
+	due = earlier(due, b->store_gone ? clock_ms() + NEW_STORE_MS : INT64_MAX);
 	due = earlier(due, resting ? b->next_refresh : b->watch.due ? b->watch.due : INT64_MAX);
 	due = earlier(due, b->dirty ? b->next_draw : INT64_MAX);
 	due = earlier(due, b->typed.len ? sequence_due(b) : INT64_MAX);
@@ -222,8 +247,10 @@ static void wait_and_serve(struct board *b)
 		jobs_collect();
 		b->dirty = true;
 	}
-	if (!resting)
-		board_stir(b, watch_read(&b->watch));
+	stirred = resting ? 0 : watch_read(&b->watch);
+	if (stirred || b->store_gone)
+		follow_store(b);
+	board_stir(b, stirred);
 	board_update(b, true);
 }
 
@@ -253,18 +280,19 @@ static void pin_home(void)
 
 int dashboard_run(struct err *e)
 {
-	AUTO_STORE struct store *store = store_open(e);
 	AUTO_FD int signals = -1;
-	struct board b = { .store = store };
+	struct board b = { .store = store_open(e) };
 
-	if (!store)
+	if (!b.store)
 		return e->code;
 	pin_home();
 	signals = catch_signals(e);
 	b.signals = signals;
 	b.jobs = jobs_open(e);
-	if (b.signals < 0 || b.jobs < 0 || screen_open(e) < 0)
+	if (b.signals < 0 || b.jobs < 0 || screen_open(e) < 0) {
+		store_close(b.store);
 		return e->code;
+	}
 	watch_open(&b.watch);
 	board_open(&b);
 	while (!b.ended) {
@@ -278,5 +306,6 @@ int dashboard_run(struct err *e)
 	jobs_close();
 	watch_close(&b.watch);
 	buf_free(&b.typed);
+	store_close(b.store);
 	return b.status;
 }

@@ -50,6 +50,7 @@ struct question {
 
 struct board {
 	struct store *store;
+	bool store_gone; /* it was deleted, and there is no new one yet */
 	struct window *runs, *tabs[TAB_COUNT]; /* NULL while closed */
 	struct window *page, *cover; /* over the tab, and over both sides; or NULL */
 	size_t tab;

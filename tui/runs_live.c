@@ -111,6 +111,8 @@ static void take_answer(struct runs *r, struct live *live, struct question *q)
 		return;
 	take_asks(r, live, q->answer.json);
 	live->keeps = json_get_bool(q->answer.json, "keeps");
+	live->idle_since =
+		json_get(q->answer.json, "idle") ? q->answered - json_get_int(q->answer.json, "idle") : 0;
 	if (json_get(q->answer.json, "memory"))
 		take_load(live, q->answer.json, q->answered);
 }

@@ -9,7 +9,7 @@
 #include "tui/run_text.h"
 #include "tui/runs_state.h"
 
-enum { MARK_WIDTH = 2, LABEL_WIDTH = 9, COMMAND_LEAST = 10, TABLE_LEAST = 46, FACT_INDENT = 10 };
+enum { MARK_WIDTH = 2, LABEL_WIDTH = 9, COMMAND_LEAST = 10, TABLE_LEAST = 46, ROOMY = 60, FACT_INDENT = 10 };
 
 static struct short_text brief(const char *fmt, ...) PRINTF_LIKE(1, 2);
 static struct short_text brief(const char *fmt, ...)
@@ -118,7 +118,7 @@ static const struct {
 	[FACT_STATE] = { "STATE", 8, NULL },       [FACT_AGE] = { "AGE", 3, age_text },
 	[FACT_TOKENS] = { "TOK", 4, tokens_text }, [FACT_CPU] = { "CPU", 4, cpu_text },
 	[FACT_MEMORY] = { "MEM", 4, memory_text }, [FACT_REPO] = { "REPO", 8, NULL },
-	[FACT_TIER] = { "TIER", 8, NULL },
+	[FACT_TIER] = { "TIER", 4, NULL },
 };
 
 struct layout {
@@ -127,7 +127,8 @@ struct layout {
 
 static struct layout lay_out(size_t columns)
 {
-	struct layout t = { .label = columns >= 80 ? 2 * LABEL_WIDTH : LABEL_WIDTH };
+	const size_t spare = columns > ROOMY ? columns - ROOMY : 0;
+	struct layout t = { .label = LABEL_WIDTH + min_size(LABEL_WIDTH, spare / 4) };
 
 	t.command = columns - MARK_WIDTH - t.label - 2; /* a space after the label, and one at the edge */
 	while (t.facts < FACTS && t.command > COMMAND_LEAST + facts[t.facts].width)
@@ -253,6 +254,9 @@ static void add_live_lines(struct sheet *s, size_t columns, const struct live *l
 		add_line(s, columns, "CPU", STYLE_PLAIN, xformat("%d%%", live->cpu_percent));
 	if (live->memory)
 		add_line(s, columns, "Memory", STYLE_PLAIN, xstrdup(text_size(live->memory).s));
+	if (live->idle_since)
+		add_line(s, columns, "Idle", STYLE_PLAIN,
+			 xstrdup(text_duration(clock_ms() - live->idle_since).s));
 	if (live->blocked)
 		add_line(s, columns, "Network", STYLE_YELLOW, xstrdup("blocked"));
 	for (size_t i = 0; i < live->ask_count; i++)
@@ -265,7 +269,7 @@ void runs_show_facts(struct pane *p)
 {
 	const struct listed *l = runs_at(p, p->cursor);
 	const struct run *run = l ? &l->run : NULL;
-	const size_t columns = board_pane(p->board, &view_pool)->columns; /* a page is on that side */
+	const size_t columns = board_page_columns(p);
 	struct sheet s = { 0 };
 
 	if (!l)
@@ -285,5 +289,5 @@ void runs_show_facts(struct pane *p)
 		add_line(&s, columns, "Tokens", STYLE_PLAIN, xformat("%" PRId64, l->tokens));
 	if (l->live)
 		add_live_lines(&s, columns, l->live);
-	board_page(p, "Run", &s);
+	board_page(p, "Info", &s);
 }

@@ -30,11 +30,12 @@ struct live {
 	struct ask {
 		char *target;
 		uint64_t order;
-	} *asks;
+	} * asks;
 	size_t ask_count;
 	bool blocked, keeps;
 	uint64_t memory; /* 0 until it is known */
 	int64_t cpu_ms, cpu_at; /* cpu_at is 0 until it is known */
+	int64_t idle_since; /* clock_ms(), or 0 while a command runs */
 	int cpu_percent; /* of one processor, or -1 */
 };
 

@@ -61,6 +61,7 @@ int screen_open(struct err *e)
 	row_set_unicode(screen.unicode);
 	tcgetattr(STDIN_FILENO, &screen.modes);
 	use_env(false);
+	use_tioctl(true); /* some types, such as linux, state no size */
 	screen.curses = newterm(NULL, stdout, stdin);
 	signal(SIGTSTP, on_stop);
 	if (!screen.curses || !tigetstr("cup")) {

@@ -50,7 +50,9 @@ static unsigned stir_of(const struct watch *w, const struct inotify_event *event
 	if (event->mask & (IN_Q_OVERFLOW | IN_ISDIR))
 		return STIR_STORE | STIR_POOL;
 	if (event->wd == w->state)
-		return event->len && text_is(event->name, "wks.db-wal") ? STIR_STORE : 0;
+		return event->len && (text_is(event->name, "wks.db-wal") || text_is(event->name, "wks.db"))
+			       ? STIR_STORE
+			       : 0;
 	return event->wd == w->live ? STIR_STORE : STIR_POOL;
 }
 

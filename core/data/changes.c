@@ -324,7 +324,7 @@ void changes_table(struct changes *c, const char *name, enum change change, cons
 	}
 }
 
-static bool cells_differ(const struct cell *a, const struct cell *b)
+static bool cells_differ(const struct datum *a, const struct datum *b)
 {
 	if (!a->data || !b->data)
 		return a->data != b->data;
@@ -332,8 +332,8 @@ static bool cells_differ(const struct cell *a, const struct cell *b)
 }
 
 /* Sets row[side] to the key, or else to the cells that differ from `other`, which may be NULL. */
-static void add_side(struct changes *c, struct json_object *row, const char *side, const struct cell *cells,
-		     const struct cell *other)
+static void add_side(struct changes *c, struct json_object *row, const char *side, const struct datum *cells,
+		     const struct datum *other)
 {
 	const struct open_table *t = &c->table;
 	const bool only_key = text_is(side, "key");
@@ -349,7 +349,7 @@ static void add_side(struct changes *c, struct json_object *row, const char *sid
 	json_set(row, side, json);
 }
 
-void changes_row(struct changes *c, const struct cell *old, const struct cell *new)
+void changes_row(struct changes *c, const struct datum *old, const struct datum *new)
 {
 	AUTO_JSON struct json_object *row = NULL;
 

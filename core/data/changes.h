@@ -17,7 +17,7 @@ enum {
 
 enum change { CHANGE_ALTERED, CHANGE_CREATED, CHANGE_DROPPED };
 
-struct cell {
+struct datum {
 	const char *data; /* NULL is SQL's NULL. Text as the engine prints it; need not be UTF-8 */
 	size_t len;
 };
@@ -35,7 +35,7 @@ void changes_table(struct changes *c, const char *name, enum change change, cons
 		   const struct strv *key, int64_t before);
 /* One cell for each column. `old` is NULL for an insert, and `new` for a delete. Of an update, the key and
  * the columns that differ are kept. */
-void changes_row(struct changes *c, const struct cell *old, const struct cell *new);
+void changes_row(struct changes *c, const struct datum *old, const struct datum *new);
 /* For rows that need not be read, since changes_wants_rows() is false. */
 bool changes_wants_rows(const struct changes *c);
 void changes_count(struct changes *c, uint64_t inserted, uint64_t updated, uint64_t deleted);

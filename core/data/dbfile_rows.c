@@ -134,12 +134,12 @@ static bool looks_like_number(const char *text)
 }
 
 /* Where values have types, text that could pass for another type is quoted. */
-static struct cell show(const struct scan *s, const struct field *f, bool textual, struct buf *room)
+static struct datum show(const struct scan *s, const struct field *f, bool textual, struct buf *room)
 {
 	const char *text = buf_str(&f->text);
 
 	if (f->type == 'n')
-		return (struct cell){ 0 };
+		return (struct datum){ 0 };
 	if (f->type == 'b') {
 		buf_puts(room, "X'");
 		buf_add(room, f->hex, f->hex_len);
@@ -148,16 +148,16 @@ static struct cell show(const struct scan *s, const struct field *f, bool textua
 		buf_putc(room, '\'');
 		buf_add(room, text, f->text.len);
 	} else {
-		return (struct cell){ text, f->text.len };
+		return (struct datum){ text, f->text.len };
 	}
 	buf_putc(room, '\'');
-	return (struct cell){ room->data, room->len };
+	return (struct datum){ room->data, room->len };
 }
 
 static void report(const struct scan *s, const struct field *old, const struct field *new, uint64_t times)
 {
 	const size_t width = s->width;
-	AUTO_FREE struct cell *cells = xalloc((2 * width + 1) * sizeof(*cells));
+	AUTO_FREE struct datum *cells = xalloc((2 * width + 1) * sizeof(*cells));
 	AUTO_FREE struct buf *rooms = xalloc((2 * width + 1) * sizeof(*rooms));
 
 	for (size_t i = 0; i < width && changes_wants_rows(s->out); i++) {

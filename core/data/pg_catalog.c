@@ -62,17 +62,17 @@ static int spend(struct pg_catalog *c, size_t bytes, struct err *e)
 	return 0;
 }
 
-static const char *text_of(struct cell c)
+static const char *text_of(struct datum c)
 {
 	return c.data ? c.data : "";
 }
 
-static char *copy_or_null(struct cell c)
+static char *copy_or_null(struct datum c)
 {
 	return c.data ? xstrdup(c.data) : NULL;
 }
 
-static struct pg_object *new_object(const struct cell *row)
+static struct pg_object *new_object(const struct datum *row)
 {
 	struct pg_object *o = xalloc(sizeof(*o));
 
@@ -95,7 +95,7 @@ static struct pg_object *new_object(const struct cell *row)
 static int read_objects(struct pg_conn *conn, const char *sql, const char *const *params,
 			struct pg_catalog *c, struct err *e)
 {
-	const struct cell *row;
+	const struct datum *row;
 	int r;
 
 	if (pg_query(conn, sql, params, e) < 0)
@@ -123,7 +123,7 @@ static int by_source(const void *left, const void *right)
 
 static int read_needs(struct pg_conn *conn, struct pg_catalog *c, struct needs *out, struct err *e)
 {
-	const struct cell *row;
+	const struct datum *row;
 	int r;
 
 	if (pg_query(conn, pg_needs_sql, NULL, e) < 0)

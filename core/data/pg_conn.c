@@ -16,7 +16,7 @@ struct pg_conn {
 	bool busy; /* the server has yet to say that it is ready */
 	struct buf in;
 	size_t used; /* of `in` */
-	struct cell *cells;
+	struct datum *cells;
 	char state[6];
 };
 
@@ -329,7 +329,7 @@ int pg_query(struct pg_conn *c, const char *sql, const char *const *params, stru
 }
 
 /* Each value moves back into its length's place, which makes room for a NUL. */
-static bool split_row(const struct message *m, size_t columns, struct cell *cells)
+static bool split_row(const struct message *m, size_t columns, struct datum *cells)
 {
 	size_t at = 2;
 
@@ -343,20 +343,20 @@ static bool split_row(const struct message *m, size_t columns, struct cell *cell
 			return false;
 		len = number_at(m->body + at);
 		at += 4;
-		cells[i] = (struct cell){ 0 };
+		cells[i] = (struct datum){ 0 };
 		if (len == UINT32_MAX)
 			continue;
 		if (len > m->len - at)
 			return false;
 		value = memmove(m->body + at - 1, m->body + at, len);
 		value[len] = '\0';
-		cells[i] = (struct cell){ value, len };
+		cells[i] = (struct datum){ value, len };
 		at += len;
 	}
 	return at == m->len;
 }
 
-int pg_fetch(struct pg_conn *c, size_t columns, const struct cell **row, struct err *e)
+int pg_fetch(struct pg_conn *c, size_t columns, const struct datum **row, struct err *e)
 {
 	struct message m = { 0 };
 	const int r = next_row(c, &m, e);
@@ -375,7 +375,7 @@ int pg_exec(struct pg_conn *c, const char *sql, const char *const *params, struc
 int pg_one_row(struct pg_conn *c, const char *sql, const char *const *params, size_t columns,
 	       struct strv *out, struct err *e)
 {
-	const struct cell *row = NULL;
+	const struct datum *row = NULL;
 	const int r = pg_query(c, sql, params, e) < 0 ? e->code : pg_fetch(c, columns, &row, e);
 
 	if (r <= 0 || !row)

@@ -33,7 +33,7 @@ int pg_version(const struct pg_conn *c); /* the major one */
 int pg_query(struct pg_conn *c, const char *sql, const char *const *params, struct err *e);
 /* Returns 1 and a row of exactly `columns` cells, or 0 after the last. They last until the next call on c,
  * and each that is not NULL is followed by a NUL. */
-int pg_fetch(struct pg_conn *c, size_t columns, const struct cell **row, struct err *e);
+int pg_fetch(struct pg_conn *c, size_t columns, const struct datum **row, struct err *e);
 int pg_exec(struct pg_conn *c, const char *sql, const char *const *params,
 	    struct err *e); /* drops any rows */
 /* Appends the cells of the only row, with "" for NULL. */

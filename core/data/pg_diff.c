@@ -75,7 +75,7 @@ static int survey(struct pg_sides *s, struct buf *oids, struct err *e)
 		"WHERE relkind IN ('r', 'm', 'S') AND relpersistence <> 't' AND NOT relisshared "
 		"AND (oid >= 16384 OR relname NOT IN ('pg_statistic', 'pg_statistic_ext_data'))";
 	struct pg_conn *c = s->conn[PG_BRANCH];
-	const struct cell *row;
+	const struct datum *row;
 	int r;
 
 	if (pg_query(c, sql, NULL, e) < 0)

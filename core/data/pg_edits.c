@@ -11,7 +11,7 @@ static const struct pg_object *column(const struct pg_edits *d, size_t i)
 }
 
 /* Writes the names of some columns in brackets, or their values if there is a row. Returns how many. */
-static size_t put_list(const struct pg_edits *d, struct buf *b, enum which which, const struct cell *row)
+static size_t put_list(const struct pg_edits *d, struct buf *b, enum which which, const struct datum *row)
 {
 	size_t count = 0;
 
@@ -32,7 +32,7 @@ static size_t put_list(const struct pg_edits *d, struct buf *b, enum which which
 	return count;
 }
 
-static void put_delete(struct pg_edits *d, const struct cell *row)
+static void put_delete(struct pg_edits *d, const struct datum *row)
 {
 	struct buf *b = &d->deletes;
 
@@ -54,7 +54,7 @@ static void put_delete(struct pg_edits *d, const struct cell *row)
 	buf_putc(b, ')');
 }
 
-static void put_insert(struct pg_edits *d, const struct cell *row)
+static void put_insert(struct pg_edits *d, const struct datum *row)
 {
 	struct buf *b = &d->inserts;
 
@@ -74,7 +74,7 @@ static void put_insert(struct pg_edits *d, const struct cell *row)
 	put_list(d, b, STORED, row);
 }
 
-static bool can_update(const struct pg_edits *d, const struct cell *old, const struct cell *new)
+static bool can_update(const struct pg_edits *d, const struct datum *old, const struct datum *new)
 {
 	for (size_t i = 0; i < d->n; i++)
 		if (pg_is(column(d, i), PG_NO_UPDATE) && !pg_same(old[i], new[i]))
@@ -82,7 +82,7 @@ static bool can_update(const struct pg_edits *d, const struct cell *old, const s
 	return true;
 }
 
-static void put_update(struct pg_edits *d, const struct cell *old, const struct cell *new)
+static void put_update(struct pg_edits *d, const struct datum *old, const struct datum *new)
 {
 	struct buf *b = &d->updates;
 	size_t count = 0;
@@ -105,7 +105,7 @@ static void put_update(struct pg_edits *d, const struct cell *old, const struct 
 	put_list(d, b, KEY, old);
 }
 
-void pg_edits_row(struct pg_edits *d, const struct cell *old, const struct cell *new)
+void pg_edits_row(struct pg_edits *d, const struct datum *old, const struct datum *new)
 {
 	size_t bytes = d->deletes.len + d->updates.len + d->inserts.len;
 

@@ -22,10 +22,10 @@ struct pg_edits {
 };
 
 /* As changes_row(). */
-void pg_edits_row(struct pg_edits *d, const struct cell *old, const struct cell *new);
+void pg_edits_row(struct pg_edits *d, const struct datum *old, const struct datum *new);
 void pg_edits_end(struct pg_edits *d); /* adds them to the script, and frees them */
 
-static inline bool pg_same(struct cell a, struct cell b)
+static inline bool pg_same(struct datum a, struct datum b)
 {
 	return a.data && b.data ? a.len == b.len && memcmp(a.data, b.data, a.len) == 0 : a.data == b.data;
 }

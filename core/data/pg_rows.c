@@ -232,7 +232,7 @@ static void announce(const struct table *t)
 }
 
 /* A dropped column is a change of the schema, and not one of each row. */
-static void take_row(struct table *t, const struct cell *old, const struct cell *new, struct cell *spare)
+static void take_row(struct table *t, const struct datum *old, const struct datum *new, struct datum *spare)
 {
 	bool same = old && new;
 
@@ -250,7 +250,7 @@ static void take_row(struct table *t, const struct cell *old, const struct cell 
 	t->differs = true;
 }
 
-static int advance(const struct table *t, enum pg_side side, const struct cell **row, struct err *e)
+static int advance(const struct table *t, enum pg_side side, const struct datum **row, struct err *e)
 {
 	const int r = pg_fetch(t->s->conn[side], t->n + 1, row, e);
 
@@ -264,8 +264,8 @@ static int advance(const struct table *t, enum pg_side side, const struct cell *
 /* Returns how many steps it took. */
 static int64_t merge(struct table *t, bool sample, struct err *e)
 {
-	AUTO_FREE struct cell *spare = xresize(NULL, t->n + 1, sizeof(*spare));
-	const struct cell *row[PG_SIDES] = { 0 };
+	AUTO_FREE struct datum *spare = xresize(NULL, t->n + 1, sizeof(*spare));
+	const struct datum *row[PG_SIDES] = { 0 };
 	int64_t steps = 0;
 
 	for (enum pg_side side = PG_REFERENCE; side <= PG_BRANCH; side++)
@@ -275,7 +275,7 @@ static int64_t merge(struct table *t, bool sample, struct err *e)
 		if (t->rows[side] && advance(t, side, &row[side], e) < 0)
 			return e->code;
 	for (; row[PG_REFERENCE] || row[PG_BRANCH]; steps++) {
-		const struct cell *old = row[PG_REFERENCE], *new = row[PG_BRANCH];
+		const struct datum *old = row[PG_REFERENCE], *new = row[PG_BRANCH];
 		const int order = old && new ? strcmp(old->data, new->data) : (old ? -1 : 1);
 
 		take_row(t, order <= 0 ? old + 1 : NULL, order >= 0 ? new + 1 : NULL, spare);
@@ -401,7 +401,7 @@ static void take_sequence(struct pg_sides *s, const struct pg_object *o, const c
 		changes_schema(s->out, "sequence value", o->name, was, is);
 		s->changed = true;
 	}
-	pg_put_value(&name, (struct cell){ o->name, strlen(o->name) });
+	pg_put_value(&name, (struct datum){ o->name, strlen(o->name) });
 	if (o->alone || !text_is(old, new))
 		pg_script_addf(s->script, "SELECT setval(%s, %s)", name.data, new);
 }

@@ -108,7 +108,7 @@ bool pg_put_sql(struct buf *out, const char *sql)
 	return sql != NULL;
 }
 
-void pg_put_value(struct buf *out, struct cell value)
+void pg_put_value(struct buf *out, struct datum value)
 {
 	const size_t start = out->len;
 	bool escapes = false;

@@ -6,7 +6,7 @@
 
 /* Appends SQL that came from a server. False if psql might read more than SQL in it. */
 bool pg_put_sql(struct buf *out, const char *sql);
-void pg_put_value(struct buf *out, struct cell value);
+void pg_put_value(struct buf *out, struct datum value);
 void pg_put_connect(struct buf *out, const char *database);
 
 /* One database's statements. They are held back, since they count only if something has changed. */

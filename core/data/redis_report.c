@@ -40,7 +40,7 @@ static bool digits(const char *data, size_t len, uint64_t *number)
 	return strlen(text) == len && parse_count(text, INT64_MAX, number);
 }
 
-static bool field(struct reader *r, struct cell *out)
+static bool field(struct reader *r, struct datum *out)
 {
 	const char *colon = r->left ? memchr(r->at, ':', min_size(r->left, DIGITS_MAX)) : NULL;
 	const size_t head = colon ? (size_t)(colon - r->at) + 1 : 0;
@@ -48,7 +48,7 @@ static bool field(struct reader *r, struct cell *out)
 
 	if (!colon || !digits(r->at, head - 1, &len) || len > r->left - head)
 		return false;
-	*out = (struct cell){ colon + 1, len };
+	*out = (struct datum){ colon + 1, len };
 	r->at += head + len;
 	r->left -= head + len;
 	return true;
@@ -56,12 +56,12 @@ static bool field(struct reader *r, struct cell *out)
 
 static bool number(struct reader *r, uint64_t *out)
 {
-	struct cell text;
+	struct datum text;
 
 	return field(r, &text) && digits(text.data, text.len, out);
 }
 
-static bool is(struct cell cell, const char *word)
+static bool is(struct datum cell, const char *word)
 {
 	return cell.len == strlen(word) && memcmp(cell.data, word, cell.len) == 0;
 }
@@ -85,7 +85,7 @@ static bool read_database(struct reader *r)
 
 enum { KEY, TYPE, EXPIRES, VALUE, COLUMNS };
 
-static bool read_side(struct reader *r, struct cell name, struct cell row[COLUMNS])
+static bool read_side(struct reader *r, struct datum name, struct datum row[COLUMNS])
 {
 	row[KEY] = name;
 	if (!field(r, &row[TYPE]) || !field(r, &row[EXPIRES]) || !field(r, &row[VALUE]))
@@ -97,7 +97,7 @@ static bool read_side(struct reader *r, struct cell name, struct cell row[COLUMN
 
 static bool read_key(struct reader *r)
 {
-	struct cell name, old[COLUMNS], new[COLUMNS];
+	struct datum name, old[COLUMNS], new[COLUMNS];
 
 	if (!r->next_database || !field(r, &name) || !read_side(r, name, old) || !read_side(r, name, new) ||
 	    (!old[TYPE].len && !new[TYPE].len))
@@ -116,9 +116,9 @@ static bool read_more(struct reader *r)
 	return true;
 }
 
-static bool read_record(struct reader *r, struct cell kind)
+static bool read_record(struct reader *r, struct datum kind)
 {
-	struct cell text;
+	struct datum text;
 
 	if (is(kind, "database"))
 		return read_database(r);
@@ -140,7 +140,7 @@ static bool read_record(struct reader *r, struct cell kind)
 int redis_report_read(const char *data, size_t len, struct changes *out, struct err *e)
 {
 	struct reader r = { .at = data, .left = len, .out = out };
-	struct cell kind;
+	struct datum kind;
 
 	while (field(&r, &kind)) {
 		if (is(kind, "end"))

@@ -45,6 +45,8 @@ static int serve_status(struct call *c, struct err *e)
 	json_set_list(c->answer, "waiting", &waiting);
 	json_set_bool(c->answer, "blocked", s->blocked);
 	json_set_bool(c->answer, "keeps", s->request.keep);
+	if (!s->commanding && !s->execs)
+		json_set_int(c->answer, "idle", clock_ms() - s->idle_since);
 	if (json_get_bool(c->request.json, "load")) {
 		const struct sandbox_load load = sandbox_load(s->site.sandbox);
 
@@ -283,7 +285,8 @@ int serve_control(struct supervisor *s, struct err *e)
 	if (c.caller >= 0 && r != ANSWERED)
 		control_answer(c.caller, TAKE(c.answer), r < 0 ? e : NULL, &c.fd, c.fd >= 0);
 	json_object_put(c.answer);
-	if (!message_is(&c.request, "status"))
+	/* An open dashboard asks these two without end, and must not keep the run from pausing. */
+	if (!message_is(&c.request, "status") && !message_is(&c.request, "collect"))
 		s->idle_since = clock_ms();
 	message_free(&c.request);
 	fd_drop(&c.caller);

@@ -183,6 +183,21 @@ struct store *store_open(struct err *e)
 	return connect_to(s, e) < 0 ? NULL : TAKE(s);
 }
 
+bool store_is_gone(struct store *s)
+{
+	int moved = 0;
+
+	sqlite3_file_control(s->db, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
+	return moved;
+}
+
+bool store_exists(void)
+{
+	AUTO_FREE char *path = place_path(PLACE_STATE, "wks.db");
+
+	return access(path, F_OK) == 0;
+}
+
 void store_close(struct store *s)
 {
 	if (!s)

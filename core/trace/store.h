@@ -47,6 +47,9 @@ int run_name_check(const char *name, struct err *e);
 struct store;
 struct store *store_open(struct err *e);
 void store_close(struct store *s); /* s may be NULL */
+/* Whether its file has been deleted or replaced, so that nothing new will show in it. */
+bool store_is_gone(struct store *s);
+bool store_exists(void);
 
 static inline void store_drop(struct store **s)
 {

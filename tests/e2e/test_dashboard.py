@@ -168,6 +168,9 @@ def test_plain_terminals(wks):
         board.keys("5")
         screen = board.wait_for("red", "中", "│", re.compile(r"\x1b\[[\d;]*7m"), colours=True)
         assert not COLOUR.search(screen)
+    with Dashboard(wks, env={"TERM": "linux"}) as board:  # has eight colours, and states no size
+        board.keys("5")
+        assert COLOUR.search(board.wait_for("red", colours=True))
     with Dashboard(wks, env={"LANG": "C"}) as board:
         board.keys("5")
         assert board.wait_for("red", selected("tinted")).isascii()

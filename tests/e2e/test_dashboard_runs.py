@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from test_pool import configure
 from test_record import Record
 
 pytestmark = pytest.mark.tiers("ns")
+
+FAR = "/far" * 15 + "/away"  # fits on a line only if the page has the whole window
 
 
 def row(*words):
@@ -36,7 +39,7 @@ def confirm(board, key, *question):
 def test_many_runs_live_first_and_the_selection_sticks(cli):
     record = Record(cli)
     record.db.execute("BEGIN")
-    record.run("aaaa0001", name="oldest", command='["make","needle"]', exit_code=3, repo="/far/away", tier="kvm")
+    record.run("aaaa0001", name="oldest", command='["make","needle"]', exit_code=3, repo=FAR, tier="kvm")
     for _ in range(3):
         for _ in range(400):
             record.event("model", event="text", text='"input_tokens": 9')
@@ -66,7 +69,7 @@ def test_many_runs_live_first_and_the_selection_sticks(cli):
         board.wait_for(re.compile(r"bbbb0002 .*cut off.*\n.*oldest .*exit 3"), "3.3k tok")
         record.db.execute("DELETE FROM run WHERE id = '00000001'")
         board.wait_gone("00000001")
-        selected(board, row("Name", "oldest"), row("Repo", "/far/away"), row("Tier", "kvm"), row("Tokens", "3300"))
+        selected(board, row("Name", "oldest"), row("Repo", FAR), row("Tier", "kvm"), row("Tokens", "3300"))
     record.db.close()
 
 
@@ -161,3 +164,37 @@ def test_a_build_shows_its_step_and_its_failure(wks, repo):
             board.wait_for(", building", re.compile(r"building for \d+s: .*sleep 600"))
             wks("daemon", "stop")
             warming.communicate()
+
+
+@pytest.mark.parametrize("pattern", ["state", "state/wks.db*"])
+def test_a_deleted_record_is_told_and_the_next_one_shown(cli, pattern):
+    def record_run(name):
+        record = Record(cli)
+        record.run("aaaa0001", name=name)
+        return record
+
+    record_run("former").db.close()
+    with Dashboard(cli) as board:
+        board.wait_for("former")
+        subprocess.run(["rm", "-r", *cli.home.glob(pattern)], check=True)
+        board.wait_for("was deleted")
+        assert not list(cli.home.glob(pattern))
+        record = record_run("latter")
+        board.wait_for("latter", lambda screen: "former" not in screen and "deleted" not in screen)
+        record.run("bbbb0002")
+        board.wait_for("bbbb0002")
+    record.db.close()
+
+
+def test_looking_at_a_kept_run_does_not_put_off_its_pause(wks):
+    wks.sh("echo one > made.txt", "--keep", "--name", "job")
+    with Dashboard(wks) as board:
+        board.keys("4")
+        board.wait_for(row("made.txt", r"\+1"))
+
+        def stays_idle():
+            wks("diff", "job")  # asks what the view does, and more often
+            idle = re.search(r"Idle +([\d.]+)s", selected(board))
+            return idle and float(idle[1]) >= 3  # longer than from one question for its status to the next
+
+        host.wait_until(stays_idle, "a run that stays idle")

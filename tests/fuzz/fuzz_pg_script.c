@@ -9,7 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	AUTO_BUF struct buf text = { 0 }, value = { 0 }, checked = { 0 }, sql = { 0 }, again = { 0 };
 
 	buf_add(&text, size ? (const char *)data : "", size);
-	pg_put_value(&value, (struct cell){ buf_str(&text), size });
+	pg_put_value(&value, (struct datum){ buf_str(&text), size });
 	if (!pg_put_sql(&checked, value.data) || !text_is(checked.data, value.data) ||
 	    strchr(value.data, '\n'))
 		abort();

@@ -11,7 +11,7 @@ static void as_answers(const uint8_t *data, size_t size)
 {
 	AUTO_PG struct pg_conn *c = NULL;
 	AUTO_FD int server = -1;
-	const struct cell *row;
+	const struct datum *row;
 	struct err e;
 	int client;
 

@@ -14,7 +14,7 @@
 	{ \
 		s, sizeof(s) - 1 \
 	}
-#define ROW(...) ((const struct cell[]){ __VA_ARGS__ })
+#define ROW(...) ((const struct datum[]){ __VA_ARGS__ })
 
 static void table(struct changes *c, const char *name, enum change change, int64_t before)
 {

@@ -46,9 +46,9 @@ static void values_and_names_stay_on_their_line(void **state)
 	AUTO_BUF struct buf out = { 0 };
 
 	(void)state;
-	pg_put_value(&out, (struct cell){ 0 });
-	pg_put_value(&out, (struct cell){ "", 0 });
-	pg_put_value(&out, (struct cell){ "'\n\\\x1b", 4 });
+	pg_put_value(&out, (struct datum){ 0 });
+	pg_put_value(&out, (struct datum){ "", 0 });
+	pg_put_value(&out, (struct datum){ "'\n\\\x1b", 4 });
 	pg_put_connect(&out, "a\n`b");
 	assert_string_equal(out.data,
 			    "NULL''E'''\\n\\\\\\x1b'\\connect -reuse-previous=on postgresql:///a%0a%60b\n");

@@ -34,7 +34,7 @@ static void null_differs_from_empty_and_an_error_is_not_the_end(void **state)
 		ADMITTED("E\0\0\0\x12"
 			 "C55P03\0Mheld\0\0" READY "D\0\0\0\x14\0\3\xff\xff\xff\xff\0\0\0\0\0\0\0\2hi" READY,
 			 &server);
-	const struct cell *row;
+	const struct datum *row;
 	struct err e;
 
 	(void)state;
