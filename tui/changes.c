@@ -217,6 +217,8 @@ static void file_row(const struct changed_file *f, struct row *out)
 	add_counts(out, f->insertions, f->deletions);
 	if (f->binary)
 		row_add(out, STYLE_DIM, " binary");
+	if (f->patch.crlf)
+		row_add(out, STYLE_DIM, " CRLF");
 	if (f->applied)
 		row_add(out, STYLE_CYAN, " applied");
 }

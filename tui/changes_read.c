@@ -60,8 +60,30 @@ static bool is_telling(const char *line)
 		!text_ends(line, " 100644"));
 }
 
-/* Ends each line of text with a NUL. Returns false if it stopped at the limit. */
-static bool parse_patch(struct buf *text, struct patch *p)
+/* A change of line ends must stay in sight, so they are dropped only if all are alike. */
+static void drop_returns(struct patch *p)
+{
+	size_t returns = 0;
+
+	for (const struct patch_line *l = p->lines; l && l < p->lines + p->count; l++) {
+		const bool is_ended = l + 1 == p->lines + p->count || l[1].kind != LINE_REMARK;
+
+		if (l->kind == LINE_HUNK || l->kind == LINE_REMARK)
+			continue;
+		if (text_ends(p->text.data + l->at, "\r") != is_ended)
+			return;
+		returns += is_ended;
+	}
+	p->crlf = returns > 0;
+	for (size_t i = 0; p->crlf && i < p->count; i++) {
+		char *text = p->text.data + p->lines[i].at;
+
+		if (text_ends(text, "\r"))
+			text[strlen(text) - 1] = '\0';
+	}
+}
+
+static bool read_lines(struct buf *text, struct patch *p)
 {
 	uint32_t old = 0, new = 0;
 	bool in_hunk = false;
@@ -98,6 +120,14 @@ static bool parse_patch(struct buf *text, struct patch *p)
 	return true;
 }
 
+bool patch_parse(struct buf *text, struct patch *p)
+{
+	const bool whole = read_lines(text, p);
+
+	drop_returns(p);
+	return whole;
+}
+
 static int read_patch(struct diff *d, struct changed_file *f, struct err *e)
 {
 	AUTO_STRV struct strv paths = { 0 };
@@ -109,7 +139,7 @@ static int read_patch(struct diff *d, struct changed_file *f, struct err *e)
 	code = diff_write(d, ARGV("--patch", "--find-renames", "-O/dev/null"), &paths, &text, 0, e);
 	if (code < 0 && code != -EFBIG)
 		return code;
-	if (!parse_patch(&text, &f->patch) || code == -EFBIG)
+	if (!patch_parse(&text, &f->patch) || code == -EFBIG)
 		add_remark(&f->patch, "The rest is too long to show; 'wks diff' has all of it.");
 	f->patch.read = true;
 	return 0;

@@ -19,6 +19,7 @@ struct patch {
 	struct patch_line *lines;
 	size_t count;
 	bool read;
+	bool crlf; /* every line ended so, and has lost its CR */
 };
 
 struct changed_file {
@@ -52,5 +53,7 @@ struct listing_request {
 
 int listing_read(const struct listing_request *q, struct listing *out, struct err *e);
 void listing_free(struct listing *l);
+/* Reads git's diff of one file, and spoils the text. Returns false if it stopped at PATCH_LINES_MAX. */
+bool patch_parse(struct buf *text, struct patch *p);
 size_t patch_bytes(const struct patch *p);
 void patch_free(struct patch *p); /* it is unread again */

@@ -3,11 +3,11 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "trace/export.h"
 #include "tui/board.h"
 #include "tui/network_hosts.h"
 #include "tui/network_keys.h"
 #include "tui/runs.h"
+#include "tui/trace.h"
 
 enum {
 	MARGIN = 8, /* the fold's mark and the verdict */
@@ -301,28 +301,13 @@ static void row(struct pane *p, size_t index, struct row *out)
 	}
 }
 
-static void show_request(struct pane *p, int64_t seq)
-{
-	const struct network_view *v = p->state;
-	AUTO_EVENT struct event event = { 0 };
-	AUTO_BUF struct buf text = { 0 };
-	struct sheet sheet = { 0 };
-	struct err e;
-
-	if (store_event(board_store(p->board), v->run, seq, &event, &e) <= 0)
-		return;
-	event_describe(&text, &event);
-	sheet_wrap(&sheet, STYLE_PLAIN, buf_str(&text), 1, p->columns);
-	board_page(p, "Request", &sheet);
-}
-
 static void unfold(struct pane *p)
 {
 	const struct line at = *line_at_cursor(p);
 	struct host_tally *h = host_of(p->state, &at);
 
 	if (at.kind == LINE_REQUEST) {
-		show_request(p, at.seq);
+		event_page(p, ((const struct network_view *)p->state)->run, at.seq);
 		return;
 	}
 	h->unfolded = !h->unfolded;

@@ -36,6 +36,7 @@ void trace_heading(struct pane *p, struct row *out);
 
 /* trace_detail.c */
 void trace_open(struct pane *p);
+void event_page(struct pane *p, const char *run_id, int64_t seq); /* over any view */
 
 /* trace_find.c */
 void trace_find(struct pane *p, const char *text, int direction);

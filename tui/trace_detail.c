@@ -86,7 +86,8 @@ static void add_members(struct detail *d, struct json_object *object, size_t dep
 		} else if (json_object_is_type(value, json_type_array)) {
 			add_list(d, name, value, indent);
 		} else if (!depth && json_object_is_type(value, json_type_double) &&
-			   (text_is(name, "duration") || text_is(name, "first_token"))) {
+			   (text_is(name, "duration") || text_is(name, "first_token") ||
+			    text_is(name, "startup"))) {
 			AUTO_FREE char *seconds = xformat("%.3f s", json_object_get_double(value));
 
 			add_text(d, name, seconds, indent);
@@ -186,18 +187,24 @@ static void show(struct pane *p, void *ctx)
 	buf_free(&d->speech);
 }
 
-void trace_open(struct pane *p)
+void event_page(struct pane *p, const char *run_id, int64_t seq)
 {
-	const struct trace *t = p->state;
-	const struct node *n = trace_selected(p);
 	AUTO_FREE struct detail *d = xalloc(sizeof(*d));
+	AUTO_JSON struct json_object *fields = NULL;
+	struct err e;
 
-	if (!trace_fetch(p, n->seq, &d->event)) {
+	if (store_event(board_store(p->board), run_id, seq, &d->event, &e) <= 0) {
 		board_say(p->board, STYLE_RED, "This event is no longer in the record.");
 		return;
 	}
-	memcpy(d->run, t->run, sizeof(d->run));
+	fields = event_fields(&d->event);
+	snprintf(d->run, sizeof(d->run), "%s", run_id);
 	d->columns = p->columns;
-	d->role = n->role;
+	d->role = role_of(&d->event, fields);
 	job_start(p, compose, show, TAKE(d));
+}
+
+void trace_open(struct pane *p)
+{
+	event_page(p, ((const struct trace *)p->state)->run, trace_selected(p)->seq);
 }

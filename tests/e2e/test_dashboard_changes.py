@@ -55,6 +55,14 @@ def test_review_choose_and_apply(wks, repo):
         assert wks("show", "--json").json()["applied"] and repo.read("a.c") == "plain\n"
 
 
+def test_line_ends_show_only_where_they_differ(wks, repo):
+    repo.commit({"dos": "one\r\ntwo\r\nend", "mixed": "same\n"})
+    wks.sh(r"sed -i s/two/2/ dos; printf 'same\r\n' >mixed")
+    with Dashboard(wks) as board:
+        board.keys("4")
+        board.wait_for("M dos  +1 -1 CRLF", " one\n", "- two\n", "+ 2\n", "mixed  +1 -1\n", "- same\n", "+ same\\")
+
+
 def test_a_live_run_of_another_repo(wks, make_repo):
     other = make_repo("other")
     wks.sh("echo first >file", "--keep", "--name", "kept", cwd=other)

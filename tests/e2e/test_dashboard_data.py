@@ -79,3 +79,22 @@ def test_a_run_without_a_database_says_how_to_get_one(wks):
         board.wait_for("This run has no database", "wks db import")
         shell.end()
         board.wait_for("This run changed no database")
+
+
+@pytest.mark.slow
+def test_postgres_and_redis_are_shown_as_they_change(wks, repo):
+    repo.write("seed.sql", "CREATE TABLE users (id int PRIMARY KEY, name text); INSERT INTO users VALUES (1, 'ann');")
+    repo.write("seed.redis", "SET colour red\nSET stale soon\n")
+    services(repo, postgres={"seed": "seed.sql"}, redis={"seed": "seed.redis"})
+    wks.build_image()
+    shell = Shell(wks)
+    renamed, recoloured = re.compile(r"~ 1 +name +ann +anna"), re.compile(r"~ colour +value +red +blue")
+    with Dashboard(wks, rows=40) as board:
+        board.keys("3")
+        board.wait_for("No changes to the databases yet")
+        shell("psql -c \"UPDATE users SET name = 'anna'; INSERT INTO users VALUES (2, 'bob')\"")
+        assert "colour" not in board.wait_for(renamed, re.compile(r"\+ 2 +bob"), "updating")
+        shell('redis-cli -u "$REDIS_URL" SET colour blue; redis-cli -u "$REDIS_URL" DEL stale')
+        board.wait_for(renamed, recoloured, re.compile(r"- stale .*soon"))
+        shell.end()
+        board.wait_for("As recorded when the run ended", renamed, recoloured)

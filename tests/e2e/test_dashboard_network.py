@@ -70,12 +70,43 @@ def test_requests_are_answered_from_any_view_and_grouped_by_host(net):
 
         board.keys("2", "g", "Enter")
         board.wait_for(re.compile(r"DENY GET /refused.*\n.*200 +GET /once"))
+        board.click_on("GET /once")
+        board.keys("Enter")
+        board.wait_for(re.compile(r"path +/once"), re.compile(r"status +200"), re.compile(r"duration +[\d.]+ s"))
+        board.keys("Escape")
+        board.wait_for("GET /refused")
         board.resize(160, 45)
         board.wait_for(re.compile(r"allow +api.test:443 +1 .*secret TOKEN +route api.test:443"))
-        board.keys("Space")
+        board.keys("g", "Space")
         board.wait_gone("/once")
         assert net.app.paths() == ["GET /once", "GET /run", "GET /kept", "GET /secret", "GET /again"]
     shell.end()
+
+
+def test_a_request_is_answered_for_the_run_that_made_it(net):
+    place = f"localhost:{net.servers.http}"
+    other = net.shell("--ask", "--name", "other")
+    watched = net.shell("--ask", "--name", "watched")
+    with Dashboard(net.wks) as board:
+        board.wait_for(re.compile(r"^>.*watched", re.M), "other")
+        board.keys("2")
+        other.begin_curl(f"{net.http}/other")
+        assert "WAIT" not in board.wait_for("1 request waiting", "No connections yet")
+
+        # The selected run's request comes first, though it is the younger.
+        watched.begin_curl(f"{net.http}/watched")
+        board.wait_for("2 requests waiting")
+        board.keys("1")
+        answer(board, "d", f"Deny {place} for run watched", "r")
+        assert watched.reply().status == 403
+        board.wait_for("1 request waiting")
+        answer(board, "a", f"Allow {place} for run other", "r")
+        assert other.reply().status == 200
+        board.wait_gone("request waiting")
+    assert watched.curl(f"{net.http}/still").status == 403
+    assert net.app.paths() == ["GET /other"]
+    other.end()
+    watched.end()
 
 
 def test_an_ended_run_with_many_hosts_and_odd_names(net):

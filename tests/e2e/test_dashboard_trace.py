@@ -90,6 +90,10 @@ def test_an_agent_is_watched_as_it_works(wks):
             board.keys("Enter")
             page = board.wait_for("model reply", row("output_tokens", "10"))
             assert SPEECH in " ".join(line.partition("│")[2].strip() for line in page.splitlines())
+            board.keys("Escape")
+            board.wait_for(selected("The test fails"))
+            board.keys("g", "Enter")
+            board.wait_for("run start", row("startup", r"\d\.\d{3} s"))
 
 
 def test_folds_and_the_cursor_hold_while_events_arrive(cli):

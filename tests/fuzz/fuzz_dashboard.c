@@ -1,6 +1,8 @@
-/* Bytes as a terminal's input, which is all used up; and as text in rows, which keep to their columns. */
+/* Bytes as a terminal's input, which is all used up; as text in rows, which keep to their columns; and as a
+ * patch, whose lines follow each other within its text. */
 #include "base/text.h"
 #include "tui/cells.h"
+#include "tui/changes_read.h"
 #include "tui/input.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -37,11 +39,33 @@ static void lay_out(const char *text, size_t columns)
 	sheet_free(&sheet);
 }
 
+static void read_as_patch(const char *data, size_t size)
+{
+	AUTO_BUF struct buf text = { 0 };
+	struct patch patch = { 0 };
+	size_t end = 0;
+
+	if (size)
+		buf_add(&text, data, size);
+	patch_parse(&text, &patch);
+	for (size_t i = 0; i < patch.count; i++) {
+		const size_t at = patch.lines[i].at;
+
+		if (at < end || at >= patch.text.len || strchr(patch.text.data + at, '\n'))
+			abort();
+		end = at + strlen(patch.text.data + at) + 1;
+	}
+	if (end > patch.text.len || patch.count > PATCH_LINES_MAX)
+		abort();
+	patch_free(&patch);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	AUTO_FREE char *text = xstrndup(size ? (const char *)data : "", size);
 
 	read_as_input((const char *)data, size);
+	read_as_patch((const char *)data, size);
 	row_set_unicode(size % 2);
 	lay_out(text, size ? data[size - 1] % 32 : 0);
 	return 0;
