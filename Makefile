@@ -136,11 +136,12 @@ screenshot: stage
 	@tests/run $(B)/stage screenshot >$(B)/dashboard.svg
 	@mv $(B)/dashboard.svg man/dashboard.svg
 
-# One after another even under -j, so that the output stays readable.
-test:
-	@$(MAKE) test-unit
-	@$(MAKE) test-fuzz
-	@$(MAKE) test-e2e
+# The end-to-end tests keep about one core busy. The rest, and the targets in MEANWHILE, take another.
+test: stage
+	@MAKEFLAGS= nice $(MAKE) -sk B=$(B) test-unit test-fuzz $(MEANWHILE) >$(B)/test.log 2>&1 & \
+	trap 'kill $$!; exit 130' INT TERM; \
+	$(MAKE) test-e2e; e2e=$$?; wait $$!; rest=$$?; \
+	grep -v '^\[ *\(RUN\|OK\|=*\) *\]' $(B)/test.log; [ $$e2e$$rest = 00 ]
 
 C_FILES := $(wildcard cli/*.[ch] tui/*.[ch] core/*/*.[ch] core/guest/bpf/*.[ch] tests/*/*.[ch])
 SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz cli/*.sh core/*/*.sh recipes/tour/*.sh tests/*/*.sh)
