@@ -98,7 +98,7 @@ int agent_prepare(struct run_request *r, bool needs_login, struct err *e)
 	hold_back_variables(&profile, r);
 	if (needs_login && mode != PROFILE_PLAIN && check_login(&profile, r, e) < 0)
 		return e->code;
-	if (mode == PROFILE_INTERACTIVE && r->stdio.raw && !r->keep)
+	if (mode == PROFILE_INTERACTIVE && r->stdio.raw && !r->keep && !r->remove)
 		r->keep = r->rests = true;
 	return provide_program(&profile, r, e);
 }

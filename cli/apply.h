@@ -6,6 +6,8 @@
 /* Merges a run's changes into the working tree and says what happened. Returns 0, 1 when conflicts kept it
  * from doing so, or a negative errno. */
 int apply_run(struct store *store, const struct run *run, struct err *e);
+/* The same for a run that is about to be removed, and so is not named unless it fails. */
+int apply_last_time(const struct run *run, struct err *e);
 
 /* Whether the run has a result. */
 bool run_has_changes(const struct run *run);

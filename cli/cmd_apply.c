@@ -1,14 +1,16 @@
 /* cmd_apply.c: wks apply. */
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "cli/apply.h"
 #include "cli/live.h"
 #include "repo/apply.h"
 #include "repo/branch.h"
 
-enum { CONFLICTS_SHOWN = 100, SUBJECT_MAX = 72 };
+enum { CONFLICTS_SHOWN = 100, SUBJECT_MAX = 72, TURN_MS = 120000, RETRY_MS = 10 };
 
 bool run_has_changes(const struct run *run)
 {
@@ -156,10 +158,48 @@ static int apply_files(struct store *store, const struct run *run, const struct 
 	return r.conflicts.n ? 1 : 0;
 }
 
+/* Runs may end side by side, as a hook's batches do, so this waits for its turn. */
+static int apply_in_turn(const struct run *run, struct apply_report *r, struct err *e)
+{
+	const int64_t deadline = clock_ms() + TURN_MS;
+
+	while (apply_result(&(struct apply_options){ .root = run->repo, .run_id = run->id }, r, e) < 0) {
+		say_notes(&r->notes);
+		apply_report_free(r);
+		if (e->code != -EWOULDBLOCK || !clock_left(deadline))
+			return e->code;
+		poll(NULL, 0, RETRY_MS);
+	}
+	return 0;
+}
+
 int apply_run(struct store *store, const struct run *run, struct err *e)
 {
-	return apply_files(store, run, &(struct apply_options){ .root = run->repo, .run_id = run->id }, false,
-			   e);
+	AUTO_APPLY_REPORT struct apply_report r = { 0 };
+
+	if (apply_in_turn(run, &r, e) < 0)
+		return e->code;
+	say_applied(run, &r);
+	if (!r.refused && store_set_applied(store, run->id, e) < 0)
+		return err_wrap(e, "the changes are applied, but the record does not say so");
+	return r.refused;
+}
+
+int apply_last_time(const struct run *run, struct err *e)
+{
+	AUTO_APPLY_REPORT struct apply_report r = { 0 };
+	size_t files;
+
+	if (apply_in_turn(run, &r, e) < 0)
+		return e->code;
+	if (r.refused) {
+		say_applied(run, &r);
+		return 1;
+	}
+	say_notes(&r.notes);
+	files = r.written.n + r.removed.n;
+	note("applied: %zu file%s changed", files, plural(files));
+	return 0;
 }
 
 /* The run's command, cut to `width` bytes at a whole character. */

@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "cli/apply.h"
+#include "cli/ephemeral.h"
 #include "cli/follow.h"
 #include "cli/relay.h"
 #include "client/control.h"
@@ -116,6 +117,46 @@ static int conclude(const struct followed *f, bool applying, struct err *e)
 	return applied < 0 ? applied : applied && !outcome.exit_code ? EXIT_WKS : outcome.exit_code;
 }
 
+/* For --rm. A run that has removed itself is not named. */
+static int conclude_briefly(const struct followed *f, bool applying, struct err *e)
+{
+	const struct run_outcome outcome = run_outcome_from_json(f->done.json);
+	const bool removed = json_get_bool(f->done.json, "removed");
+	AUTO_STRV struct strv denied = { 0 };
+	int applied = 0;
+
+	if (!f->done.json && !f->reattach && !f->detached)
+		return 128 + f->signal;
+	if (!removed && (outcome.error || !outcome.files || !applying))
+		return conclude(f, false, e);
+	json_get_list(f->done.json, "denied", &denied);
+	for (size_t i = 0; i < denied.n; i++)
+		note("%s", denied.v[i]);
+	if (outcome.remark)
+		say("%s", outcome.remark);
+	if (outcome.error)
+		return err_msg(e, -EIO, "%s", outcome.error);
+	if (!removed && (applied = ephemeral_finish(f->id, e)) < 0)
+		return applied;
+	if (outcome.commits && !applied)
+		say("the commits made inside are not kept, because of --rm");
+	if (f->lost_output.code) {
+		*e = f->lost_output;
+		return e->code;
+	}
+	return f->signal ? 128 + f->signal : applied && !outcome.exit_code ? EXIT_WKS : outcome.exit_code;
+}
+
+/* For a client that has work left after a signal. Another signal ends it, and the run then removes itself. */
+static void await_end(int sock, struct followed *f)
+{
+	while (!message_is(&f->done, "done")) {
+		message_free(&f->done);
+		if (message_receive(sock, &f->done) < 0)
+			return;
+	}
+}
+
 static struct json_object *dated(const struct run_request *request, int64_t asked)
 {
 	struct json_object *json = run_request_to_json(request);
@@ -135,7 +176,11 @@ static int ask_supervisor(int sock, const struct run_request *request, int64_t a
 	*out = (struct followed){ 0 };
 	if (r < 0)
 		return sock < 0 ? sock : err_set(e, r, "reach the run's supervisor");
-	return follow_run(sock, &request->stdio, out, e);
+	if (follow_run(sock, &request->stdio, out, e) < 0)
+		return e->code;
+	if (request->remove && out->signal && *out->id && !out->detached)
+		await_end(sock, out);
+	return 0;
 }
 
 static int submit(const struct run_request *request, struct followed *out, struct err *e)
@@ -208,7 +253,9 @@ int launch_run(const struct args *args, const struct run_request *request, struc
 			print_buf(&line);
 		return r;
 	}
-	r = submit(request, &f, e) < 0 ? e->code : conclude(&f, args_has(args, "apply"), e);
+	r = submit(request, &f, e);
+	if (r >= 0)
+		r = (request->remove ? conclude_briefly : conclude)(&f, args_has(args, "apply"), e);
 	message_free(&f.done);
 	return r;
 }

@@ -24,6 +24,8 @@ const struct flag run_flags[] = {
 	{ "memory", 0, "SIZE", "Memory for the sandbox, such as 4G" },
 	{ "disk", 0, "SIZE", "Disk for the sandbox, such as 20G" },
 	{ "apply", 0, NULL, "Apply the run's changes to the working tree when it ends" },
+	{ "staged", 0, NULL, "Give it what is about to be committed, not the working tree" },
+	{ "rm", 0, NULL, "Keep nothing of the run: no record, ref or file" },
 	{ "include", 0, "PATH", "Also send these ignored files (may be repeated)" },
 	{ "artifact", 0, "GLOB", "Keep these files for 'wks artifacts' (may be repeated)" },
 	{ "allow", 0, "RULE", "Let it reach a host, such as example.com or @npm (may be repeated)" },
@@ -233,10 +235,25 @@ static int read_command_options(const struct args *args, struct run_request *r, 
 	if (args_has(args, "max-tokens") &&
 	    read_max_tokens(args_value(args, "max-tokens"), &r->max_tokens, e) < 0)
 		return e->code;
-	strv_add_all(&r->user_env, (const char *const *)environ);
 	r->stdio = stdio_shape_now();
 	note_bare_names(args, &r->env_bare);
-	return read_environment(args, &r->env, &r->env_given, e);
+	if (read_environment(args, &r->env, &r->env_given, e) < 0)
+		return e->code;
+	repo_leave_hook();
+	strv_add_all(&r->user_env, (const char *const *)environ);
+	return 0;
+}
+
+static int read_commit_options(const struct args *args, struct run_request *r, struct err *e)
+{
+	r->remove = args_has(args, "rm");
+	r->apply = args_has(args, "apply");
+	if (r->remove && (r->keep || args_has(args, "artifact")))
+		return err_msg(e, -EINVAL, "--rm keeps nothing, so it does not go with --%s",
+			       r->keep ? "keep" : "artifact");
+	if (args_has(args, "staged") && !(r->staged = repo_index(r->root, e)))
+		return e->code;
+	return 0;
 }
 
 int read_run_request(const struct args *args, const char *dir, struct run_request *out, struct err *e)
@@ -250,11 +267,12 @@ int read_run_request(const struct args *args, const char *dir, struct run_reques
 	if (out->detach && args_has(args, "apply"))
 		return err_msg(e, -EINVAL,
 			       "--apply does not go with --detach; use 'wks apply' when the run has ended");
-	if (read_command_options(args, out, e) < 0 || (name && run_name_check(name, e) < 0) ||
-	    repo_find(dir, &repo, e) < 0)
+	if ((name && run_name_check(name, e) < 0) || repo_find(dir, &repo, e) < 0)
 		return e->code;
 	out->root = repo.root;
 	out->prefix = repo.prefix;
+	if (read_commit_options(args, out, e) < 0 || read_command_options(args, out, e) < 0)
+		return e->code;
 	out->name = name ? xstrdup(name) : NULL;
 	/* From a terminal it gets a whole one to be attached to, even while its id goes down a pipe. */
 	if (out->detach) {
@@ -322,6 +340,11 @@ int read_rerun_request(const struct args *args, const struct run *run, struct ru
 {
 	if (!file_exists(AT_FDCWD, r->root))
 		return err_msg(e, -ENOENT, "the repo of run %s is no longer at %s", run->id, r->root);
+	if (r->staged)
+		return err_msg(e, -EINVAL,
+			       "run %s held what was staged, so it cannot be rerun; use 'wks run --staged'",
+			       run->id);
+	r->remove = false;
 	free(TAKE(r->name));
 	free(r->rerun);
 	r->rerun = xstrdup(run->id);

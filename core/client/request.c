@@ -30,6 +30,9 @@ struct json_object *run_request_to_json(const struct run_request *r)
 	json_set_bool(json, "keep", r->keep);
 	json_set_bool(json, "rests", r->rests);
 	json_set_bool(json, "detach", r->detach);
+	json_set_text(json, "staged", r->staged);
+	json_set_bool(json, "remove", r->remove);
+	json_set_bool(json, "apply", r->apply);
 	json_set_bool(json, "cold", r->cold);
 	json_set_text(json, "name", r->name);
 	json_set_text(json, "rerun", r->rerun);
@@ -68,6 +71,9 @@ int run_request_from_json(struct json_object *json, struct run_request *out, str
 		.keep = json_get_bool(json, "keep"),
 		.rests = json_get_bool(json, "rests"),
 		.detach = json_get_bool(json, "detach"),
+		.staged = copy_text(json, "staged"),
+		.remove = json_get_bool(json, "remove"),
+		.apply = json_get_bool(json, "apply"),
 		.cold = json_get_bool(json, "cold"),
 .refresh = json_get_bool(json, "refresh"),
 .recipe = json_object_get(json_get(json, "recipe")),
@@ -110,6 +116,7 @@ void run_request_free(struct run_request *r)
 	free(r->name);
 	free(r->earlier);
 	free(r->origin);
+	free(r->staged);
 	json_object_put(r->recipe);
 	strv_free(&r->variables);
 	settings_free(&r->flags);

@@ -58,6 +58,9 @@ struct run_request {
 	char *earlier, *origin; /* a run's id, and its snapshot (kept.h); or NULL */
 	bool keep, detach, cold;
 	bool rests; /* with keep: the sandbox is paused when its command ends */
+	char *staged; /* the index file to hold in place of the working tree, or NULL */
+	bool remove; /* nothing of it is to stay */
+	bool apply; /* with remove: a run with changes stays, for its client to apply and remove */
 	bool refresh; /* for a build: ask registries anew, and replace the template */
 	char *name; /* or NULL */
 	char *rerun; /* the run whose start and model replies this one gets, with no network; or NULL */
@@ -88,7 +91,7 @@ struct run_outcome {
 	const char *remark; /* why it ended, if not of its own accord; or NULL */
 	const char *error; /* wks's own failure, or NULL */
 	uint64_t files, insertions, deletions, commits, artifacts;
-	/* The message also has "id", "state", and "denied", a list of lines for the user. */
+	/* The message also has "id", "state", "removed", and "denied", a list of lines for the user. */
 };
 
 struct json_object *run_outcome_to_json(const struct run_outcome *o);

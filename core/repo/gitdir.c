@@ -81,3 +81,43 @@ void repo_free(struct repo *r)
 	free(r->prefix);
 	*r = (struct repo){ 0 };
 }
+
+char *repo_index(const char *root, struct err *e)
+{
+	const char *given = getenv("GIT_INDEX_FILE");
+	AUTO_FREE char *git_dir = gitdir_of(root);
+	AUTO_FREE char *own = xformat("%s/index", git_dir ? git_dir : root);
+	AUTO_FREE char *path = NULL, *parent = NULL, *folder = NULL, *head = NULL;
+
+	if (!given || !*given)
+		return TAKE(own);
+	path = *given == '/' ? xstrdup(given) : xformat("%s/%s", root, given);
+	parent = path_parent(path);
+	folder = realpath(parent, NULL);
+	head = xformat("%s/HEAD", parent);
+	if (text_is(folder, git_dir) && text_is(path_base(path), "index"))
+		return TAKE(own);
+	if (!file_exists(AT_FDCWD, path))
+		err_msg(e, -ENOENT, "GIT_INDEX_FILE names %s, which is not there; unset it", path);
+	else if (!text_is(folder, git_dir) && file_exists(AT_FDCWD, head))
+		err_msg(e, -EINVAL,
+			"GIT_INDEX_FILE names the index of another working tree than %s; unset it", root);
+	else
+		return TAKE(path);
+	return NULL;
+}
+
+static void unset_all(const char *const *names)
+{
+	for (; *names; names++)
+		unsetenv(*names);
+}
+
+void repo_leave_hook(void)
+{
+	if (getenv("GIT_INDEX_FILE"))
+		unset_all(ARGV("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE", "GIT_EDITOR"));
+	unset_all(ARGV("GIT_INDEX_FILE", "GIT_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE",
+		       "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_CONFIG_PARAMETERS", "GIT_OBJECT_DIRECTORY",
+		       "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_REFLOG_ACTION"));
+}

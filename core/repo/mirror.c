@@ -128,6 +128,7 @@ void mirror_free(struct mirror *m)
 	free(m->guest_root);
 	free(m->scratch);
 	free(m->saved);
+	free(m->staged);
 	free(m->earlier);
 	strv_free(&m->rebased);
 	free(m);
@@ -142,7 +143,7 @@ struct mirror_facts mirror_facts(const struct mirror *m)
 
 	return (struct mirror_facts){ m->head.s,          branch ? branch : "", name ? name : "",
 				      email ? email : "", m->held_too_much,     m->inputs_changed,
-				      m->lost_commits };
+				      m->has_refs,        m->lost_commits };
 }
 
 void mirror_include(struct mirror *m, const struct strv *include)
@@ -482,13 +483,80 @@ static int sync_changed(struct mirror *m, struct files *guest, struct err *e)
 	return status < 0 ? status : 0;
 }
 
-int mirror_sync(struct mirror *m, struct files *guest, struct err *e)
+static void forget_clones(struct workspace *w, const struct strv *prefixes)
+{
+	AUTO_FREE uint32_t *numbers = xalloc(w->count * sizeof(*numbers));
+	uint32_t kept = 0;
+
+	for (size_t i = 0; i < w->count; i++) {
+		struct clone *c = w->clones[i];
+		bool gone = false;
+
+		for (size_t k = 0; k < prefixes->n; k++)
+			gone |= text_after(c->prefix, prefixes->v[k]) != NULL;
+		numbers[i] = gone ? numbers[c->parent] : kept;
+		c->number = numbers[i];
+		c->parent = numbers[c->parent];
+		if (gone)
+			clone_free(c);
+		else
+			w->clones[kept++] = c;
+	}
+	w->count = kept;
+	for (size_t i = 0; i < w->files.n; i++)
+		w->files.v[i].clone = numbers[w->files.v[i].clone];
+}
+
+static int sync_staged(struct mirror *m, struct files *guest, struct err *e)
+{
+	struct staging s = { 0 };
+	int status;
+
+	m->sync_time = clock_now();
+	m->held.watch = NULL;
+	status = staged_compare(m, &s, e);
+	/* For their new packs. */
+	s.now.clones = m->held.clones;
+	s.now.count = m->held.count;
+	if (status >= 0)
+		status = store(m, &s.was, &s.now, guest, e);
+	progress_step(m->progress, NULL, 0, 0);
+	if (status >= 0) {
+		for (size_t i = 0; i < s.was.git_files.n; i++)
+			manifest_find(&m->held.git_files, s.was.git_files.v[i].path)->doubtful = true;
+		replace_items(m, &s.was.files, &s.now);
+	}
+	if (status >= 0 && s.dropped.n)
+		forget_clones(&m->held, &s.dropped);
+	m->synced = status >= 0;
+	free(s.was.files.v);
+	free(s.was.git_files.v);
+	manifest_free(&s.now.files);
+	manifest_free(&s.now.git_files);
+	strv_free(&s.dropped);
+	return status < 0 ? status : 0;
+}
+
+static int sync_working(struct mirror *m, struct files *guest, struct err *e)
 {
 	mirror_notice(m);
 	/* `include` overrules `exclude`, whose folders are not watched. */
 	if (!m->watch || m->watch->lost || (m->include.n && m->exclude.n))
 		return sync_all(m, guest, e);
 	return m->watch->changed.n || m->include.n ? sync_changed(m, guest, e) : 0;
+}
+
+void mirror_stage(struct mirror *m, const char *index)
+{
+	free(m->staged);
+	m->staged = index ? xstrdup(index) : NULL;
+}
+
+int mirror_sync(struct mirror *m, struct files *guest, struct err *e)
+{
+	const int status = sync_working(m, guest, e);
+
+	return status < 0 || !m->staged ? status : sync_staged(m, guest, e);
 }
 
 int mirror_settle(struct mirror *m, struct files *guest, struct err *e)

@@ -60,6 +60,7 @@ struct workspace {
 
 struct mirror {
 	char *root, *guest_root, *scratch, *saved;
+	char *staged; /* see mirror_stage() */
 	struct strv include, exclude, inputs;
 	uint64_t inputs_changed;
 	const struct progress *progress;
@@ -68,7 +69,7 @@ struct mirror {
 	struct workspace held;
 	struct watch *watch;
 	bool aside, synced;
-	bool held_too_much, lost_commits; /* for mirror_facts() */
+	bool held_too_much, has_refs, lost_commits; /* for mirror_facts() */
 	int64_t sync_time;
 	struct strv rebased; /* paths at which the base is not what the guest marked */
 	char *earlier; /* the run that this one continues, while they have the same base */
@@ -136,10 +137,21 @@ int workshop_temporary(const struct workshop *w, struct err *e); /* an empty fil
 int meta_read_refs(struct workspace *next, struct clone *c, struct err *e);
 int meta_read_state(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e);
 void meta_add_index(struct workspace *next, const struct clone *c, const struct index *x);
+void meta_detach_head(struct workspace *next, struct clone *c, const struct oid *commit);
 
 /* mirror_history.c: packs what c->history names and `had` (which may be NULL) does not. */
 int history_pack(struct clone *c, const struct history *had, struct err *e);
 int history_send(struct clone *c, struct files *guest, struct err *e);
+/* After a sync: these pack more, for another history_send(). */
+int history_add_tip(struct clone *c, const struct oid *commit, struct err *e);
+int history_add_blobs(struct clone *c, const struct index *x, struct err *e);
+
+/* mirror_staged.c: how the workspace has to change to hold the index m->staged. */
+struct staging {
+	struct workspace was, now; /* the items of `was` share their memory with the held ones */
+	struct strv dropped; /* the prefixes of clones that go */
+};
+int staged_compare(struct mirror *m, struct staging *out, struct err *e);
 
 /* mirror_scan.c: adds c's working files and index to next, and the repositories inside it. */
 int scan_clone(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e);
@@ -150,6 +162,7 @@ int scan_paths(const struct mirror *m, struct workspace *next, struct clone *c, 
 /* Until when another change may leave the same times; and whether that was so when the sync began. */
 int64_t recent_until(const struct signature *seen);
 bool is_recent(const struct mirror *m, const struct signature *seen);
+bool holds_blob(int fd, uint64_t size, const struct oid *id);
 bool any_covers(const struct strv *globs, const char *path);
 int item_send(const struct mirror *m, struct item *item, int root, struct files *guest, struct err *e);
 

@@ -261,6 +261,7 @@ static int collect_clone(const struct collection *all, struct harvest *h, const 
 	list_inner(all, h, &lines, &trailers);
 	if (!moved && !wanted.n && !lines.len && !trailers.len && !h->branches.n && !due)
 		return 0;
+	h->mirror->has_refs = true;
 	progress_step(h->mirror->progress, "Saving the run's changes", 0, 0);
 	if (stage_fetch(h, h->guest_top, &wanted, dir, true, e) < 0 || stage_base(h, e) < 0 ||
 	    stage_lines(h, &lines, e) < 0 || stage_add(h, dir, &wanted, e) < 0)

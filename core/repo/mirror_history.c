@@ -18,17 +18,72 @@ static bool lacks_trees(const struct clone *c)
 	return false;
 }
 
+/* Packs the objects that the file `list` names. */
+static int pack_listed(struct clone *c, struct workshop *w, int list, struct err *e)
+{
+	AUTO_BUF struct buf names = { 0 };
+	struct stat st;
+
+	if (fstat(list, &st) == 0 && st.st_size == 0)
+		return 0;
+	w->git.in = list;
+	if (git_check(&w->git, ARGV("pack-objects", "-q", "--window=0", "--delta-base-offset", "pack"), NULL,
+		      &names, e) < 0)
+		return e->code;
+	strv_split(&c->new_packs, buf_str(&names), names.len, '\n');
+	return 0;
+}
+
+int history_add_tip(struct clone *c, const struct oid *commit, struct err *e)
+{
+	AUTO_WORKSHOP struct workshop w = { 0 };
+	AUTO_BUF struct buf revs = { 0 };
+	AUTO_FD int list = -1;
+
+	buf_printf(&revs, "%s\n", oid_text(commit).s);
+	oids_print(&c->history.tips, "^", &revs);
+	oids_add(&c->history.tips, commit);
+	oids_sort(&c->history.tips);
+	workshop_enter(&w, c->workshop, NULL);
+	list = workshop_list(&w, c, &revs, NULL, e);
+	return list < 0 ? list : pack_listed(c, &w, list, e);
+}
+
+int history_add_blobs(struct clone *c, const struct index *x, struct err *e)
+{
+	AUTO_WORKSHOP struct workshop w = { 0 };
+	AUTO_BUF struct buf text = { 0 };
+	AUTO_FD int list = -1;
+	struct oids missing = { 0 };
+	int status;
+
+	for (const struct index_entry *entry = x->v; entry < x->v + x->n; entry++)
+		if (entry->mode != MODE_GITLINK && !(c->partial && entry->skip_worktree) &&
+		    !oids_has(&c->history.blobs, &entry->id))
+			oids_add(&missing, &entry->id);
+	if (!missing.n)
+		return 0;
+	oids_print(&missing, "", &text);
+	oids_free(&missing);
+	workshop_enter(&w, c->workshop, NULL);
+	list = workshop_temporary(&w, e);
+	if (list < 0)
+		return list;
+	status = fd_write_all(list, text.data, text.len);
+	lseek(list, 0, SEEK_SET);
+	return status < 0 ? err_set(e, status, "write a list of objects in %s", c->workshop)
+			  : pack_listed(c, &w, list, e);
+}
+
 int history_pack(struct clone *c, const struct history *had, struct err *e)
 {
 	static const struct history nothing;
 	AUTO_WORKSHOP struct workshop w = { 0 };
 	AUTO_BUF struct buf revs = { 0 };
 	AUTO_BUF struct buf blobs = { 0 };
-	AUTO_BUF struct buf names = { 0 };
 	AUTO_FD int list = -1;
 	struct history *now = &c->history;
 	struct oid_hash hash;
-	struct stat st;
 
 	oid_hash_start(&hash, c->id_len);
 	oid_hash_add(&hash, buf_str(&c->shallow), c->shallow.len);
@@ -51,16 +106,7 @@ int history_pack(struct clone *c, const struct history *had, struct err *e)
 		oids_print(&had->tips, "^", &revs);
 	workshop_enter(&w, c->workshop, NULL);
 	list = workshop_list(&w, c, &revs, &blobs, e);
-	if (list < 0)
-		return list;
-	if (fstat(list, &st) == 0 && st.st_size == 0)
-		return 0;
-	w.git.in = list;
-	if (git_check(&w.git, ARGV("pack-objects", "-q", "--window=0", "--delta-base-offset", "pack"), NULL,
-		      &names, e) < 0)
-		return e->code;
-	strv_split(&c->new_packs, buf_str(&names), names.len, '\n');
-	return 0;
+	return list < 0 ? list : pack_listed(c, &w, list, e);
 }
 
 static int send_part(const struct clone *c, const char *name, const char *ending, struct files *guest,
@@ -108,5 +154,7 @@ int history_send(struct clone *c, struct files *guest, struct err *e)
 			return e->code;
 		strv_addf(&c->history.packs, "pack-%s.pack", name);
 	}
+	c->history_is_new = false;
+	strv_free(&c->new_packs);
 	return 0;
 }

@@ -286,3 +286,10 @@ void meta_add_index(struct workspace *next, const struct clone *c, const struct 
 	index_write(x, c->id_len, &body);
 	add_file(next, c, "index", &body);
 }
+
+void meta_detach_head(struct workspace *next, struct clone *c, const struct oid *commit)
+{
+	free(TAKE(c->head_ref));
+	c->head = *commit;
+	add_ref(next, c, "HEAD", NULL, commit);
+}

@@ -103,7 +103,7 @@ static bool matches_index(const struct scan *s, const struct index_entry *entry,
 	       seen->mtime < s->index_time;
 }
 
-static bool holds_blob(int fd, uint64_t size, const struct oid *id)
+bool holds_blob(int fd, uint64_t size, const struct oid *id)
 {
 	char block[65536];
 	struct oid_hash hash;

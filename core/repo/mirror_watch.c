@@ -143,7 +143,7 @@ DIR *watch_folder(struct watch *w, const char *at, enum post_kind kind, const ch
 /* A run's result lands here, and no sandbox gets it. */
 static bool is_result_folder(const char *name)
 {
-	return text_is(name, "wks") || text_is(name, "wks-branches");
+	return text_is(name, "wks") || text_after(name, "wks-");
 }
 
 static void watch_all_beneath(struct watch *w, const char *parent, const char *name, int depth)

@@ -26,6 +26,14 @@ struct repo {
 /* Finds the working tree around dir without starting a process. Outside one, suggests git init. */
 int repo_find(const char *dir, struct repo *out, struct err *e);
 void repo_free(struct repo *r);
+/* The index file that git would commit now: GIT_INDEX_FILE, as in a hook, or else the repo's own. */
+char *repo_index(const char *root, struct err *e);
+/* Unsets the variables that git gives a hook, which would point every child's git at one commit in the
+ * making. */
+void repo_leave_hook(void);
+/* Writes files of an index beneath dir, as a checkout in the working tree `top` would. */
+int staged_check_out(const char *top, const char *index, const struct strv *paths, const char *dir,
+		     struct err *e);
 
 /* The host's knowledge of what one sandbox's workspace holds. */
 struct mirror;
@@ -63,6 +71,9 @@ int mirror_sync(struct mirror *m, struct files *guest, struct err *e);
 int mirror_watch_fd(const struct mirror *m);
 bool mirror_notice(struct mirror *m);
 void mirror_include(struct mirror *m, const struct strv *include); /* replaces that option */
+/* From now on a sync ends with what a commit of this index file would hold, and the included files, in place
+ * of the working tree. Submodules are at their staged commits. NULL undoes that. */
+void mirror_stage(struct mirror *m, const char *index);
 /* A file that was written just before a sync may change again and keep its times, so the next sync sends it
  * anew. This syncs once more if there is such a file, so that a template's clones need not. */
 int mirror_settle(struct mirror *m, struct files *guest, struct err *e);
@@ -102,6 +113,7 @@ struct mirror_facts {
 	 * up. */
 	bool held_too_much;
 	uint64_t inputs_changed; /* grows with each sync that sent or removed one of the inputs */
+	bool has_refs; /* it may have made a ref in the user's repository */
 	bool lost_commits; /* a collect had to leave the run's commits out */
 };
 struct mirror_facts mirror_facts(const struct mirror *m);

@@ -138,7 +138,9 @@ static int remove_at(const struct place *p, struct err *e)
 		return e->code;
 	for (size_t i = 0; i < refs.n; i++)
 		buf_printf(&orders, "option no-deref\ndelete %s\n", refs.v[i]);
-	return git_check(&g, ARGV("update-ref", "--stdin"), &orders, NULL, e);
+	/* Every deletion takes one lock, and other runs may be ending too. */
+	return git_check(&g, ARGV("-c", "core.packedRefsTimeout=30000", "update-ref", "--stdin"), &orders,
+			 NULL, e);
 }
 
 int run_refs_unapplied(const char *root, const char *run_id, struct err *e)

@@ -1,8 +1,13 @@
+#include <poll.h>
+
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
+#include "client/kept.h"
+#include "repo/run_refs.h"
 #include "run/artifacts.h"
 #include "run/databases.h"
+#include "trace/forget.h"
 
 static int begin_new(struct supervisor *s, struct err *e)
 {
@@ -142,9 +147,12 @@ int record_results(struct supervisor *s, struct err *e)
 {
 	const struct strv *globs = &s->request.settings.artifacts;
 	AUTO_FREE char *dest = run_path(s->run.id, "artifacts");
-	const int r = record_collect(s, e);
 	struct err later;
+	int r;
 
+	if (s->request.remove)
+		return s->request.apply ? record_collect(s, e) : 0;
+	r = record_collect(s, e);
 	databases_record(s, s->request.keep && !s->stopping);
 	if (!globs->n)
 		return r;
@@ -195,6 +203,41 @@ int record_end(struct supervisor *s, int result, struct err *e)
 	return result;
 }
 
+static bool client_waits(const struct peer *peer)
+{
+	return peer->sock >= 0 && fd_wait(peer->sock, POLLRDHUP, 0) == 0;
+}
+
+static int remove_traces(struct supervisor *s, struct err *e)
+{
+	AUTO_FREE char *own = run_path(s->run.id, ""), *disk = kept_path(s->run.id, NULL),
+		       *kept = path_parent(disk);
+	/* Asking git takes longer than all the rest. */
+	const bool has_refs =
+		!s->site.mirror || mirror_facts(s->site.mirror).has_refs || file_exists(AT_FDCWD, kept);
+	int r;
+
+	if (has_refs && run_refs_remove(s->run.repo, s->run.id, e) < 0)
+		return e->code;
+	r = tree_remove(AT_FDCWD, kept);
+	r = r < 0 ? r : tree_remove(AT_FDCWD, own);
+	return r < 0 ? err_set(e, r, "remove its files") : store_forget(s->store, s->run.id, e);
+}
+
+void record_remove(struct supervisor *s)
+{
+	struct err e;
+
+	if (!s->request.remove || !*s->run.id || s->run.state == RUN_PAUSED ||
+	    (s->request.apply && (s->unsaved || (s->run.files && client_waits(&s->peer)))))
+		return;
+	s->removed = remove_traces(s, &e) == 0;
+	if (!s->removed) {
+		err_wrap(&e, "cannot remove run %s", s->run.id);
+		peer_alert(&s->peer, e.msg);
+	}
+}
+
 void record_report(struct supervisor *s, const char *error)
 {
 	const struct run_outcome outcome = {
@@ -216,6 +259,7 @@ void record_report(struct supervisor *s, const char *error)
 	json_set_list(json, "denied", &denied);
 	json_set_list(json, "data", &s->data_lines);
 	json_set_bool(json, "rests", s->request.rests && s->run.exit_code >= 0);
+	json_set_bool(json, "removed", s->removed);
 	json_set_text(json, "id", s->run.id);
 	json_set_text(json, "state", run_state_name(s->run.state));
 	peer_send(&s->peer, json, NULL, 0);

@@ -186,6 +186,10 @@ static int serve_sync(struct call *c, struct err *e)
 	struct supervisor *s = c->s;
 	AUTO_STRV struct strv sent = { 0 }, conflicts = { 0 };
 
+	if (s->request.staged)
+		return err_msg(e, -EINVAL,
+			       "it holds what was staged, and takes no edits from the working tree; start "
+			       "another run");
 	if (mirror_update(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &sent, &conflicts, e) <
 	    0)
 		return sandbox_blame(s->site.sandbox, e);

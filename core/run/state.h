@@ -46,6 +46,7 @@ struct supervisor {
 	atomic_uint execs;
 	int exec_ended;
 	int64_t idle_since;
+	bool removed; /* as --rm asks */
 	bool unsaved; /* the last collect failed */
 	bool uncollected; /* an exec has ended since the last collect */
 };
@@ -71,6 +72,8 @@ int record_results(struct supervisor *s, struct err *e); /* those, and the artif
 void record_name_end(struct supervisor *s);
 int record_update(struct supervisor *s, enum run_state state, struct err *e);
 int record_end(struct supervisor *s, int result, struct err *e); /* `result` is the run's so far */
+/* After record_end(), for --rm. What holds changes that were to be applied stays. */
+void record_remove(struct supervisor *s);
 void record_report(struct supervisor *s, const char *error); /* tells the client, and lets it go */
 
 /* serve.c. A negative result is the run's failure, not the request's. */

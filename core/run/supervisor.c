@@ -439,8 +439,9 @@ static void serve_run(struct supervisor *s, struct message *request)
 	fd_drop(&s->control);
 	/* Before the client hears, or the report would undo a `wks daemon stop` that follows the run. */
 	report_to_pool(s, &report_at);
-	/* The client's next command may be to resume it. */
-	if (s->request.keep || s->unsaved || s->run.state == RUN_PAUSED)
+	record_remove(s);
+	/* The client's next command may be to resume it, or to remove it. */
+	if (s->request.keep || s->request.remove || s->unsaved || s->run.state == RUN_PAUSED)
 		store_close(TAKE(s->store));
 	record_report(s, r < 0 ? e.msg : NULL);
 	if (s->site.sandbox)

@@ -126,6 +126,7 @@ int template_refresh(const struct plan *plan, struct site *site, struct err *e)
 	AUTO_FREE char *now = NULL;
 	struct mirror_facts facts;
 
+	mirror_stage(site->mirror, plan->request->staged);
 	if (site_sync(site, e) < 0)
 		return e->code;
 	facts = mirror_facts(site->mirror);
