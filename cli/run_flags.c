@@ -11,6 +11,8 @@
 #include "run/rerun.h"
 
 const struct flag run_flags[] = {
+	{ "count", 'n', "N", "Run it in N clones of one state, and end with a table" },
+	{ "json", 0, NULL, "With -n, print JSON in place of the table" },
 	{ "isolation", 0, "TIER", "auto, vm, kvm, emulated or ns" },
 	{ "recipe", 0, "NAME|PATH", "Use this dev container configuration, or this built-in recipe" },
 	{ "tool", 0, "PROGRAM", "Carry a program in from our PATH (may be repeated)" },

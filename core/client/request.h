@@ -3,9 +3,9 @@
  * Client to supervisor:
  *   run       a struct run_request, first; with the user's terminal, if that is put in raw mode.
  *             "asked" is when the client began to look for a supervisor, by CLOCK_MONOTONIC
- *   signal    "number"
- *   resize    "rows", "cols"
- *   abandon   the command is to be killed, whatever it does with signals
+ *             With "pin_to", a folder, the sandbox is saved there in place of a run, and "done" has the
+ * "memory" that it may take. With "pin_from" the run starts in a copy of such a sandbox, with no stdin signal
+ * "number" resize    "rows", "cols" abandon   the command is to be killed, whatever it does with signals
  * Supervisor to client:
  *   detached  another client has taken over
  *   reattach  the run was rolled back: attach anew

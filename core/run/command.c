@@ -93,7 +93,7 @@ int command_start(struct command_run *c, struct site *site, const char *run_id, 
 		.last = c->last,
 		.traced = true,
 		.detachable = c->detachable,
-		.no_input = r->detach && !(r->stdio.terminals & 1),
+		.no_input = c->no_input || (r->detach && !(r->stdio.terminals & 1)),
 	};
 
 	if (get_ready(c, r->timeout_ms, spec.taps, e) < 0)

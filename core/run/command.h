@@ -18,6 +18,7 @@ struct command_run {
 	const struct strv *env; /* needed only to start */
 	const struct strv *argv; /* the same; NULL for the request's */
 	bool detachable; /* it goes on when its client leaves */
+	bool no_input;
 	bool last; /* nothing will run after it */
 
 	const struct sandbox *sandbox; /* NULL until it has started */

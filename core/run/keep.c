@@ -54,14 +54,11 @@ static int snapshot(struct supervisor *s, const char *dest, unsigned how, struct
 	return r;
 }
 
-static int save(struct supervisor *s, const char *dest, unsigned how, struct err *e)
+static int save_as_it_is(struct supervisor *s, const char *dest, unsigned how, struct err *e)
 {
 	AUTO_FREE char *made = NULL, *machine = NULL, *mirror = NULL, *parent = path_parent(dest);
 	AUTO_SCRATCH struct scratch work = { 0 };
 
-	/* Even a machine may come back without its memory. */
-	if (data_flush(&(struct stepper){ &s->plan, &s->site, &s->env }, e) < 0)
-		progress_note(&s->peer.progress, e->msg);
 	if (scratch_new(&work, e) < 0)
 		return e->code;
 	made = scratch_path(&work, "snapshot");
@@ -76,6 +73,35 @@ static int save(struct supervisor *s, const char *dest, unsigned how, struct err
 	    (errno != ENOENT || rename(made, dest) < 0))
 		return err_set(e, -errno, "store %s", dest);
 	return 0;
+}
+
+static int save(struct supervisor *s, const char *dest, unsigned how, struct err *e)
+{
+	/* Even a machine may come back without its memory. */
+	if (data_flush(&(struct stepper){ &s->plan, &s->site, &s->env }, e) < 0)
+		progress_note(&s->peer.progress, e->msg);
+	return save_as_it_is(s, dest, how, e);
+}
+
+/* The start commands run once for each clone: here if their processes can be saved, and otherwise there. */
+int keep_pin(struct supervisor *s, struct err *e)
+{
+	if (!s->plan.spec.tier->backend->needs_kernel)
+		return setup_catch_up(&s->plan, &s->site, e) < 0
+			       ? e->code
+			       : save_as_it_is(s, s->pin_to, SNAPSHOT_LAST, e);
+	if (setup_start(&s->plan, &s->site, false, e) < 0)
+		return e->code;
+	return save(s, s->pin_to, SNAPSHOT_MEMORY | SNAPSHOT_LAST, e);
+}
+
+int keep_from_pin(struct supervisor *s, struct err *e)
+{
+	if (supervisor_plan(s, false, e) < 0)
+		return e->code;
+	if (site_restore(&s->site, &s->plan, s->pin_from, NULL, e) < 0)
+		return err_wrap(e, "cannot clone the sandbox");
+	return s->site.sandbox->booted ? setup_start(&s->plan, &s->site, true, e) : 0;
 }
 
 int keep_checkpoint(struct supervisor *s, const char *name, struct err *e)

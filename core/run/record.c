@@ -260,6 +260,8 @@ void record_report(struct supervisor *s, const char *error)
 	json_set_list(json, "data", &s->data_lines);
 	json_set_bool(json, "rests", s->request.rests && s->run.exit_code >= 0);
 	json_set_bool(json, "removed", s->removed);
+	if (s->pin_to)
+		json_set_int(json, "memory", (int64_t)s->plan.spec.memory);
 	json_set_text(json, "id", s->run.id);
 	json_set_text(json, "state", run_state_name(s->run.state));
 	peer_send(&s->peer, json, NULL, 0);

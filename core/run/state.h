@@ -20,6 +20,7 @@ struct supervisor {
 	struct peer peer; /* the client of the run's own command, if it has one now */
 	struct run_request request;
 	int64_t asked; /* when the client set out to make the request, by CLOCK_MONOTONIC; or 0 */
+	const char *pin_to, *pin_from; /* in the first message (request.h); or NULL */
 	struct plan plan;
 	struct site site;
 	struct cache *cache;
@@ -85,6 +86,9 @@ int keep_checkpoint(struct supervisor *s, const char *name, struct err *e);
 int keep_rollback(struct supervisor *s, const char *name, struct err *e);
 /* Starts a fork at a turn, which is kept and has run no command. */
 int keep_from_turn(struct supervisor *s, struct err *e);
+/* Saves a sandbox that is ready for a command to `pin_to`, and makes one from `pin_from`. */
+int keep_pin(struct supervisor *s, struct err *e);
+int keep_from_pin(struct supervisor *s, struct err *e);
 int keep_pause(struct supervisor *s, struct err *e);
 int keep_disk(struct supervisor *s, struct err *e); /* of a kept run that is ending */
 /* Replaces the request by the one saved in its `origin`, with what the new client brings. */

@@ -153,6 +153,8 @@ static int prepare(struct supervisor *s, struct err *e)
 	s->run.start = START_RESTORED;
 	if (r->origin)
 		return supervisor_plan(s, false, e);
+	if (s->pin_from)
+		return keep_from_pin(s, e);
 	warm = s->site.sandbox && use_warm(s, e) == 0;
 	if (!warm && clone_anew(s, e) < 0)
 		return e->code;
@@ -166,6 +168,10 @@ static int prepare(struct supervisor *s, struct err *e)
 		cache_free(TAKE(s->cache));
 	if (cache_bring(s->cache, &s->site, e) < 0)
 		return e->code;
+	if (s->pin_to) {
+		cache_free(TAKE(s->cache));
+		return keep_pin(s, e);
+	}
 	return warm ? 0 : setup_start(&s->plan, &s->site, false, e);
 }
 
@@ -186,6 +192,7 @@ static int start(struct supervisor *s, struct err *e)
 		.argv = &argv,
 		.detachable = r->keep || r->detach,
 		.last = !r->keep,
+		.no_input = s->pin_from,
 		.drained = -1,
 	};
 	if (r->origin) {
@@ -393,12 +400,14 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 	peer_guard(&s->peer);
 	r = r < 0 ? r : prepare(s, e);
 	peer_unguard(&s->peer);
-	if (r < 0 || record_begin(s, e) < 0)
+	if (r < 0 || s->pin_to)
+		return r;
+	if (record_begin(s, e) < 0)
 		return e->code;
 	sigemptyset(&shutdown);
 	sigaddset(&shutdown, SIGTERM);
 	sigprocmask(SIG_BLOCK, &shutdown, NULL);
-	if (!s->request.origin && !s->request.cold && pool_is_on())
+	if (!s->request.origin && !s->pin_from && !s->request.cold && pool_is_on())
 		*report_at = clock_ms() + REPORT_MS;
 	if (s->request.keep || s->request.detach)
 		report_to_pool(s, report_at);
@@ -428,6 +437,8 @@ static void serve_run(struct supervisor *s, struct message *request)
 	run_request_free(&s->request);
 	r = run_request_from_json(request->json, &s->request, &e);
 	s->asked = json_get_int(request->json, "asked");
+	s->pin_to = json_get_text(request->json, "pin_to");
+	s->pin_from = json_get_text(request->json, "pin_from");
 	s->plan.root = s->request.root;
 	if (r == 0)
 		r = carry_out(s, &report_at, &e);
