@@ -12,6 +12,7 @@
 #include "cli/fan_report.h"
 #include "cli/follow.h"
 #include "pool/evict.h"
+#include "pool/upkeep.h"
 #include "run/publish.h"
 #include "sandbox/link.h"
 #include "sandbox/scratch.h"
@@ -35,6 +36,7 @@ struct lane {
 struct fan {
 	struct run_request *request;
 	const char *name, *pin;
+	bool removes; /* for --rm; it falls to us, since the table is made from the record */
 	struct store *store;
 	struct fan_result *results;
 	unsigned count, begun, at_once;
@@ -287,6 +289,7 @@ static void begin_next(struct fan *f, struct lane *l)
 static void finish(const struct fan *f, struct lane *l)
 {
 	struct fan_result *r = TAKE(l->result);
+	AUTO_UPKEEP struct upkeep upkeep = { 0 };
 	struct run run = { 0 };
 	struct err e;
 
@@ -301,6 +304,11 @@ static void finish(const struct fan *f, struct lane *l)
 	r->run = run;
 	if (store_usage(f->store, run.id, &r->usage, &e) < 0)
 		say("%s%s", l->label, e.msg);
+	if (!f->removes || run_is_live(&run) || run.state == RUN_PAUSED)
+		return;
+	r->removed = upkeep_remove_run(&upkeep, f->store, &run, &e) >= 0;
+	if (!r->removed)
+		say("%scannot remove run %s: %s", l->label, run.id, e.msg);
 }
 
 /* Returns whether the lane has a run to wait for. */
@@ -401,6 +409,7 @@ int fan_run(const struct args *args, struct run_request *request, unsigned count
 	struct fan f = {
 		.request = request,
 		.name = args_value(args, "name"),
+		.removes = request->remove,
 		.store = store,
 		.count = count,
 		.outputs = { as_json ? STDERR_FILENO : STDOUT_FILENO, STDERR_FILENO },
@@ -414,6 +423,7 @@ int fan_run(const struct args *args, struct run_request *request, unsigned count
 	f.results = xalloc(count * sizeof(*f.results));
 	for (size_t i = 0; i < count; i++)
 		f.results[i].status = -1;
+	request->remove = false;
 	request->rests = request->keep; /* or the kept ones would hold memory that the queue counts on */
 	r = pin_state(&f, e);
 	r = r < 0 ? r : run_all(&f, e);

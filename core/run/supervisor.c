@@ -452,7 +452,7 @@ static void serve_run(struct supervisor *s, struct message *request)
 	report_to_pool(s, &report_at);
 	record_remove(s);
 	/* The client's next command may be to resume it, or to remove it. */
-	if (s->request.keep || s->request.remove || s->unsaved || s->run.state == RUN_PAUSED)
+	if (s->request.keep || s->request.remove || s->pin_from || s->unsaved || s->run.state == RUN_PAUSED)
 		store_close(TAKE(s->store));
 	record_report(s, r < 0 ? e.msg : NULL);
 	if (s->site.sandbox)

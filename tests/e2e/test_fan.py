@@ -115,6 +115,18 @@ def test_json_is_alone_on_stdout_and_kept_clones_rest(wks):
     wks("stop", second["run"]["id"])
 
 
+@ns
+def test_staged_and_rm_go_with_it(wks, repo):
+    repo.write("half", "staged\n")
+    repo.git("add", "half")
+    repo.write("half", "unstaged\n")
+    result = wks.sh("cat half; echo more >>half", "-n", "2", "--staged", "--rm")
+
+    assert said(result.out, 1) == said(result.out, 2) == ["staged"] and "next" not in result.err
+    assert [row["CHANGES"] for row in rows(result.out)] == ["1 file +1 -0"] * 2
+    assert wks("ls", "--json").json() == [] and "refs/wks" not in repo.git("for-each-ref")
+
+
 @pytest.mark.parametrize(
     "flags, message",
     [
