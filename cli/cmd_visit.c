@@ -142,6 +142,8 @@ static int run_continue(const struct args *args, struct err *e)
 
 	if (*given && **given == '-')
 		return refuse_late_option(args, *given);
+	if (args_has(args, "staged") || args_has(args, "rm"))
+		return args_refuse(args, "--staged and --rm are for a new run: 'wks run'");
 	if (open_run(word, &store, &run, e) < 0)
 		return e->code;
 	strv_add_all(&argv, *given ? given : strv_items(&run.command));

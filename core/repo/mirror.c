@@ -129,6 +129,7 @@ void mirror_free(struct mirror *m)
 	free(m->scratch);
 	free(m->saved);
 	free(m->staged);
+	strv_free(&m->checked_out);
 	free(m->earlier);
 	strv_free(&m->rebased);
 	free(m);
@@ -514,6 +515,7 @@ static int sync_staged(struct mirror *m, struct files *guest, struct err *e)
 
 	m->sync_time = clock_now();
 	m->held.watch = NULL;
+	strv_free(&m->checked_out);
 	status = staged_compare(m, &s, e);
 	/* For their new packs. */
 	s.now.clones = m->held.clones;

@@ -61,6 +61,7 @@ struct workspace {
 struct mirror {
 	char *root, *guest_root, *scratch, *saved;
 	char *staged; /* see mirror_stage() */
+	struct strv checked_out;
 	struct strv include, exclude, inputs;
 	uint64_t inputs_changed;
 	const struct progress *progress;

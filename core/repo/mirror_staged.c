@@ -4,6 +4,7 @@
 
 #include "repo/mirror.h"
 #include "repo/result.h"
+#include "repo/staged.h"
 
 enum { INDEX_FILE_MAX = 1 << 30, SECOND_NS = 1000000000 };
 
@@ -135,6 +136,7 @@ static bool place(struct aim *a, struct index_entry *entry, struct item *item)
 		add_item(a, entry, (struct item){ .kind = ITEM_GITLINK, .unsent = true });
 	} else {
 		strv_add(&a->missing, entry->path);
+		strv_addf(&a->mirror->checked_out, "%s%s", a->clone->prefix, entry->path);
 	}
 	return false;
 }
@@ -209,21 +211,6 @@ static int check_out(const struct aim *a, const char *file, struct err *e)
 		status = adopt_file(a, dir, &a->index.v[index_first_from(&a->index, a->missing.v[i])], e);
 	tree_remove(AT_FDCWD, dir);
 	return status;
-}
-
-int staged_check_out(const char *top, const char *index, const struct strv *paths, const char *dir,
-		     struct err *e)
-{
-	AUTO_FREE char *into = xformat("--prefix=%s/", dir);
-	AUTO_BUF struct buf list = { 0 };
-
-	for (size_t i = 0; i < paths->n; i++)
-		buf_add(&list, paths->v[i], strlen(paths->v[i]) + 1);
-	return list.len ? index_git(&(struct git){ .dir = top }, index,
-				    ARGV("checkout-index", "--ignore-skip-worktree-bits", into, "-z",
-					 "--stdin"),
-				    &list, NULL, e)
-			: 0;
 }
 
 static int reach(struct aim *a, const char *file, struct err *e);
@@ -303,4 +290,9 @@ int staged_compare(struct mirror *m, struct staging *out, struct err *e)
 	manifest_sort(&out->now.files);
 	manifest_sort(&out->now.git_files);
 	return status;
+}
+
+const struct strv *mirror_checked_out(const struct mirror *m)
+{
+	return &m->checked_out;
 }

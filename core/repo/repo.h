@@ -31,9 +31,6 @@ char *repo_index(const char *root, struct err *e);
 /* Unsets the variables that git gives a hook, which would point every child's git at one commit in the
  * making. */
 void repo_leave_hook(void);
-/* Writes files of an index beneath dir, as a checkout in the working tree `top` would. */
-int staged_check_out(const char *top, const char *index, const struct strv *paths, const char *dir,
-		     struct err *e);
 
 /* The host's knowledge of what one sandbox's workspace holds. */
 struct mirror;
@@ -72,8 +69,10 @@ int mirror_watch_fd(const struct mirror *m);
 bool mirror_notice(struct mirror *m);
 void mirror_include(struct mirror *m, const struct strv *include); /* replaces that option */
 /* From now on a sync ends with what a commit of this index file would hold, and the included files, in place
- * of the working tree. Submodules are at their staged commits. NULL undoes that. */
+ * of the working tree. Submodules are at their staged commits. index may be NULL. */
 void mirror_stage(struct mirror *m, const char *index);
+/* The files that the last such sync could not take from the working tree. */
+const struct strv *mirror_checked_out(const struct mirror *m) NEVER_NULL;
 /* A file that was written just before a sync may change again and keep its times, so the next sync sends it
  * anew. This syncs once more if there is such a file, so that a template's clones need not. */
 int mirror_settle(struct mirror *m, struct files *guest, struct err *e);

@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "repo/git.h"
+#include "repo/staged.h"
 
 enum { INPUT_MAX = 256 << 20, SEED_READ_MAX = 1 << 20 };
 
@@ -152,11 +153,12 @@ static bool covers(const struct strv *globs, const char *path)
 	return false;
 }
 
-/* Adds the files that `git ls-files` finds with these flags. */
-static int list_files(const struct plan *plan, const char *const *flags, const struct strv *globs,
-		      struct strv *paths, struct err *e)
+/* Adds the files that `git ls-files` finds with these flags. index is NULL for the repo's own. */
+static int list_files(const struct plan *plan, const char *index, const char *const *flags,
+		      const struct strv *globs, struct strv *paths, struct err *e)
 {
-	const struct git git = { .dir = plan->root, .env = ARGV("GIT_LITERAL_PATHSPECS=0") };
+	AUTO_FREE char *variable = index ? xformat("GIT_INDEX_FILE=%s", index) : NULL;
+	const struct git git = { .dir = plan->root, .env = ARGV("GIT_LITERAL_PATHSPECS=0", variable) };
 	AUTO_STRV struct strv argv = { 0 };
 	AUTO_BUF struct buf text = { 0 };
 
@@ -195,7 +197,7 @@ static int digest_included(const struct plan *plan, const struct strv *data, str
 
 	setup_includes(plan, &includes);
 	if (includes.n && data->n &&
-	    list_files(plan, ARGV("--others", "--ignored", "--exclude-standard"), data, &paths, e) < 0)
+	    list_files(plan, NULL, ARGV("--others", "--ignored", "--exclude-standard"), data, &paths, e) < 0)
 		return e->code;
 	for (size_t i = 0; i < paths.n; i++) {
 		AUTO_FREE char *path = xformat("%s/%s", plan->root, paths.v[i]);
@@ -206,8 +208,9 @@ static int digest_included(const struct plan *plan, const struct strv *data, str
 	return 0;
 }
 
-int setup_digest(const struct plan *plan, struct digest *d, struct err *e)
+int setup_digest(const struct plan *plan, const char *index, struct digest *d, struct err *e)
 {
+	AUTO_STAGED_INPUTS struct staged_inputs staged = { 0 };
 	AUTO_STRV struct strv globs = { 0 }, data = { 0 }, paths = { 0 };
 	AUTO_BUF struct buf text = { 0 };
 
@@ -217,16 +220,21 @@ int setup_digest(const struct plan *plan, struct digest *d, struct err *e)
 		return 0;
 	data_inputs(plan, &data);
 	/* git enters submodules only for tracked files. */
-	if (list_files(plan, ARGV("--others", "--exclude-standard"), &globs, &paths, e) < 0 ||
-	    list_files(plan, ARGV("--cached", "--recurse-submodules"), &globs, &paths, e) < 0 ||
+	if ((!index &&
+	     list_files(plan, NULL, ARGV("--others", "--exclude-standard"), &globs, &paths, e) < 0) ||
+	    list_files(plan, index, ARGV("--cached", "--recurse-submodules"), &globs, &paths, e) < 0 ||
+	    (index && staged_inputs_read(plan->root, index, &paths, &staged, e) < 0) ||
 	    digest_included(plan, &data, d, e) < 0)
 		return e->code;
 	strv_sort(&paths);
+	if (staged.submodules.n)
+		digest_list(d, &staged.submodules);
 	for (size_t i = 0; i < paths.n; i++) {
-		AUTO_FREE char *path = xformat("%s/%s", plan->root, paths.v[i]);
+		const bool differs = strv_has(&staged.changed, paths.v[i]);
+		AUTO_FREE char *path = xformat("%s/%s", differs ? staged.dir : plan->root, paths.v[i]);
 		int r;
 
-		if (covers(&data, paths.v[i]) && digest_stamp(paths.v[i], path, SEED_READ_MAX, d))
+		if (!differs && covers(&data, paths.v[i]) && digest_stamp(paths.v[i], path, SEED_READ_MAX, d))
 			continue;
 		buf_cut(&text, 0);
 		r = file_read(AT_FDCWD, path, INPUT_MAX, &text, e);

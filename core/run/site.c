@@ -6,6 +6,7 @@
 #include "data/dbfile.h"
 #include "repo/git.h"
 #include "repo/sources.h"
+#include "repo/staged.h"
 #include "run/beside.h"
 #include "run/inputs.h"
 
@@ -237,6 +238,46 @@ int site_sync(struct site *s, struct err *e)
 		return 0;
 	sandbox_blame(s->sandbox, e);
 	return err_wrap(e, "cannot copy the repo into the sandbox");
+}
+
+static bool is_at(const char *file, const char *root, const char *path)
+{
+	const char *rest = file ? text_after(file, root) : NULL;
+
+	return rest && *rest == '/' && text_is(rest + 1, path);
+}
+
+static bool is_of_recipe(const struct plan *plan, const char *path)
+{
+	const struct recipe *r = &plan->recipe;
+	bool found = text_is(path, ".devcontainer.json") ||
+		     text_is(path, ".devcontainer/devcontainer.json") || is_at(r->file, plan->root, path) ||
+		     is_at(r->build.file, plan->root, path);
+
+	for (size_t i = 0; i < r->compose_files.n; i++)
+		found |= is_at(r->compose_files.v[i], plan->root, path);
+	return found;
+}
+
+int site_check_recipe(const struct site *s, struct err *e)
+{
+	const struct plan *plan = s->plan;
+
+	for (const char *const *path = strv_items(mirror_checked_out(s->mirror)); *path; path++) {
+		/* It may differ only by its line ends. */
+		const int r = is_of_recipe(plan, *path)
+				      ? staged_differs(plan->root, plan->request->staged, *path, e)
+				      : 0;
+
+		if (r > 0)
+			return err_msg(e, -EINVAL,
+				       "%s has edits that are not staged, and they would shape the sandbox; "
+				       "stage or stash them",
+				       *path);
+		if (r < 0)
+			return r;
+	}
+	return 0;
 }
 
 void site_close(struct site *s)

@@ -34,6 +34,9 @@ int site_open_files(struct site *s, struct err *e); /* a socket to another file 
 int site_connect(struct site *s, struct err *e);
 /* Brings the workspace, and git's idea of the user, up to date with the host. */
 int site_sync(struct site *s, struct err *e);
+/* The recipe is read from the working tree, where the user has trusted it. So after a sync for --staged this
+ * fails if another version of it is staged. */
+int site_check_recipe(const struct site *s, struct err *e);
 struct data_site site_for_data(struct site *s, const struct plan *plan, const struct strv *env);
 /* Whether path is one of the folders, or lies in one. */
 bool site_is_cached(const struct strv *folders, const char *path);

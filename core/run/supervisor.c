@@ -159,7 +159,7 @@ static int prepare(struct supervisor *s, struct err *e)
 	if (!warm && clone_anew(s, e) < 0)
 		return e->code;
 	tell_notes(s);
-	if (rerun_prepare(s, e) < 0)
+	if (site_check_recipe(&s->site, e) < 0 || rerun_prepare(s, e) < 0)
 		return e->code;
 	if (r->purpose == PURPOSE_CONTINUE && take_over_work(s, e) < 0)
 		return e->code;
@@ -396,6 +396,8 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 	struct err later;
 	int r = s->request.origin ? keep_read_request(s, e) : 0;
 
+	/* Whoever forks or resumes a run wants it. */
+	s->request.remove &= !s->request.origin;
 	s->peer.notifier = notifier_new(&s->peer, &s->request);
 	peer_guard(&s->peer);
 	r = r < 0 ? r : prepare(s, e);

@@ -14,7 +14,8 @@
 
 enum { TEMPLATES_KEPT = 12, STALE_TRIES = 3 };
 
-static char *template_path(const struct plan *plan, struct err *e)
+/* For the working tree, or else for that index. */
+static char *path_for(const struct plan *plan, const char *index, struct err *e)
 {
 	AUTO_FREE char *dir = place_dir(PLACE_CACHE, "templates", e);
 	AUTO_JSON struct json_object *recipe = recipe_to_json(&plan->recipe);
@@ -38,9 +39,14 @@ static char *template_path(const struct plan *plan, struct err *e)
 	digest_text(&d, plan->inputs.hex);
 	digest_list(&d, &plan->settings->repos);
 	digest_list(&d, &plan->settings->services);
-	if (!dir || setup_digest(plan, &d, e) < 0)
+	if (!dir || setup_digest(plan, index, &d, e) < 0)
 		return NULL;
 	return xformat("%s/%.24s", dir, digest_end(&d).hex);
+}
+
+static char *template_path(const struct plan *plan, struct err *e)
+{
+	return path_for(plan, plan->request->staged, e);
 }
 
 static int build(const struct plan *plan, const char *dest, struct err *e)
@@ -59,7 +65,13 @@ static int build(const struct plan *plan, const char *dest, struct err *e)
 	progress_step(plan->progress, "Copying the repo", 0, 0);
 	if (site_sync(&site, e) < 0 || mirror_settle(site.mirror, site.files, e) < 0)
 		return e->code;
-	now = template_path(plan, e);
+	now = path_for(plan, NULL, e);
+	/* Where the set-up reads the same in both, the working tree makes the better template. */
+	if (now && plan->request->staged && !text_is(now, dest)) {
+		free(now);
+		mirror_stage(site.mirror, plan->request->staged);
+		now = site_sync(&site, e) < 0 ? NULL : template_path(plan, e);
+	}
 	if (!now)
 		return e->code;
 	if (!text_is(now, dest))
