@@ -61,21 +61,12 @@ $(B)/bpf/programs.o: $(BPF_SRC)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c -o $@ $<
 
-$(addsuffix /core/guest/bpf.o,$(B)/guest $(B)/san $(B)/fuzz/obj): $(B)/bpf/programs.o
-
-$(addsuffix /core/sandbox/init_blob.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(B)/wks-init
-$(addsuffix /core/image/kit.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/image/kit_install.sh
-$(addsuffix /core/recipe/docker.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard core/recipe/docker_*.sh)
-$(addsuffix /core/data/dbfile.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/dbfile.sh
-$(addsuffix /core/recipe/workshop.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/recipe/workshop.sh
-$(addsuffix /core/data/pg_catalog.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard core/data/pg_*.sql)
-$(addsuffix /core/run/mask.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/run/mask.sh
-$(addsuffix /core/data/postgres.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/postgres_control.sh
-$(addsuffix /core/data/redis.o,$(B)/obj $(B)/san $(B)/fuzz/obj): core/data/redis_control.sh core/data/redis_compare.lua
-$(addsuffix /core/recipe/builtin.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard recipes/*.json)
-$(addsuffix /core/agent/profile.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard recipes/agents/*.json)
-$(addsuffix /cli/cmd_hook.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard cli/hook*sh)
-$(addsuffix /cli/tour_repo.o,$(B)/obj $(B)/san $(B)/fuzz/obj): $(wildcard recipes/tour/*)
+# The compiler does not list the files that a source embeds.
+objects_of = $(foreach tree,obj guest san fuzz/obj,$(patsubst %.c,$(B)/$(tree)/%.o,$(1)))
+$(call objects_of,core/guest/bpf.c): $(B)/bpf/programs.o
+$(call objects_of,core/sandbox/init_blob.c): $(B)/wks-init
+$(call objects_of,$(filter-out $(GUEST_SRC),$(shell grep -l base/embed.h $(LIB_SRC)))): \
+	$(wildcard cli/*sh core/*/*.sh core/*/*.sql core/*/*.lua recipes/*.json recipes/*/*)
 
 $(B)/obj/core.a: $(CORE_SRC:%.c=$(B)/obj/%.o)
 	@rm -f $@ && $(AR) qcs $@ $^

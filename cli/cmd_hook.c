@@ -1,21 +1,14 @@
 /* cmd_hook.c: prints the script that makes a shell report to the daemon. */
+#include "base/embed.h"
 #include "base/text.h"
 #include "cli/cli.h"
 #include "client/daemon.h"
 #include "client/slots.h"
 #include "pool/activity.h"
 
-#define EMBED(name, path) \
-	__asm__(".pushsection .rodata\n" \
-		".globl " #name "\n" \
-		".hidden " #name "\n" #name ": .incbin \"" path "\"\n" \
-		".byte 0\n" \
-		".popsection\n")
-
 EMBED(hook_bash, "cli/hook_bash.sh");
 EMBED(hook_zsh, "cli/hook.zsh");
 EMBED(hook_fish, "cli/hook.fish");
-extern const char hook_bash[], hook_zsh[], hook_fish[];
 
 static const struct shell {
 	const char *name, *script;

@@ -1,5 +1,6 @@
 #include "cli/tour_repo.h"
 
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "repo/git.h"
@@ -15,16 +16,11 @@
 	X(test, "", "test.sh") \
 	X(total, "", "total.sh")
 
-#define EMBED(name, folder, file) \
-	__asm__(".pushsection .rodata\n" \
-		"tour_" #name ": .incbin \"recipes/tour/" file "\"\n" \
-		".byte 0\n" \
-		".popsection\n"); \
-	extern const char tour_##name[];
+#define TEXT(name, folder, file) EMBED(tour_##name, "recipes/tour/" file);
 #define ROW(name, folder, file) { folder file, tour_##name },
 /* clang-format on */
 
-SAMPLES(EMBED)
+SAMPLES(TEXT)
 
 static const struct sample {
 	const char *path, *text;
@@ -38,7 +34,8 @@ static int claim(int dir, const struct git *git, struct err *e)
 	if (r < 0)
 		return err_set(e, r, "list %s", git->dir);
 	if (names.n)
-		return err_msg(e, -ENOTEMPTY, "%s is not empty, and no tour made it; name a new folder", git->dir);
+		return err_msg(e, -ENOTEMPTY, "%s is not empty, and no tour made it; name a new folder",
+			       git->dir);
 	if (git_check(git, ARGV("init", "-q", "--template=", "-b", "main"), NULL, NULL, e) < 0)
 		return e->code;
 	r = file_put(dir, MARK, "");

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/paths.h"
 #include "base/text.h"
@@ -10,17 +11,10 @@
 
 #define PROFILES(X) X(claude) X(codex) X(gemini)
 
-#define EMBED(name) \
-	__asm__(".pushsection .rodata\n" \
-		".globl profile_text_" #name "\n" \
-		".hidden profile_text_" #name "\n" \
-		"profile_text_" #name ": .incbin \"recipes/agents/" #name ".json\"\n" \
-		".byte 0\n" \
-		".popsection\n"); \
-	extern const char profile_text_##name[];
+#define TEXT(name) EMBED(profile_text_##name, "recipes/agents/" #name ".json");
 #define ROW(name) { #name, profile_text_##name },
 
-PROFILES(EMBED)
+PROFILES(TEXT)
 
 #define WORD "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "data/dbfile_diff.h"
@@ -12,13 +13,7 @@
 enum { SEED_LIMIT_MS = 3600000, DIFF_LIMIT_MS = 300000, TIDY_LIMIT_MS = 30000 };
 #define NO_CLIENT "69" /* the script's status */
 
-__asm__(".pushsection .rodata\n"
-	".globl dbfile_sh\n"
-	".hidden dbfile_sh\n"
-	"dbfile_sh: .incbin \"core/data/dbfile.sh\"\n"
-	".byte 0\n"
-	".popsection\n");
-extern const char dbfile_sh[];
+EMBED(dbfile_sh, "core/data/dbfile.sh");
 
 static const struct dialect *dialect_of(const struct service *s)
 {

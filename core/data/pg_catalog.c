@@ -2,17 +2,13 @@
 
 #include <errno.h>
 
+#include "base/embed.h"
 #include "base/text.h"
 
-#define EMBED(name) \
-	__asm__(".pushsection .rodata\n" #name "_sql: .incbin \"core/data/" #name ".sql\"\n" \
-		".byte 0\n" \
-		".popsection\n"); \
-	extern const char name##_sql[]
-EMBED(pg_relations);
-EMBED(pg_objects);
-EMBED(pg_needs);
-EMBED(pg_cluster);
+EMBED(pg_relations_sql, "core/data/pg_relations.sql");
+EMBED(pg_objects_sql, "core/data/pg_objects.sql");
+EMBED(pg_needs_sql, "core/data/pg_needs.sql");
+EMBED(pg_cluster_sql, "core/data/pg_cluster.sql");
 
 enum { FIELDS = 13, HOPS_MAX = 8, ID_MAX = 48, LINK_COST = 32 };
 

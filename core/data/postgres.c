@@ -4,6 +4,7 @@
 #include <ctype.h>
 
 #include "base/clock.h"
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/sock.h"
 #include "base/text.h"
@@ -16,13 +17,7 @@
 
 enum { DEFAULT_PORT = 5432, START_MS = 5 * 60 * 1000, ASK_MS = 60 * 1000, SAID_MAX = 4096 };
 
-__asm__(".pushsection .rodata\n"
-	".globl postgres_control_sh\n"
-	".hidden postgres_control_sh\n"
-	"postgres_control_sh: .incbin \"core/data/postgres_control.sh\"\n"
-	".byte 0\n"
-	".popsection\n");
-extern const char postgres_control_sh[];
+EMBED(postgres_control_sh, "core/data/postgres_control.sh");
 
 struct own {
 	uint16_t reference_port; /* 0 until it has started */

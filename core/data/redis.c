@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include "base/clock.h"
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/sock.h"
 #include "base/text.h"
@@ -10,15 +11,8 @@
 #include "data/service.h"
 #include "sandbox/task.h"
 
-__asm__(".pushsection .rodata\n"
-	".globl redis_control_sh, redis_compare_lua\n"
-	".hidden redis_control_sh, redis_compare_lua\n"
-	"redis_control_sh: .incbin \"core/data/redis_control.sh\"\n"
-	".byte 0\n"
-	"redis_compare_lua: .incbin \"core/data/redis_compare.lua\"\n"
-	".byte 0\n"
-	".popsection\n");
-extern const char redis_control_sh[], redis_compare_lua[];
+EMBED(redis_control_sh, "core/data/redis_control.sh");
+EMBED(redis_compare_lua, "core/data/redis_compare.lua");
 
 enum { ANSWER_MS = 10000, WORK_MS = 5 * 60000, SEED_MS = 60 * 60000, ANSWER_MAX = 64 << 10 };
 

@@ -7,21 +7,14 @@
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
+#include "base/embed.h"
 #include "base/text.h"
 #include "guest/bpf/events.h"
 #include "guest/guest.h"
 
 enum { PROGRAMS_MAX = 16, KERNEL_MINOR_BITS = 20 };
 
-__asm__(".pushsection .rodata\n"
-	".balign 8\n"
-	".global bpf_blob, bpf_blob_end\n"
-	".hidden bpf_blob, bpf_blob_end\n"
-	"bpf_blob:\n"
-	".incbin \"" WKS_BPF_PATH "\"\n"
-	"bpf_blob_end:\n"
-	".popsection\n");
-extern const char bpf_blob[], bpf_blob_end[];
+EMBED(bpf_blob, WKS_BPF_PATH);
 
 static struct bpf_object *object;
 static struct bpf_link *links[PROGRAMS_MAX];

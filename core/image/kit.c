@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "image/deb.h"
@@ -9,13 +10,7 @@
 
 #define KIT ".wks-kit"
 
-__asm__(".pushsection .rodata\n"
-	".globl kit_install_sh\n"
-	".hidden kit_install_sh\n"
-	"kit_install_sh: .incbin \"core/image/kit_install.sh\"\n"
-	".byte 0\n"
-	".popsection\n");
-extern const char kit_install_sh[];
+EMBED(kit_install_sh, "core/image/kit_install.sh");
 
 const char *kit_script(void)
 {

@@ -1,23 +1,17 @@
 #include "recipe/builtin.h"
 
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "config/jsonc.h"
 
 #define RECIPES(X) X(base) X(node) X(python) X(go) X(rust) X(c) X(browser)
 
-#define EMBED(name) \
-	__asm__(".pushsection .rodata\n" \
-		".globl builtin_" #name "\n" \
-		".hidden builtin_" #name "\n" \
-		"builtin_" #name ": .incbin \"recipes/" #name ".json\"\n" \
-		".byte 0\n" \
-		".popsection\n"); \
-	extern const char builtin_##name[];
+#define SOURCE(name) EMBED(builtin_##name, "recipes/" #name ".json");
 #define NAME(name) #name,
 #define TEXT(name) builtin_##name,
 
-RECIPES(EMBED)
+RECIPES(SOURCE)
 const char *const builtin_names[] = { RECIPES(NAME) NULL };
 
 const char *builtin_text(const char *name)

@@ -2,6 +2,7 @@
 #include "recipe/docker.h"
 
 #include "base/clock.h"
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "recipe/docker_services.h"
@@ -10,15 +11,8 @@
 
 #define BUNDLE "/dev/wks/certs/ca-certificates.crt"
 
-__asm__(".pushsection .rodata\n"
-	".globl docker_control_sh, docker_runc_sh\n"
-	".hidden docker_control_sh, docker_runc_sh\n"
-	"docker_control_sh: .incbin \"core/recipe/docker_control.sh\"\n"
-	".byte 0\n"
-	"docker_runc_sh: .incbin \"core/recipe/docker_runc.sh\"\n"
-	".byte 0\n"
-	".popsection\n");
-extern const char docker_control_sh[], docker_runc_sh[];
+EMBED(docker_control_sh, "core/recipe/docker_control.sh");
+EMBED(docker_runc_sh, "core/recipe/docker_runc.sh");
 
 static const char script[] = DOCKER_HOME "/bin/control";
 static const char *const trust_variables[] = {

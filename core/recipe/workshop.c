@@ -1,6 +1,7 @@
 #include "recipe/workshop.h"
 
 #include "base/clock.h"
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "image/builder.h"
@@ -10,13 +11,7 @@
 
 enum { LINE_KEPT = 100 };
 
-__asm__(".pushsection .rodata\n"
-	".globl workshop_sh\n"
-	".hidden workshop_sh\n"
-	"workshop_sh: .incbin \"core/recipe/" SCRIPT "\"\n"
-	".byte 0\n"
-	".popsection\n");
-extern const char workshop_sh[];
+EMBED(workshop_sh, "core/recipe/" SCRIPT);
 
 int workshop_store_text(struct workshop *w, const char *path, const char *text, struct err *e)
 {

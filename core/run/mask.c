@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "base/embed.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "data/import.h"
@@ -10,11 +11,7 @@
 
 enum { SCRIPT_MAX = 16 << 20, DUMP_TIMES_DISK = 10 };
 
-__asm__(".pushsection .rodata\n"
-	"mask_sh: .incbin \"core/run/mask.sh\"\n"
-	".byte 0\n"
-	".popsection");
-extern const char mask_sh[] __attribute__((visibility("hidden")));
+EMBED(mask_sh, "core/run/mask.sh");
 
 static const char *after_block_comment(const char *at, bool nests)
 {
