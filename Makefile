@@ -135,7 +135,7 @@ test: stage
 	grep -v '^\[ *\(RUN\|OK\|=*\) *\]' $(B)/test.log; [ $$e2e$$rest = 00 ]
 
 C_FILES := $(wildcard cli/*.[ch] tui/*.[ch] core/*/*.[ch] core/guest/bpf/*.[ch] tests/*/*.[ch])
-SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz cli/*.sh core/*/*.sh recipes/tour/*.sh tests/*/*.sh)
+SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz cli/*.sh packaging/*.sh core/*/*.sh recipes/tour/*.sh tests/*/*.sh)
 PYTHON_FILES := tests/run tests/lint-tree $(wildcard tests/*/*.py tests/*/*/*.py)
 
 # A stamp stands for a source that compiles without a warning and passes clang-tidy.
@@ -161,13 +161,14 @@ lint-format:
 lint-scripts:
 	@shellcheck $(SHELL_FILES)
 	@zsh -n cli/hook.zsh && fish --no-config -n cli/hook.fish
+	@zsh -n cli/completion.zsh && fish --no-config -n cli/completion.fish
 	@/usr/bin/python3 -m pyflakes $(PYTHON_FILES)
 
 lint-man:
 	@! for page in $(MAN_PAGES); do groff -t -man -ww -z $$page 2>&1; done | grep .
 
 lint-tree:
-	@tests/lint-tree $(C_FILES) $(SHELL_FILES) $(PYTHON_FILES) $(MAN_PAGES) cli/hook.zsh cli/hook.fish
+	@tests/lint-tree $(C_FILES) $(SHELL_FILES) $(PYTHON_FILES) $(MAN_PAGES) cli/*.zsh cli/*.fish
 
 lint:
 	@$(MAKE) -k $(if $(filter -j%,$(MAKEFLAGS)),,-j2) -Otarget \
@@ -179,17 +180,34 @@ check-libraries:
 # man/wks.1 goes to share/man/man1/wks.1.
 installed_page = "$(DESTDIR)$(PREFIX)/share/man/man$(subst .,,$(suffix $(1)))/$(notdir $(1))"
 
-install: $(B)/wks
+# Each is a file, a colon, and its place under share.
+ZSH_FOLDER = $(if $(and $(filter /usr,$(PREFIX)),$(wildcard /etc/debian_version)),vendor-completions,site-functions)
+SHARED = cli/completion_bash.sh:bash-completion/completions/wks cli/completion.zsh:zsh/$(ZSH_FOLDER)/_wks \
+	cli/completion.fish:fish/vendor_completions.d/wks.fish \
+	$(foreach file,config devcontainer,$(B)/$(file).schema.json:wks/$(file).schema.json)
+installed_share = "$(DESTDIR)$(PREFIX)/share/$(lastword $(subst :, ,$(1)))"
+
+$(B)/%.schema.json: $(B)/wks
+	$(abspath $<) schema $* >$@
+
+install: $(B)/wks $(B)/config.schema.json $(B)/devcontainer.schema.json
 	install -D -m 755 $(B)/wks "$(DESTDIR)$(PREFIX)/bin/wks"
 	$(foreach page,$(MAN_PAGES),install -D -m 644 $(page) $(call installed_page,$(page)) &&) true
+	$(foreach pair,$(SHARED),install -D -m 644 $(firstword $(subst :, ,$(pair))) $(call installed_share,$(pair)) &&) true
 
 uninstall:
-	rm -f "$(DESTDIR)$(PREFIX)/bin/wks" $(foreach page,$(MAN_PAGES),$(call installed_page,$(page)))
+	rm -f "$(DESTDIR)$(PREFIX)/bin/wks" $(foreach page,$(MAN_PAGES),$(call installed_page,$(page))) \
+		$(foreach pair,$(SHARED),$(call installed_share,$(pair)))
+
+deb: $(B)/wks
+	rm -rf $(B)/deb
+	$(MAKE) -s -o $(B)/wks install DESTDIR=$(B)/deb/root PREFIX=/usr
+	CC="$(CC)" packaging/deb.sh $(B)/deb $(VERSION) $(B)/wks_$(VERSION)_amd64.deb
 
 clean:
 	rm -rf $(B)
 
-.PHONY: all test test-unit test-fuzz test-e2e test-slow fuzz stage bench screenshot install uninstall clean \
+.PHONY: all test test-unit test-fuzz test-e2e test-slow fuzz stage bench screenshot install uninstall deb clean \
 	check-libraries lint lint-c lint-format lint-scripts lint-man lint-tree
 .SECONDARY:
 .DELETE_ON_ERROR:

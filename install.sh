@@ -11,6 +11,7 @@ RUN_PACKAGES="qemu-system-x86 qemu-utils squashfs-tools e2fsprogs git uidmap deb
 UBUNTU_PACKAGES="debootstrap"
 TEST_PACKAGES="libcmocka-dev libclang-rt-dev python3-pytest git-lfs tmux man-db less procps zsh fish
 	clang-format clang-tidy shellcheck python3-pyflakes groff-base
+	bash-completion python3-jsonschema dpkg-dev
 	postgresql redis-server
 	nginx fcgiwrap openssl libnss-wrapper golang-go default-jdk-headless wrk mitmproxy
 	bubblewrap socat ripgrep docker-registry skopeo umoci apache2-utils busybox-static musl-tools zstd time"
@@ -18,11 +19,13 @@ TEST_USER="wks-test"
 
 usage() {
 	cat <<END
-usage: ./install.sh [--demo | --test]
+usage: ./install.sh [--demo | --test | --run-packages]
 
   (no flag)  install the packages that wks needs, build it, and install it under PREFIX
   --demo     the same, then run a command in a VM, and offer a tour of the dashboard
   --test     install the packages that the tests need too, and run the tests
+  --run-packages
+             only list the packages of the programs that wks runs
 
 PREFIX is ~/.local unless set. CC, CFLAGS and DESTDIR are passed to make.
 sudo is used only to install packages.
@@ -97,10 +100,15 @@ list_packages() {
 	fi
 }
 
+run_packages() {
+	# shellcheck disable=SC2086 # a list
+	printf '%s\n' $RUN_PACKAGES
+	[ "$(distribution)" != ubuntu ] || echo "$UBUNTU_PACKAGES"
+}
+
 get_packages() {
 	system=$(distribution)
-	packages="$BUILD_PACKAGES $RUN_PACKAGES"
-	[ "$system" != ubuntu ] || packages="$packages $UBUNTU_PACKAGES"
+	packages="$BUILD_PACKAGES $(run_packages)"
 	[ "$mode" != test ] || packages="$packages $TEST_PACKAGES"
 	[ "$mode" != test ] || have npm || packages="$packages nodejs npm"
 	# shellcheck disable=SC2086 # a list
@@ -176,6 +184,7 @@ case "$*" in
 "") mode=install ;;
 --demo) mode=demo ;;
 --test) mode="test" ;;
+--run-packages) run_packages && exit ;;
 -h | --help) usage && exit ;;
 *) usage >&2 && exit 2 ;;
 esac

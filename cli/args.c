@@ -42,7 +42,7 @@ static int add_flag(struct parser *p, const struct flag *f, const char *attached
 	return 0;
 }
 
-static const struct flag *find_flag(const struct command *command, const char *name, char letter)
+const struct flag *args_flag(const struct command *command, const char *name, char letter)
 {
 	for (const struct flag *f = command->flags; f && f->name; f++)
 		if (name ? text_is(f->name, name) : f->letter == letter)
@@ -54,7 +54,7 @@ static int parse_long(struct parser *p, const char *word, struct err *e)
 {
 	const char *equals = strchr(word, '=');
 	AUTO_FREE char *name = xstrndup(word, strcspn(word, "="));
-	const struct flag *f = find_flag(p->args->command, name + 2, 0);
+	const struct flag *f = args_flag(p->args->command, name + 2, 0);
 
 	if (f)
 		return add_flag(p, f, equals ? equals + 1 : NULL, e);
@@ -64,10 +64,10 @@ static int parse_long(struct parser *p, const char *word, struct err *e)
 
 static int parse_letters(struct parser *p, const char *word, struct err *e)
 {
-	if (word[2] && find_flag(p->args->command, word + 1, 0))
+	if (word[2] && args_flag(p->args->command, word + 1, 0))
 		return refuse_flag(p->args->command, word, e);
 	for (const char *at = word + 1; *at; at++) {
-		const struct flag *f = find_flag(p->args->command, NULL, *at);
+		const struct flag *f = args_flag(p->args->command, NULL, *at);
 
 		if (!f) {
 			p->args->wants_help = *at == 'h';

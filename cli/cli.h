@@ -46,6 +46,8 @@ int cli_dispatch(const struct command *const *table, const char *const *argv);
 /* Parses what follows the command's name. Free out with args_free(), also after a failure. */
 int args_parse(const struct command *command, const char *const *argv, struct args *out, struct err *e);
 void args_free(struct args *args);
+/* The flag of that name or, if name is NULL, of that letter; or NULL. */
+const struct flag *args_flag(const struct command *command, const char *name, char letter);
 bool args_has(const struct args *args, const char *name);
 const char *args_value(const struct args *args, const char *name); /* the last one given, or NULL */
 void args_values(const struct args *args, const char *name, struct strv *out); /* each one given */

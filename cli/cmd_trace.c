@@ -21,7 +21,8 @@ static int print_as_json(struct printer *p, const struct event *event)
 }
 
 static const struct format format_json = { .name = "json", .event = print_as_json };
-static const struct format *const formats[] = { &format_text, &format_json, &format_asciicast, &format_otlp };
+const struct format *const trace_formats[] = { &format_text, &format_json, &format_asciicast, &format_otlp,
+					       NULL };
 
 struct job {
 	const struct format *format;
@@ -78,11 +79,11 @@ static int choose_format(const struct args *args, const struct format **out)
 		name = args_has(args, "json") ? "json" : "text";
 	else if (args_has(args, "json") && !text_is(name, "json"))
 		return args_refuse(args, "--json and --format %.80s do not go together", name);
-	for (size_t i = 0; i < COUNT(formats); i++) {
-		*out = formats[i];
-		if (text_is(formats[i]->name, name))
+	for (size_t i = 0; trace_formats[i]; i++) {
+		*out = trace_formats[i];
+		if (text_is(trace_formats[i]->name, name))
 			return 0;
-		strv_add(&names, formats[i]->name);
+		strv_add(&names, trace_formats[i]->name);
 	}
 	return refuse_choice(args, "format", name, &names);
 }

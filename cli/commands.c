@@ -56,6 +56,8 @@
 	X(pool_drain) \
 	X(daemon_stop) \
 	X(trust) \
+	X(completion) \
+	X(schema) \
 	X(doctor) \
 	X(tour) \
 	X(gc) \
@@ -63,6 +65,7 @@
 	/* For wks's own use */ \
 	X(supervise) \
 	X(serve) \
+	X(complete) \
 	\
 	X(help)
 /* clang-format on */

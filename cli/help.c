@@ -48,12 +48,27 @@ static const char *familiar_name(const char *word)
 	static const char *const pairs[][2] = {
 		{ "list", "ls" },    { "ps", "ls" },        { "status", "ls" }, { "log", "trace" },
 		{ "logs", "trace" }, { "inspect", "show" }, { "info", "show" }, { "merge", "apply" },
+		{ "rm", "revoke" },  { "remove", "rm" },    { "delete", "rm" }, { "kill", "stop" },
 	};
 
 	for (size_t i = 0; i < COUNT(pairs); i++)
 		if (text_is(pairs[i][0], word))
 			return pairs[i][1];
 	return word;
+}
+
+/* The command of two words that `word` is the second of, or spells with a hyphen; or NULL. */
+static const char *two_words(const struct command *const *table, const char *word)
+{
+	for (; *table; table++) {
+		const char *name = (*table)->name, *space = strchr(name, ' ');
+		AUTO_FREE char *joined =
+			space ? xformat("%.*s-%s", (int)(space - name), name, space + 1) : NULL;
+
+		if (space && !(*table)->hidden && (text_is(word, space + 1) || text_is(word, joined)))
+			return name;
+	}
+	return NULL;
 }
 
 int command_refuse(const struct command *const *table, const char *const *words)
@@ -63,15 +78,22 @@ int command_refuse(const struct command *const *table, const char *const *words)
 	AUTO_STRV struct strv names = { 0 };
 	const char *word = words[grouped], *nearest;
 
-	for (; *table; table++) {
-		const char *name = text_after((*table)->name, group);
+	if (grouped && *word == '-') {
+		say("a command must come before '%s'; 'wks %s--help' lists the commands", word, group);
+		return EXIT_USAGE;
+	}
+	for (const struct command *const *c = table; *c; c++) {
+		const char *name = text_after((*c)->name, group);
 
-		if (name && !(*table)->hidden)
+		if (name && !(*c)->hidden)
 			strv_own(&names, xstrndup(name, strcspn(name, " ")));
 	}
-	nearest = text_nearest(word, strv_items(&names));
+	nearest = (grouped ? NULL : two_words(table, word)) ?: text_nearest(word, strv_items(&names));
+	/* "remove" leads to "rm", and where there is no such command, on to "revoke". */
 	if (strv_has(&names, familiar_name(word)))
 		nearest = familiar_name(word);
+	else if (strv_has(&names, familiar_name(familiar_name(word))))
+		nearest = familiar_name(familiar_name(word));
 	if (nearest)
 		say("unknown command '%s%s'; did you mean 'wks %s%s'?", group, word, group, nearest);
 	else
@@ -182,7 +204,7 @@ int help_print(const struct command *const *table, const char *const *words)
 	size_t used;
 	const struct command *command = command_find(table, words, &used);
 
-	if (command)
+	if (command && !(used == 1 && words[1] && !command->max_words && command_is_group(table, words[0])))
 		help_command(&out, table, command, width);
 	else if (!words[0] || (!words[1] && command_is_group(table, words[0])))
 		help_list(&out, table, words[0], width);

@@ -24,3 +24,4 @@ struct format {
 };
 
 extern const struct format format_text, format_asciicast, format_otlp;
+extern const struct format *const trace_formats[]; /* ends with NULL */

@@ -6,7 +6,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 
-static const char *const isolation_names[] = {
+const char *const isolation_names[] = {
 	[ISOLATION_AUTO] = "auto",         [ISOLATION_VM] = "vm", [ISOLATION_KVM] = "kvm",
 	[ISOLATION_EMULATED] = "emulated", [ISOLATION_NS] = "ns", NULL,
 };

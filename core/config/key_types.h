@@ -11,6 +11,8 @@
 extern const struct key_type isolation_type, count_type, size_type, bound_type, duration_type, string_type,
 	path_type, steps_type, list_type, pairs_type, folders_type;
 
+extern const char *const isolation_names[]; /* ends with NULL */
+
 /* For a field that is a struct strv. */
 void list_texts(const void *field, struct strv *out);
 void list_release(void *field);
@@ -20,3 +22,4 @@ enum { SERVICE_TEXT_MAX = 64 << 10 };
 extern const struct key_type services_type;
 /* Reads the setting's value, from jsonc_parse() of `file`. */
 int services_read(const char *file, struct json_object *object, struct strv *services, struct err *e);
+struct json_object *services_shape(void); /* see config/json_schema.h */

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/text.h"
+#include "config/json_schema.h"
 #include "config/jsonc.h"
 #include "config/key_types.h"
 #include "config/services.h"
@@ -162,6 +163,31 @@ int mcp_read(const char *file, struct json_object *object, struct strv *servers,
 		}
 	}
 	return 0;
+}
+
+struct json_object *mcp_shape(void)
+{
+	static const char *const members[][3] = {
+		{ "command", "The program that starts it in the sandbox.",
+		  "{'type': ['string'], 'pattern': '^([^ /]*/|[^ /]+$)'}" },
+		{ "args", "The program's arguments.", "{'type': ['array'], 'items': {'type': 'string'}}" },
+		{ "env", "Its variables, written out.",
+		  "{'type': ['object'], 'propertyNames': {'pattern': '^[^=]+$'},"
+		  " 'additionalProperties': {'type': 'string', 'not': {'pattern': '[$][{]'}}}" },
+		{ "url", "Where it listens, on the sandbox's loopback, if it does not speak on stdio.",
+		  "{'type': ['string'], 'not': {'pattern': '^https:'}}" },
+		{ "type", "http if it has a url, or else stdio.",
+		  "{'type': ['string'], 'enum': ['stdio', 'http', null]}" },
+	};
+	struct json_object *server = shape_object();
+	AUTO_STRV struct strv required = { 0 };
+
+	for (size_t i = 0; i < COUNT(members); i++)
+		shape_add(server, members[i][0], members[i][1], shape_of("%s", members[i][2]));
+	strv_add(&required, "command");
+	json_set_list(server, "required", &required);
+	json_set(server, "not", shape_of("{'type': 'object', 'properties': {'command': {'type': 'null'}}}"));
+	return shape_map(server);
 }
 
 struct json_object *mcp_item(const char *item, char **name)

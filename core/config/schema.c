@@ -7,6 +7,7 @@
 #include "base/fs.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "config/json_schema.h"
 #include "config/jsonc.h"
 #include "config/key_types.h"
 #include "config/mcp.h"
@@ -151,46 +152,86 @@ static int check_notify(const char *text, struct err *e)
 	return err_msg(e, -EINVAL, "'%s' is neither a time such as 30s or 5m, nor \"off\"", text);
 }
 
+#define IN_REPO "^(?!!|~/|(.*/)?[.][.](/|$))."
 #define FIELD(field, kind) .name = #field, .type = &kind##_type, .offset = offsetof(struct settings, field)
 
 const struct key keys[] = {
-	{ .name = "isolation", .type = &isolation_type, .reach = KEY_HARMLESS },
-	{ FIELD(cpus, count), .reach = KEY_HARMLESS, .min = 1, .max = 64 },
-	{ FIELD(memory, size), .reach = KEY_HARMLESS, .min = 256 * MB, .max = TB },
-	{ FIELD(disk, size), .reach = KEY_HARMLESS, .min = GB, .max = 16 * TB },
-	{ FIELD(packages, list), .reach = KEY_HARMLESS, .check = check_package },
-	{ FIELD(artifacts, list), .reach = KEY_HARMLESS, .check = check_pattern },
-	{ FIELD(exclude, list), .reach = KEY_HARMLESS, .check = check_pattern },
-	{ FIELD(include, list), .check = check_pattern, .request = "copy ignored files into the sandbox" },
-	{ FIELD(allow, list), .check = check_rule, .request = "reach over the network" },
-	{ FIELD(deny, list), .reach = KEY_HARMLESS, .check = check_rule },
-	{ FIELD(secrets, list), .check = check_secret, .request = "use your secret" },
-	{ FIELD(routes, pairs), .check = check_route, .request = "read and write a service outside" },
+	{ .name = "isolation",
+	  .type = &isolation_type,
+	  .reach = KEY_HARMLESS,
+	  .about = "What holds the sandbox. A repo can only raise it." },
+	{ FIELD(cpus, count), .reach = KEY_HARMLESS, .min = 1, .max = 64,
+	  .about = "The number of processors." },
+	{ FIELD(memory, size), .reach = KEY_HARMLESS, .min = 256 * MB, .max = TB,
+	  .about = "The memory of a sandbox, from 256M to 1T." },
+	{ FIELD(disk, size), .reach = KEY_HARMLESS, .min = GB, .max = 16 * TB,
+	  .about = "The disk of a sandbox, from 1G to 16T." },
+	{ FIELD(packages, list), .reach = KEY_HARMLESS, .check = check_package,
+	  .pattern = "^[a-z0-9][a-z0-9+.-]*[a-z0-9+]$",
+	  .about = "Packages of the image's distribution to add to it." },
+	{ FIELD(artifacts, list), .reach = KEY_HARMLESS, .check = check_pattern, .pattern = IN_REPO,
+	  .about = "Patterns of files to keep after each run, ignored ones too." },
+	{ FIELD(exclude, list), .reach = KEY_HARMLESS, .check = check_pattern, .pattern = IN_REPO,
+	  .about = "Patterns of untracked files to keep out of the sandbox." },
+	{ FIELD(include, list), .check = check_pattern, .request = "copy ignored files into the sandbox",
+	  .pattern = IN_REPO, .about = "Patterns of ignored files to copy into the sandbox." },
+	{ FIELD(allow, list), .check = check_rule, .request = "reach over the network",
+	  .examples = preset_names,
+	  .about = "What a sandbox may reach: [METHOD ]HOST[:PORT][/PATH], or a preset." },
+	{ FIELD(deny, list), .reach = KEY_HARMLESS, .check = check_rule, .examples = preset_names,
+	  .about = "What it may not reach, whatever else allows it." },
+	{ FIELD(secrets, list), .check = check_secret, .request = "use your secret",
+	  .pattern = "^[A-Za-z_][A-Za-z0-9_]*$",
+	  .about = "Names from 'wks secret add' that each run may use." },
+	{ FIELD(routes, pairs), .check = check_route, .request = "read and write a service outside",
+	  .pattern = "=", .about = "For each NAME:PORT inside, the HOST:PORT outside that it leads to." },
 	{ .name = "caFile",
 	  .type = &path_type,
 	  .offset = offsetof(struct settings, ca_file),
-	  .reach = KEY_USER_ONLY },
-	{ FIELD(kernel, path), .reach = KEY_USER_ONLY },
-	{ FIELD(mirror, string), .reach = KEY_USER_ONLY, .check = check_url },
-	{ FIELD(tools, list), .check = check_tool, .request = "copy this program of yours into the sandbox" },
-	{ FIELD(recipe, string), .reach = KEY_USER_ONLY, .check = check_name },
+	  .reach = KEY_USER_ONLY,
+	  .about = "A PEM file of further certificate authorities to trust." },
+	{ FIELD(kernel, path), .reach = KEY_USER_ONLY, .about = "The path of the guest's kernel." },
+	{ FIELD(mirror, string), .reach = KEY_USER_ONLY, .check = check_url,
+	  .pattern = "^https?://[^/ ][^ ]*$",
+	  .about = "The URL of the Debian mirror that images are built from." },
+	{ FIELD(tools, list), .check = check_tool, .request = "copy this program of yours into the sandbox",
+	  .pattern = "^(/.+|[^-/ ,][^/ ,]*)$", .about = "Programs to carry in from your PATH." },
+	{ FIELD(recipe, string), .reach = KEY_USER_ONLY, .check = check_name,
+	  .about = "The default for --recipe." },
 	{ .name = "defaultImage",
 	  .type = &string_type,
 	  .offset = offsetof(struct settings, default_image),
 	  .reach = KEY_USER_ONLY,
-	  .check = check_image },
-	{ FIELD(setup, steps), .reach = KEY_HARMLESS, .check = check_step },
-	{ FIELD(health, steps), .reach = KEY_HARMLESS, .check = check_step },
-	{ FIELD(services, services), .reach = KEY_HARMLESS },
-	{ FIELD(mcp, mcp), .reach = KEY_HARMLESS },
-	{ FIELD(notify, string), .reach = KEY_USER_ONLY, .check = check_notify },
-	{ FIELD(cache, folders), .reach = KEY_HARMLESS },
-	{ FIELD(repos, list), .check = check_repo, .request = "copy this repo into the sandbox" },
-	{ FIELD(pool.size, bound), .reach = KEY_USER_ONLY, .max = 16 },
-	{ FIELD(pool.memory, size), .reach = KEY_USER_ONLY, .min = MB, .max = TB },
-	{ FIELD(pool.idle, duration), .reach = KEY_USER_ONLY, .min = 1000, .max = 30 * DAY_MS },
-	{ FIELD(retention.runs, duration), .reach = KEY_USER_ONLY, .min = 1000, .max = 36500 * DAY_MS },
-	{ FIELD(retention.size, size), .reach = KEY_USER_ONLY, .min = MB, .max = 1024 * TB },
+	  .check = check_image,
+	  .about = "Where the default image comes from on a host with no apt." },
+	{ FIELD(setup, steps), .reach = KEY_HARMLESS, .check = check_step,
+	  .about = "Shell commands that run once, in order, when the template is built." },
+	{ FIELD(health, steps), .reach = KEY_HARMLESS, .check = check_step,
+	  .about = "Shell commands that must succeed before the template is frozen." },
+	{ FIELD(services, services), .reach = KEY_HARMLESS,
+	  .about = "What runs beside the command: databases, and Docker." },
+	{ FIELD(mcp, mcp), .reach = KEY_HARMLESS,
+	  .about = "MCP servers to run inside, and to register with agents." },
+	{ FIELD(notify, string), .reach = KEY_USER_ONLY, .check = check_notify, .may_be_off = true,
+	  .pattern = "^(off|" SHAPE_DURATION ")$",
+	  .about = "How long a run must be for its end to be announced, or off." },
+	{ FIELD(cache, folders), .reach = KEY_HARMLESS,
+	  .pattern = "^(?!(.*/)?([.][.]|[.]git)(/|$))[^*?\\[]+$",
+	  .about = "Folders that carry over from the last run, from the repo's top or from ~/." },
+	{ FIELD(repos, list), .check = check_repo, .request = "copy this repo into the sandbox",
+	  .pattern = "^(?!git@|.*://).", .about = "Further local repos to clone beside the main one." },
+	{ FIELD(pool.size, bound), .reach = KEY_USER_ONLY, .max = 16,
+	  .about_group = "Bounds on the warm sandboxes.",
+	  .about = "The most warm sandboxes for one repo; 0 turns the pool off." },
+	{ FIELD(pool.memory, size), .reach = KEY_USER_ONLY, .min = MB, .max = TB,
+	  .about = "The memory that all warm sandboxes may take together." },
+	{ FIELD(pool.idle, duration), .reach = KEY_USER_ONLY, .min = 1000, .max = 30 * DAY_MS,
+	  .about = "How long a repo keeps warm sandboxes after its last use, from 1s to 30d." },
+	{ FIELD(retention.runs, duration), .reach = KEY_USER_ONLY, .min = 1000, .max = 36500 * DAY_MS,
+	  .about_group = "Bounds on what stays on disk.",
+	  .about = "How long a run is kept after its end, such as 30d." },
+	{ FIELD(retention.size, size), .reach = KEY_USER_ONLY, .min = MB, .max = 1024 * TB,
+	  .about = "What the cache may take, not counting live sandboxes." },
 	{ 0 },
 };
 
@@ -245,7 +286,7 @@ static int set_scalar(const struct key *key, struct settings *s, struct json_obj
 
 	if (type == json_type_string)
 		return set_text(key, s, json_object_get_string(value), e);
-	if (type == json_type_boolean && key->check == check_notify)
+	if (type == json_type_boolean && key->may_be_off)
 		return json_object_get_boolean(value) ? 0 : set_text(key, s, "off", e);
 	if (key->type->is_list)
 		return err_msg(e, -EINVAL, "%s: expected a list of texts in double quotes", key->name);

@@ -31,6 +31,11 @@ struct key {
 	uint64_t min, max; /* of a number or size */
 	int (*check)(const char *text, struct err *e); /* of text */
 	const char *request; /* what a repo asks for with one value, for people */
+	bool may_be_off; /* false stands for "off", and true for the default */
+	/* For editors: */
+	const char *about, *about_group; /* the latter in a group's first row */
+	const char *pattern; /* a regular expression that each good text matches, or NULL */
+	const char *const *examples; /* ends with NULL; or NULL */
 };
 
 extern const struct key keys[]; /* ends with a NULL name */

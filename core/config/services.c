@@ -5,6 +5,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "config/digest.h"
+#include "config/json_schema.h"
 #include "config/jsonc.h"
 #include "config/key_types.h"
 
@@ -237,21 +238,44 @@ static int check_databases(struct check *c, struct json_object *value)
 struct member {
 	const char *name;
 	int (*check)(struct check *c, struct json_object *value);
+	const char *shape, *about; /* see config/json_schema.h */
 };
 
+#define TEXT "{'type': ['string'], 'minLength': 1}"
+#define TEXTS "{'type': ['string', 'array'], 'minLength': 1, 'items': " TEXT "}"
+#define NAME "{'type': ['string'], 'pattern': '^" SHAPE_PLAIN_NAME "$'}"
+#define DATABASES \
+	"{'type': ['array', 'object'], 'minItems': 1, 'uniqueItems': true, 'items': " NAME "," \
+	" 'minProperties': 1, 'patternProperties': {'^//': {}}, 'additionalProperties':" \
+	" {'type': ['object', 'null'], 'patternProperties': {'^//': {}}, 'additionalProperties': false," \
+	" 'properties': {'seed': {'description': 'Files that fill this database.'," \
+	" 'anyOf': [" TEXTS ", {'type': 'null'}]}}}}"
+
 static const struct member of_databases[] = {
-	{ "engine", check_name },   { "seed", check_seed },  { "migrate", check_migrate },
-	{ "inputs", check_inputs }, { "env", check_switch }, { 0 },
-};
-static const struct member of_servers[] = {
-	{ "user", check_name },
-	{ "password", check_password },
-	{ "port", check_port },
-	{ "hosts", check_hosts },
+	{ "engine", check_name, NAME, "The kind of database, if the service's name is not one." },
+	{ "seed", check_seed, TEXTS, "Files that fill it, from the top of the repo." },
+	{ "migrate", check_migrate, TEXT, "A shell line that brings it up to date." },
+	{ "inputs", check_inputs, TEXTS, "Patterns of the files that migrate depends on." },
+	{ "env", check_switch, "{'type': ['boolean']}", "Whether variables tell the command where it is." },
 	{ 0 },
 };
-static const struct member of_postgres[] = { { "databases", check_databases }, { 0 } };
-static const struct member of_files[] = { { "path", check_path }, { 0 } };
+static const struct member of_servers[] = {
+	{ "user", check_name, NAME, "The user to log in as." },
+	{ "password", check_password, TEXT, "That user's password, inside the sandbox." },
+	{ "port", check_port, "{'type': ['integer'], 'minimum': 1024, 'maximum': 65535}",
+	  "Its port inside." },
+	{ "hosts", check_hosts, TEXTS, "Host names that lead to it inside." },
+	{ 0 },
+};
+static const struct member of_postgres[] = {
+	{ "databases", check_databases, DATABASES,
+	  "The databases: a list of names, or an object with their seeds." },
+	{ 0 },
+};
+static const struct member of_files[] = {
+	{ "path", check_path, TEXT, "The database's file, from the top of the repo." },
+	{ 0 },
+};
 
 static const struct kind {
 	const char *name;
@@ -263,6 +287,36 @@ static const struct kind {
 	{ "sqlite", { of_databases, of_files } },
 	{ "duckdb", { of_databases, of_files } },
 };
+
+static struct json_object *kind_shape(const struct kind *kind)
+{
+	struct json_object *shape = shape_object();
+
+	for (const struct member *const *group = kind->members; *group; group++)
+		for (const struct member *m = *group; m->name; m++)
+			shape_add(shape, m->name, m->about,
+				  text_is(m->name, "engine")
+					  ? shape_of("{'type': ['string'], 'enum': ['%s', null]}", kind->name)
+					  : shape_of("%s", m->shape));
+	return shape;
+}
+
+struct json_object *services_shape(void)
+{
+	struct json_object *named =
+		shape_of("{'type': ['object'], 'required': ['engine'], 'anyOf': [{'type': 'null'}]}");
+	struct json_object *services = shape_map(named);
+
+	json_set(named, "not", shape_of("{'type': 'object', 'properties': {'engine': {'type': 'null'}}}"));
+	for (const struct kind *kind = known; kind < known + COUNT(known); kind++) {
+		AUTO_FREE char *about = xformat("Runs %s beside the command.", kind->name);
+
+		shape_add(services, kind->name, about, kind_shape(kind));
+		if (kind->members[0])
+			json_object_array_add(json_get(named, "anyOf"), kind_shape(kind));
+	}
+	return services;
+}
 
 /* `word` is "service" or "engine". Docker is no engine. */
 static const struct kind *kind_named(const char *name, const char *word, struct err *e)
