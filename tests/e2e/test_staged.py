@@ -13,6 +13,11 @@ LINES = "".join(f"line {n}\n" for n in range(20))
 TREE = "git write-tree; git diff --exit-code; git ls-files --others; git diff --cached >/dev/null"
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_snapshots(wks):
+    host.remove_tree(wks.home / "cache/kept")
+
+
 @pytest.fixture(params=[pytest.param("cold", marks=pytest.mark.slow), "warm"])
 def ready(request, wks):
     """Call it for a sandbox that has followed the repo so far."""
@@ -246,7 +251,7 @@ def test_a_staged_run_can_be_forked_and_continued(wks, repo):
     assert wks("exec", "copy", "--", "sh", "-c", "cat a b; ls").out.split() == "staged made README.md a b".split()
     for name in ("copy", "kept"):
         wks("stop", name)
-        assert wks("diff", name, "--name-only").out == "b\n"
+        assert wks("diff", name).out.count("diff --git") == wks("diff", name).out.count("+made") == 1
     wks.sh("echo made >b", "--staged")
     assert wks("continue", "--", "sh", "-c", "cat a b; ls").out.split() == "staged made README.md a b".split()
 
