@@ -9,7 +9,7 @@ RUN_PACKAGES="qemu-system-x86 qemu-utils squashfs-tools e2fsprogs git uidmap deb
 	ca-certificates"
 # wks reads the address of Debian's mirror from debootstrap when the machine's own sources are not Debian's.
 UBUNTU_PACKAGES="debootstrap"
-TEST_PACKAGES="libcmocka-dev libclang-rt-dev python3-pytest git-lfs tmux man-db less procps zsh fish
+TEST_PACKAGES="libcmocka-dev libclang-rt-dev python3-pytest git-lfs tmux man-db less procps zsh fish pre-commit
 	clang-format clang-tidy shellcheck python3-pyflakes groff-base
 	bash-completion python3-jsonschema dpkg-dev
 	postgresql redis-server

@@ -50,6 +50,7 @@
 	X(recipe_build) \
 	X(init) \
 	X(hook) \
+	X(hook_git) \
 	X(pool) \
 	X(pool_status) \
 	X(pool_warm) \

@@ -132,7 +132,7 @@ static struct json_object *key_shape(const struct key *key)
 	shape = text_shape(key);
 	if (key->check && key->check("1", &ignored) == 0)
 		allow_type(shape, "number");
-	if (key->may_be_off)
+	if (key->may_be_off || key->is_switch)
 		allow_type(shape, "boolean");
 	return shape;
 }

@@ -152,6 +152,13 @@ static int check_notify(const char *text, struct err *e)
 	return err_msg(e, -EINVAL, "'%s' is neither a time such as 30s or 5m, nor \"off\"", text);
 }
 
+static int check_switch(const char *text, struct err *e)
+{
+	return text_is(text, "true") || text_is(text, "false")
+		       ? 0
+		       : err_msg(e, -EINVAL, "'%s' is neither true nor false", text);
+}
+
 #define IN_REPO "^(?!!|~/|(.*/)?[.][.](/|$))."
 #define FIELD(field, kind) .name = #field, .type = &kind##_type, .offset = offsetof(struct settings, field)
 
@@ -208,6 +215,14 @@ const struct key keys[] = {
 	  .about = "Shell commands that run once, in order, when the template is built." },
 	{ FIELD(health, steps), .reach = KEY_HARMLESS, .check = check_step,
 	  .about = "Shell commands that must succeed before the template is frozen." },
+	{ .name = "preCommit",
+	  .type = &string_type,
+	  .offset = offsetof(struct settings, pre_commit),
+	  .reach = KEY_HARMLESS,
+	  .check = check_switch,
+	  .is_switch = true,
+	  .pattern = "^(true|false)$",
+	  .about = "Whether the template holds pre-commit and the environments of its hooks." },
 	{ FIELD(services, services), .reach = KEY_HARMLESS,
 	  .about = "What runs beside the command: databases, and Docker." },
 	{ FIELD(mcp, mcp), .reach = KEY_HARMLESS,
@@ -288,6 +303,8 @@ static int set_scalar(const struct key *key, struct settings *s, struct json_obj
 		return set_text(key, s, json_object_get_string(value), e);
 	if (type == json_type_boolean && key->may_be_off)
 		return json_object_get_boolean(value) ? 0 : set_text(key, s, "off", e);
+	if (key->is_switch)
+		return set_text(key, s, json_object_get_string(value) ?: "null", e);
 	if (key->type->is_list)
 		return err_msg(e, -EINVAL, "%s: expected a list of texts in double quotes", key->name);
 	if (type != json_type_int && type != json_type_double)

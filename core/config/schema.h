@@ -32,6 +32,7 @@ struct key {
 	int (*check)(const char *text, struct err *e); /* of text */
 	const char *request; /* what a repo asks for with one value, for people */
 	bool may_be_off; /* false stands for "off", and true for the default */
+	bool is_switch; /* true and false stand for those words */
 	/* For editors: */
 	const char *about, *about_group; /* the latter in a group's first row */
 	const char *pattern; /* a regular expression that each good text matches, or NULL */

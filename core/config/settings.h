@@ -26,6 +26,7 @@ struct settings {
 	struct strv tools, repos;
 	struct strv services; /* each is NAME=OBJECT, the object as compact JSON */
 	struct strv mcp; /* see config/mcp.h */
+	char *pre_commit; /* "true", "false" or NULL */
 	char *notify; /* how long a long run is, or "off"; or NULL */
 	char *recipe; /* a built-in one's name, a folder's under .devcontainer, or a path; or NULL */
 	char *default_image; /* a reference for hosts without apt, or NULL */

@@ -72,6 +72,18 @@ static int load_layers(struct layers *l, struct trust_request *trust, struct err
 	return load_builtin(l, e);
 }
 
+/* Unlike a step of the repo's own, this one leaves the built-in recipe's set-up in force. */
+static void add_pre_commit(const struct layers *l, struct settings *s)
+{
+	AUTO_FREE char *config = xformat("%s/.pre-commit-config.yaml", l->query->root);
+
+	if (!text_is(s->pre_commit, "true") || !file_exists(AT_FDCWD, config))
+		return;
+	if (l->builtin_name && !strv_has(&s->packages, "pre-commit"))
+		strv_add(&s->packages, "pre-commit");
+	strv_add(&s->setup, "pre-commit install-hooks");
+}
+
 static void merge_settings(const struct layers *l, bool trusted, struct settings *out)
 {
 	settings_merge(out, &l->weakest, true);
@@ -79,6 +91,7 @@ static void merge_settings(const struct layers *l, bool trusted, struct settings
 	settings_merge(out, &l->repo, trusted);
 	if (l->query->flags)
 		settings_merge(out, l->query->flags, true);
+	add_pre_commit(l, out);
 }
 
 static bool sets_itself_up(const struct layers *l)

@@ -127,6 +127,8 @@ void setup_inputs(const struct plan *plan, struct strv *globs)
 			struct stat st;
 
 			at += len ? len : 1;
+			if (text_is(path_base(word), "pre-commit"))
+				strv_add(globs, "/.pre-commit-config.yaml");
 			path = xformat("%s/%s", plan->root, name);
 			if (path_is_plain(name) && !strpbrk(name, "*?[\\") && lstat(path, &st) == 0 &&
 			    S_ISREG(st.st_mode))
