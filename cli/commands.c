@@ -18,6 +18,7 @@
 	X(checkpoint) \
 	X(rollback) \
 	X(fork) \
+	X(mcp) \
 	\
 	/* A run's changes */ \
 	X(diff) \

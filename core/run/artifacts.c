@@ -160,3 +160,32 @@ int artifacts_collect(struct files *guest, const char *guest_root, const struct 
 	free(h.first_over_size);
 	return r;
 }
+
+static void measure(int top, const char *dir, struct artifacts_size *size)
+{
+	AUTO_STRV struct strv names = { 0 };
+
+	dir_list(top, *dir ? dir : ".", &names);
+	for (size_t i = 0; i < names.n; i++) {
+		AUTO_FREE char *path = xformat("%s%s%s", dir, *dir ? "/" : "", names.v[i]);
+		struct stat st;
+
+		if (fstatat(top, path, &st, AT_SYMLINK_NOFOLLOW) < 0)
+			continue;
+		size->files += S_ISREG(st.st_mode);
+		size->bytes += S_ISDIR(st.st_mode) ? FOLDER_COST : (uint64_t)st.st_size;
+		if (S_ISDIR(st.st_mode))
+			measure(top, path, size);
+	}
+}
+
+struct artifacts_size artifacts_measure(const char *dir)
+{
+	struct artifacts_size size = { 0 };
+	struct err ignored;
+	AUTO_FD int top = dir_open(AT_FDCWD, dir, &ignored);
+
+	if (top >= 0)
+		measure(top, "", &size);
+	return size;
+}

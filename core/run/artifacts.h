@@ -13,3 +13,8 @@ enum { ARTIFACTS_MAX = 100000 }; /* files of one run */
 int artifacts_collect(struct files *guest, const char *guest_root, const struct strv *globs,
 		      const char *dest_dir, uint64_t limit, uint64_t *count, const struct progress *progress,
 		      struct err *e);
+
+struct artifacts_size {
+	uint64_t files, bytes; /* the bytes as the limit counts them */
+};
+struct artifacts_size artifacts_measure(const char *dir);

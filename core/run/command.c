@@ -17,9 +17,9 @@ static void record(void *ctx, const char *data, size_t len)
 	const struct command_tap *tap = ctx;
 	struct command_run *c = tap->run;
 
-	if (data)
+	if (data && c->peer->recorder)
 		recorder_output(c->peer->recorder, tap->stream, data, len);
-	else if (atomic_fetch_sub(&c->open_streams, 1) == 1)
+	else if (!data && atomic_fetch_sub(&c->open_streams, 1) == 1)
 		eventfd_write(c->drained, 1);
 }
 

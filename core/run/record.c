@@ -143,10 +143,28 @@ int record_collect(struct supervisor *s, struct err *e)
 	return had_changes && is_new ? forget_applied(s, e) : 0;
 }
 
+int record_publish(struct supervisor *s, const char *glob, uint64_t *count, const struct progress *notes,
+		   struct err *e)
+{
+	AUTO_FREE char *dest = run_path(s->run.id, "artifacts"), *mark = run_path(s->run.id, "published");
+	const uint64_t used = artifacts_measure(dest).bytes, limit = s->plan.spec.disk;
+	AUTO_STRV struct strv globs = { 0 };
+	int r;
+
+	strv_add(&globs, glob);
+	r = artifacts_collect(s->site.files, s->plan.workspace, &globs, dest, used < limit ? limit - used : 0,
+			      count, notes, e);
+	if (*count)
+		file_put(AT_FDCWD, mark, "");
+	s->run.artifacts = artifacts_measure(dest).files;
+	return r < 0 ? r : record_update(s, s->run.state, e);
+}
+
 int record_results(struct supervisor *s, struct err *e)
 {
 	const struct strv *globs = &s->request.settings.artifacts;
-	AUTO_FREE char *dest = run_path(s->run.id, "artifacts");
+	AUTO_FREE char *dest = run_path(s->run.id, "artifacts"), *mark = run_path(s->run.id, "published");
+	const bool published = file_exists(AT_FDCWD, mark);
 	struct err later;
 	int r;
 
@@ -157,11 +175,14 @@ int record_results(struct supervisor *s, struct err *e)
 	if (!globs->n)
 		return r;
 	/* A kept run has been here before. */
-	tree_remove(AT_FDCWD, dest);
+	if (!published)
+		tree_remove(AT_FDCWD, dest);
 	if (artifacts_collect(s->site.files, s->plan.workspace, globs, dest, s->plan.spec.disk,
 			      &s->run.artifacts, &s->peer.progress, r < 0 ? &later : e) < 0 &&
 	    r == 0)
-		return err_wrap(e, "cannot keep the artifacts");
+		r = err_wrap(e, "cannot keep the artifacts");
+	if (published)
+		s->run.artifacts = artifacts_measure(dest).files;
 	return r;
 }
 

@@ -120,11 +120,12 @@ static int serve_exec(struct call *c, struct err *e)
 	if (r == 0) {
 		shown = text_command(strv_items(&x->request.argv));
 		text = xformat("exec: %s", shown);
-		record_note(s, EVENT_RUN, "note", text);
+		if (!json_get_bool(c->request.json, "for_tool"))
+			record_note(s, EVENT_RUN, "note", text);
 		x->s = s;
 		peer_init(&x->peer, c->caller);
 		x->peer.terminal = c->request.fd_count ? c->request.fds[0] : -1;
-		x->peer.recorder = s->peer.recorder;
+		x->peer.recorder = json_get_bool(c->request.json, "unrecorded") ? NULL : s->peer.recorder;
 		strv_merge_env(&x->env, &s->env);
 		strv_merge_env(&x->env, &s->request.env);
 		strv_merge_env(&x->env, &x->request.env);
@@ -179,6 +180,40 @@ static int serve_files(struct call *c, struct err *e)
 static int serve_collect(struct call *c, struct err *e)
 {
 	return record_collect(c->s, e) < 0 ? e->code : record_update(c->s, c->s->run.state, e);
+}
+
+static int serve_tool(struct call *c, struct err *e)
+{
+	const char *text = json_text(json_get(c->request.json, "fields"));
+	struct json_object *fields =
+		json_read_own(text, strlen(text)); /* a copy, for the recorder's thread */
+
+	if (!fields)
+		return err_msg(e, -EINVAL, "the event has no fields");
+	/* The processes of a call come before its result. */
+	if (text_is(json_get_text(fields, "event"), "result"))
+		probes_flush(c->s->probes);
+	peer_record(&c->s->peer, EVENT_TOOL, fields);
+	return 0;
+}
+
+static void add_note(void *ctx, const char *text)
+{
+	strv_add(ctx, text);
+}
+
+static int serve_artifact(struct call *c, struct err *e)
+{
+	const char *glob = json_get_text(c->request.json, "glob");
+	AUTO_STRV struct strv notes = { 0 };
+	uint64_t count = 0;
+
+	if (record_publish(c->s, glob ? glob : "", &count,
+			   &(struct progress){ .note = add_note, .ctx = &notes }, e) < 0)
+		return e->code;
+	json_set_int(c->answer, "count", (int64_t)count);
+	json_set_list(c->answer, "notes", &notes);
+	return 0;
 }
 
 static int serve_sync(struct call *c, struct err *e)
@@ -277,6 +312,7 @@ int serve_control(struct supervisor *s, struct err *e)
 		{ "stop", serve_stop },         { "pause", serve_pause },
 		{ "rest", serve_rest },         { "checkpoint", serve_checkpoint },
 		{ "rollback", serve_rollback }, { "status", serve_status },
+		{ "tool", serve_tool },         { "artifact", serve_artifact },
 	};
 	struct call c = { .s = s, .fd = -1 };
 	int r = err_msg(e, -ENOSYS, "it runs under an older wks, which cannot do that");

@@ -70,6 +70,9 @@ void record_startup(struct supervisor *s); /* once the command has started */
 void record_note(struct supervisor *s, enum event_kind kind, const char *event, const char *text);
 int record_collect(struct supervisor *s, struct err *e); /* the changes so far */
 int record_results(struct supervisor *s, struct err *e); /* those, and the artifacts */
+/* Adds to the artifacts at once. From then on none is dropped because its file has gone. */
+int record_publish(struct supervisor *s, const char *glob, uint64_t *count, const struct progress *notes,
+		   struct err *e);
 void record_name_end(struct supervisor *s);
 int record_update(struct supervisor *s, enum run_state state, struct err *e);
 int record_end(struct supervisor *s, int result, struct err *e); /* `result` is the run's so far */

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "client/daemon.h"
+#include "client/kept.h"
 #include "client/slots.h"
 #include "run/agent.h"
 #include "run/databases.h"
@@ -417,8 +418,11 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 	if (r < 0 && s->request.purpose == PURPOSE_RESUME)
 		return give_up_resuming(s, e);
 	/* Should this process die, going back to that snapshot would undo what has been saved since. */
-	if (s->request.purpose == PURPOSE_RESUME)
-		scratch_discard(s->request.origin, &later);
+	if (s->request.purpose == PURPOSE_RESUME) {
+		AUTO_FREE char *shelf = kept_path(s->run.id, NULL); /* a checkpoint that it came from stays */
+
+		scratch_discard(shelf, &later);
+	}
 	r = r < 0 ? r : live(s, report_at, e);
 	network_detach(s->network);
 	r = shelve(s, r, e);
