@@ -28,7 +28,7 @@ void history_free(struct history *h)
 	strv_free(&h->packs);
 }
 
-static void clone_free(struct clone *c)
+void clone_free(struct clone *c)
 {
 	listings_drop(c);
 	history_free(&c->history);
@@ -43,6 +43,7 @@ static void clone_free(struct clone *c)
 	strv_free(&c->config_includes);
 	index_free(&c->index);
 	strv_free(&c->new_packs);
+	strv_free(&c->new_loose);
 	buf_free(&c->shallow);
 	buf_free(&c->exclude);
 	buf_free(&c->attributes);
@@ -341,8 +342,8 @@ static int send_difference(const struct mirror *m, const struct workspace *was, 
 	return 0;
 }
 
-static int store(const struct mirror *m, const struct workspace *was, struct workspace *next,
-		 struct files *guest, struct err *e)
+int sync_store(const struct mirror *m, const struct workspace *was, struct workspace *next,
+	       struct files *guest, struct err *e)
 {
 	struct err later;
 
@@ -412,7 +413,7 @@ static int sync_all(struct mirror *m, struct files *guest, struct err *e)
 	if (status >= 0)
 		status = read_host(m, &next, e);
 	if (status >= 0)
-		status = store(m, &m->held, &next, guest, e);
+		status = sync_store(m, &m->held, &next, guest, e);
 	progress_step(m->progress, NULL, 0, 0);
 	if (status < 0) {
 		workspace_free(&next);
@@ -446,7 +447,7 @@ static void list_replaced(const struct mirror *m, struct manifest *out)
 }
 
 /* Leaves an item that is gone as a marker, since closing the gap would take longer in a larger repo. */
-static void replace_items(struct mirror *m, const struct manifest *was, struct workspace *now)
+void replace_items(struct mirror *m, const struct manifest *was, struct workspace *now)
 {
 	m->inputs_changed += touches_inputs(m, was, &now->files);
 	drop_snapshots(m, was, &now->files);
@@ -473,7 +474,7 @@ static int sync_changed(struct mirror *m, struct files *guest, struct err *e)
 	manifest_sort(&now.files);
 	manifest_sort(&now.git_files);
 	if (status >= 0 && (was.files.n || now.files.n))
-		status = store(m, &was, &now, guest, e);
+		status = sync_store(m, &was, &now, guest, e);
 	progress_step(m->progress, NULL, 0, 0);
 	if (status >= 0)
 		replace_items(m, &was.files, &now);
@@ -484,74 +485,14 @@ static int sync_changed(struct mirror *m, struct files *guest, struct err *e)
 	return status < 0 ? status : 0;
 }
 
-static void forget_clones(struct workspace *w, const struct strv *prefixes)
-{
-	AUTO_FREE uint32_t *numbers = xalloc(w->count * sizeof(*numbers));
-	uint32_t kept = 0;
-
-	for (size_t i = 0; i < w->count; i++) {
-		struct clone *c = w->clones[i];
-		bool gone = false;
-
-		for (size_t k = 0; k < prefixes->n; k++)
-			gone |= text_after(c->prefix, prefixes->v[k]) != NULL;
-		numbers[i] = gone ? numbers[c->parent] : kept;
-		c->number = numbers[i];
-		c->parent = numbers[c->parent];
-		if (gone)
-			clone_free(c);
-		else
-			w->clones[kept++] = c;
-	}
-	w->count = kept;
-	for (size_t i = 0; i < w->files.n; i++)
-		w->files.v[i].clone = numbers[w->files.v[i].clone];
-}
-
-static int sync_staged(struct mirror *m, struct files *guest, struct err *e)
-{
-	struct staging s = { 0 };
-	int status;
-
-	m->sync_time = clock_now();
-	m->held.watch = NULL;
-	strv_free(&m->checked_out);
-	status = staged_compare(m, &s, e);
-	/* For their new packs. */
-	s.now.clones = m->held.clones;
-	s.now.count = m->held.count;
-	if (status >= 0)
-		status = store(m, &s.was, &s.now, guest, e);
-	progress_step(m->progress, NULL, 0, 0);
-	if (status >= 0) {
-		for (size_t i = 0; i < s.was.git_files.n; i++)
-			manifest_find(&m->held.git_files, s.was.git_files.v[i].path)->doubtful = true;
-		replace_items(m, &s.was.files, &s.now);
-	}
-	if (status >= 0 && s.dropped.n)
-		forget_clones(&m->held, &s.dropped);
-	m->synced = status >= 0;
-	free(s.was.files.v);
-	free(s.was.git_files.v);
-	manifest_free(&s.now.files);
-	manifest_free(&s.now.git_files);
-	strv_free(&s.dropped);
-	return status < 0 ? status : 0;
-}
-
 static int sync_working(struct mirror *m, struct files *guest, struct err *e)
 {
 	mirror_notice(m);
 	/* `include` overrules `exclude`, whose folders are not watched. */
-	if (!m->watch || m->watch->lost || (m->include.n && m->exclude.n))
+	if (!m->watch || m->watch->lost || (m->watch->index_changed && !m->staged) ||
+	    (m->include.n && m->exclude.n))
 		return sync_all(m, guest, e);
 	return m->watch->changed.n || m->include.n ? sync_changed(m, guest, e) : 0;
-}
-
-void mirror_stage(struct mirror *m, const char *index)
-{
-	free(m->staged);
-	m->staged = index ? xstrdup(index) : NULL;
 }
 
 int mirror_sync(struct mirror *m, struct files *guest, struct err *e)

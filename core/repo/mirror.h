@@ -42,6 +42,7 @@ struct clone {
 	struct buf shallow, exclude, attributes, user_attributes;
 	bool history_is_new; /* the guest's objects are replaced, not added to */
 	struct strv new_packs; /* in the workshop, waiting to be sent */
+	struct strv new_loose; /* the same, by their ids */
 	struct oid base_tree; /* made by the first collect that needs it */
 	bool has_result, has_branches; /* in the user's repository, from an earlier collect */
 	struct oid turn_commit; /* from the last turn that was saved; none if the clone had no part in it */
@@ -85,6 +86,12 @@ struct clone *workspace_add(struct workspace *w, const char *prefix);
 struct clone *workspace_find(const struct workspace *w, const char *prefix);
 struct clone *workspace_owner(const struct workspace *w, const char *path);
 void workspace_free(struct workspace *w);
+void clone_free(struct clone *c);
+/* Sends how `next` differs from `was`, and marks the workspace. */
+int sync_store(const struct mirror *m, const struct workspace *was, struct workspace *next,
+	       struct files *guest, struct err *e);
+/* Notes that in m->held, where they were only a part of it. */
+void replace_items(struct mirror *m, const struct manifest *was, struct workspace *now);
 void history_free(struct history *h);
 void mirror_note(const struct mirror *m, const char *fmt, ...) PRINTF_LIKE(2, 3);
 
@@ -147,12 +154,8 @@ int history_send(struct clone *c, struct files *guest, struct err *e);
 int history_add_tip(struct clone *c, const struct oid *commit, struct err *e);
 int history_add_blobs(struct clone *c, const struct index *x, struct err *e);
 
-/* mirror_staged.c: how the workspace has to change to hold the index m->staged. */
-struct staging {
-	struct workspace was, now; /* the items of `was` share their memory with the held ones */
-	struct strv dropped; /* the prefixes of clones that go */
-};
-int staged_compare(struct mirror *m, struct staging *out, struct err *e);
+/* mirror_staged.c: after a sync of the working tree, makes the workspace hold the index m->staged. */
+int sync_staged(struct mirror *m, struct files *guest, struct err *e);
 
 /* mirror_scan.c: adds c's working files and index to next, and the repositories inside it. */
 int scan_clone(const struct mirror *m, struct workspace *next, struct clone *c, struct err *e);

@@ -27,8 +27,11 @@ static int pack_listed(struct clone *c, struct workshop *w, int list, struct err
 	if (fstat(list, &st) == 0 && st.st_size == 0)
 		return 0;
 	w->git.in = list;
-	if (git_check(&w->git, ARGV("pack-objects", "-q", "--window=0", "--delta-base-offset", "pack"), NULL,
-		      &names, e) < 0)
+	/* Nothing needs them after a crash. */
+	if (git_check(&w->git,
+		      ARGV("-c", "core.fsync=none", "pack-objects", "-q", "--window=0", "--delta-base-offset",
+			   "pack"),
+		      NULL, &names, e) < 0)
 		return e->code;
 	strv_split(&c->new_packs, buf_str(&names), names.len, '\n');
 	return 0;
@@ -49,6 +52,20 @@ int history_add_tip(struct clone *c, const struct oid *commit, struct err *e)
 	return list < 0 ? list : pack_listed(c, &w, list, e);
 }
 
+/* What was just staged is a file of its own, which can go as it is, with no process to pack it. A link keeps
+ * it from git gc. */
+static bool take_loose(struct clone *c, const struct oid *id)
+{
+	const struct oid_text hex = oid_text(id);
+	AUTO_FREE char *from = xformat("%s/objects/%.2s/%s", c->common_dir, hex.s, hex.s + 2);
+	AUTO_FREE char *to = xformat("%s/loose-%s", c->workshop, hex.s);
+	const int status = file_exists(AT_FDCWD, to) ? -EEXIST : link_or_copy(from, AT_FDCWD, to);
+
+	if (status == 0)
+		strv_add(&c->new_loose, hex.s);
+	return status == 0 || status == -EEXIST;
+}
+
 int history_add_blobs(struct clone *c, const struct index *x, struct err *e)
 {
 	AUTO_WORKSHOP struct workshop w = { 0 };
@@ -59,7 +76,7 @@ int history_add_blobs(struct clone *c, const struct index *x, struct err *e)
 
 	for (const struct index_entry *entry = x->v; entry < x->v + x->n; entry++)
 		if (entry->mode != MODE_GITLINK && !(c->partial && entry->skip_worktree) &&
-		    !oids_has(&c->history.blobs, &entry->id))
+		    !oids_has(&c->history.blobs, &entry->id) && !take_loose(c, &entry->id))
 			oids_add(&missing, &entry->id);
 	if (!missing.n)
 		return 0;
@@ -109,16 +126,14 @@ int history_pack(struct clone *c, const struct history *had, struct err *e)
 	return list < 0 ? list : pack_listed(c, &w, list, e);
 }
 
-static int send_part(const struct clone *c, const char *name, const char *ending, struct files *guest,
-		     struct err *e)
+/* Moves a file of the workshop to the guest; NULL stands for an empty one. */
+static int send_object_file(const char *from, const char *to, struct files *guest, struct err *e)
 {
-	AUTO_FREE char *from = xformat("%s/pack-%s.%s", c->workshop, name, ending);
-	AUTO_FREE char *to = xformat("%s.git/objects/pack/pack-%s.%s", c->prefix, name, ending);
 	struct entry entry = { ENTRY_FILE, 0444, clock_now(), 0, to };
 	AUTO_FD int fd = -1;
 	struct stat st;
 
-	if (text_is(ending, "promisor"))
+	if (!from)
 		return files_store_data(guest, &entry, "", 0, e);
 	fd = open(from, O_RDONLY | O_CLOEXEC);
 	if (fd < 0 || fstat(fd, &st) < 0)
@@ -126,6 +141,23 @@ static int send_part(const struct clone *c, const char *name, const char *ending
 	unlink(from);
 	entry.size = (uint64_t)st.st_size;
 	return files_store_fd(guest, &entry, fd, e);
+}
+
+static int send_part(const struct clone *c, const char *name, const char *ending, struct files *guest,
+		     struct err *e)
+{
+	AUTO_FREE char *from = xformat("%s/pack-%s.%s", c->workshop, name, ending);
+	AUTO_FREE char *to = xformat("%s.git/objects/pack/pack-%s.%s", c->prefix, name, ending);
+
+	return send_object_file(text_is(ending, "promisor") ? NULL : from, to, guest, e);
+}
+
+static int send_loose(const struct clone *c, const char *id, struct files *guest, struct err *e)
+{
+	AUTO_FREE char *from = xformat("%s/loose-%s", c->workshop, id);
+	AUTO_FREE char *to = xformat("%s.git/objects/%.2s/%s", c->prefix, id, id + 2);
+
+	return send_object_file(from, to, guest, e);
 }
 
 static int send_empty_store(const struct clone *c, struct files *guest, struct err *e)
@@ -154,7 +186,11 @@ int history_send(struct clone *c, struct files *guest, struct err *e)
 			return e->code;
 		strv_addf(&c->history.packs, "pack-%s.pack", name);
 	}
+	for (size_t i = 0; i < c->new_loose.n; i++)
+		if (send_loose(c, c->new_loose.v[i], guest, e) < 0)
+			return e->code;
 	c->history_is_new = false;
+	strv_free(&c->new_loose);
 	strv_free(&c->new_packs);
 	return 0;
 }

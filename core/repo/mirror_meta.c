@@ -281,10 +281,17 @@ int meta_read_state(const struct mirror *m, struct workspace *next, struct clone
 
 void meta_add_index(struct workspace *next, const struct clone *c, const struct index *x)
 {
+	struct item item = { .path = xformat("%s.git/index", c->prefix),
+			     .kind = ITEM_GIT_FILE,
+			     .id.len = (uint8_t)c->id_len };
 	struct buf body = { 0 };
 
 	index_write(x, c->id_len, &body);
-	add_file(next, c, "index", &body);
+	/* It ends in its own digest. */
+	memcpy(item.id.bytes, body.data + body.len - c->id_len, c->id_len);
+	item.seen.size = body.len;
+	item.body = buf_take(&body);
+	manifest_add(&next->git_files, &item);
 }
 
 void meta_detach_head(struct workspace *next, struct clone *c, const struct oid *commit)

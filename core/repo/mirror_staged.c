@@ -2,11 +2,18 @@
  * manifest says how the two differ, so no working file is looked at. */
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "repo/mirror.h"
 #include "repo/result.h"
 #include "repo/staged.h"
 
 enum { INDEX_FILE_MAX = 1 << 30, SECOND_NS = 1000000000 };
+
+/* How the workspace has to change. */
+struct staging {
+	struct workspace was, now; /* the items of `was` share their memory with the held ones */
+	struct strv dropped; /* the prefixes of clones that go */
+};
 
 /* One clone on its way to an index. */
 struct aim {
@@ -282,7 +289,7 @@ static int reach(struct aim *a, const char *file, struct err *e)
 	return status;
 }
 
-int staged_compare(struct mirror *m, struct staging *out, struct err *e)
+static int staged_compare(struct mirror *m, struct staging *out, struct err *e)
 {
 	const int status =
 		reach(&(struct aim){ .mirror = m, .clone = m->held.clones[0], .out = out }, m->staged, e);
@@ -290,6 +297,67 @@ int staged_compare(struct mirror *m, struct staging *out, struct err *e)
 	manifest_sort(&out->now.files);
 	manifest_sort(&out->now.git_files);
 	return status;
+}
+
+static void forget_clones(struct workspace *w, const struct strv *prefixes)
+{
+	AUTO_FREE uint32_t *numbers = xalloc(w->count * sizeof(*numbers));
+	uint32_t kept = 0;
+
+	for (size_t i = 0; i < w->count; i++) {
+		struct clone *c = w->clones[i];
+		bool gone = false;
+
+		for (size_t k = 0; k < prefixes->n; k++)
+			gone |= text_after(c->prefix, prefixes->v[k]) != NULL;
+		numbers[i] = gone ? numbers[c->parent] : kept;
+		c->number = numbers[i];
+		c->parent = numbers[c->parent];
+		if (gone)
+			clone_free(c);
+		else
+			w->clones[kept++] = c;
+	}
+	w->count = kept;
+	for (size_t i = 0; i < w->files.n; i++)
+		w->files.v[i].clone = numbers[w->files.v[i].clone];
+}
+
+int sync_staged(struct mirror *m, struct files *guest, struct err *e)
+{
+	struct staging s = { 0 };
+	int status;
+
+	m->sync_time = clock_now();
+	m->held.watch = NULL;
+	strv_free(&m->checked_out);
+	status = staged_compare(m, &s, e);
+	/* For their new packs. */
+	s.now.clones = m->held.clones;
+	s.now.count = m->held.count;
+	if (status >= 0)
+		status = sync_store(m, &s.was, &s.now, guest, e);
+	progress_step(m->progress, NULL, 0, 0);
+	if (status >= 0) {
+		for (size_t i = 0; i < s.was.git_files.n; i++)
+			manifest_find(&m->held.git_files, s.was.git_files.v[i].path)->doubtful = true;
+		replace_items(m, &s.was.files, &s.now);
+	}
+	if (status >= 0 && s.dropped.n)
+		forget_clones(&m->held, &s.dropped);
+	m->synced = status >= 0;
+	free(s.was.files.v);
+	free(s.was.git_files.v);
+	manifest_free(&s.now.files);
+	manifest_free(&s.now.git_files);
+	strv_free(&s.dropped);
+	return status < 0 ? status : 0;
+}
+
+void mirror_stage(struct mirror *m, const char *index)
+{
+	free(m->staged);
+	m->staged = index ? xstrdup(index) : NULL;
 }
 
 const struct strv *mirror_checked_out(const struct mirror *m)

@@ -267,9 +267,9 @@ void watch_judge(struct watch *w, const struct mirror *m)
 
 	watch_drain(w, m);
 	w->lost |= root < 0 || !m->synced || m->held.watch != w;
-	/* A staged sync replaces every index anyway. */
-	for (size_t i = 0; w->index_touched && !m->staged && !w->lost && i < m->held.count; i++)
-		w->lost = !index_is_same(m->held.clones[i]);
+	for (size_t i = 0;
+	     w->index_touched && !m->staged && !w->lost && !w->index_changed && i < m->held.count; i++)
+		w->index_changed = !index_is_same(m->held.clones[i]);
 	w->index_touched = false;
 	if (!w->lost)
 		check_linked(w, m, root);

@@ -330,7 +330,7 @@ void watch_begin(struct watch *w, const struct mirror *m)
 	forget(w);
 	for (size_t i = 0; i < w->post_count; i++)
 		w->posts[i].current = false;
-	w->index_touched = false;
+	w->index_touched = w->index_changed = false;
 	w->lost = w->fd < 0 || stat(m->root, &w->root) < 0;
 }
 
@@ -357,5 +357,5 @@ bool mirror_notice(struct mirror *m)
 	if (!m->watch)
 		return true;
 	watch_judge(m->watch, m);
-	return m->watch->lost || m->watch->changed.n;
+	return m->watch->lost || m->watch->index_changed || m->watch->changed.n;
 }

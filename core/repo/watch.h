@@ -31,6 +31,7 @@ struct watch {
 	int fd; /* -1: inotify cannot serve this repo */
 	bool lost;
 	bool index_touched;
+	bool index_changed; /* as bad as `lost`, but for a staged sync, which replaces every index anyway */
 	struct post *posts; /* by wd */
 	size_t post_count, post_cap;
 	struct stamp *stamps;

@@ -94,6 +94,28 @@ def test_a_hook_sees_each_kind_of_commit(wks, repo, ready):
     assert_no_trace(wks, repo)
 
 
+def test_a_warm_sandbox_needs_no_git_for_what_was_just_added(wks, repo, tmp_path):
+    """So it scans nothing, however large the repo is."""
+    del wks.env["WKS_POOL"]
+    calls = tmp_path / "calls"
+    spy = Repo(tmp_path / "bin", wks.env).write("git", f'#!/bin/sh\necho $PPID >>{calls}\nexec /usr/bin/git "$@"\n', 0o755)
+    wks.env["PATH"] = f"{spy.parent}:{wks.env['PATH']}"
+    wks.configure(pool={"size": 1})
+    wks("pool", "warm")
+
+    def calls_git(round):
+        wks("pool", "warm")
+        (waiting,) = wks.home.glob("state/pool/*/*")
+        calls.write_text("")
+        repo.git("add", repo.write("README.md", f"round {round}\n"))
+        assert wks.sh("git show :README.md", "--staged", "--rm").out == f"round {round}\n"
+        return waiting.name in calls.read_text().split()
+
+    # On a busy machine it may catch up between the two commands.
+    assert not all(map(calls_git, range(10)))
+    wks("daemon", "stop")
+
+
 def test_a_hooks_variables_stay_with_the_hook(wks, repo, tmp_path):
     del wks.env["WKS_POOL"]
     repo.git("worktree", "add", "-q", tmp_path / "linked")
