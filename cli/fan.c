@@ -307,6 +307,7 @@ static void finish(const struct fan *f, struct lane *l)
 	if (!f->removes || run_is_live(&run) || run.state == RUN_PAUSED)
 		return;
 	r->removed = upkeep_remove_run(&upkeep, f->store, &run, &e) >= 0;
+	scratch_sweep();
 	if (!r->removed)
 		say("%scannot remove run %s: %s", l->label, run.id, e.msg);
 }
@@ -419,7 +420,8 @@ int fan_run(const struct args *args, struct run_request *request, unsigned count
 
 	if (!store || scratch_new(&work, e) < 0)
 		return e->code;
-	f.pin = pin = scratch_path(&work, "state");
+	pin = scratch_path(&work, "state");
+	f.pin = pin;
 	f.results = xalloc(count * sizeof(*f.results));
 	for (size_t i = 0; i < count; i++)
 		f.results[i].status = -1;

@@ -401,11 +401,11 @@ static void insert(const char *text, const struct layout *l, const char *added, 
 		   tail);
 }
 
-static int append_to_document(struct reader *r, const char *key, const char *quoted, struct buf *out)
+/* Adds `member` if the top object lacks `key`. Otherwise returns 1, and *top tells where that is. */
+static int add_or_find(struct reader *r, const char *key, const char *member, struct layout *top,
+		       struct buf *out)
 {
-	AUTO_FREE char *member = xformat("\"%s\": [%s]", key, quoted);
 	const char *text = r->at;
-	struct layout top, list;
 
 	if (skip_blanks(r) < 0)
 		return r->e->code;
@@ -414,11 +414,28 @@ static int append_to_document(struct reader *r, const char *key, const char *quo
 			   member);
 		return 0;
 	}
-	if (survey(r, key, &top) < 0)
+	if (survey(r, key, top) < 0)
 		return r->e->code;
-	if (!top.value) {
-		insert(text, &top, member, out);
-	} else if (*top.value == '[') {
+	if (!top->value)
+		insert(text, top, member, out);
+	return top->value != NULL;
+}
+
+struct edit {
+	int (*make)(struct reader *r, const struct edit *edit, struct buf *out);
+	const char *key, *inner, *value; /* the value is JSON */
+};
+
+static int append_to_document(struct reader *r, const struct edit *edit, struct buf *out)
+{
+	const char *text = r->at, *quoted = edit->value;
+	AUTO_FREE char *member = xformat("\"%s\": [%s]", edit->key, quoted);
+	struct layout top = { 0 }, list;
+	const int found = add_or_find(r, edit->key, member, &top, out);
+
+	if (!top.value || found < 0)
+		return found;
+	if (*top.value == '[') {
 		r->at = top.value;
 		if (survey(r, NULL, &list) < 0)
 			return r->e->code;
@@ -432,9 +449,35 @@ static int append_to_document(struct reader *r, const char *key, const char *quo
 	return 0;
 }
 
-int jsonc_append(const char *name, struct buf *text, const char *key, const char *item, struct err *e)
+static int put_in_document(struct reader *r, const struct edit *edit, struct buf *out)
 {
-	AUTO_JSON struct json_object *whole = NULL, *string = json_object_new_string(item);
+	AUTO_FREE char *inner = xformat("\"%s\": %s", edit->inner, edit->value);
+	AUTO_FREE char *member = xformat("\"%s\": { %s }", edit->key, inner);
+	const char *text = r->at;
+	struct layout top = { 0 }, object;
+	const int found = add_or_find(r, edit->key, member, &top, out);
+
+	if (!top.value || found < 0)
+		return found;
+	if (text_after(top.value, "null")) {
+		buf_printf(out, "%.*s{ %s }%s", (int)(top.value - text), text, inner, top.value_end);
+		return 0;
+	}
+	if (*top.value != '{')
+		return err_msg(r->e, -EINVAL, "%s: \"%s\" must be an object", r->name, edit->key);
+	r->at = top.value;
+	if (survey(r, edit->inner, &object) < 0)
+		return r->e->code;
+	if (object.value)
+		buf_printf(out, "%.*s%s%s", (int)(object.value - text), text, edit->value, object.value_end);
+	else
+		insert(text, &object, inner, out);
+	return 0;
+}
+
+static int edit_text(const char *name, struct buf *text, const struct edit *edit, struct err *e)
+{
+	AUTO_JSON struct json_object *whole = NULL;
 	struct reader r = { .name = name, .place = { 1, 1 }, .e = e };
 	AUTO_BUF struct buf old = { 0 }, changed = { 0 };
 	int result;
@@ -449,11 +492,24 @@ int jsonc_append(const char *name, struct buf *text, const char *key, const char
 	r.tokener = json_tokener_new();
 	if (!r.tokener)
 		abort();
-	result = append_to_document(&r, key, json_text(string), &changed);
+	result = edit->make(&r, edit, &changed);
 	json_tokener_free(r.tokener);
 	if (result == 0) {
 		buf_cut(text, 0);
 		buf_add(text, changed.data, changed.len);
 	}
 	return result;
+}
+
+int jsonc_append(const char *name, struct buf *text, const char *key, const char *item, struct err *e)
+{
+	AUTO_JSON struct json_object *string = json_object_new_string(item);
+
+	return edit_text(name, text, &(struct edit){ append_to_document, key, NULL, json_text(string) }, e);
+}
+
+int jsonc_put(const char *name, struct buf *text, const char *key, const char *inner,
+	      struct json_object *value, struct err *e)
+{
+	return edit_text(name, text, &(struct edit){ put_in_document, key, inner, json_text(value) }, e);
 }

@@ -20,3 +20,6 @@ int jsonc_blame(const char *name, struct json_object *value, struct err *e);
 /* Adds a string to the list that is the member `key` of the top object, and leaves the other bytes as they
  * are, except that UTF-16 becomes UTF-8. A missing or null member, or one string, becomes a list. */
 int jsonc_append(const char *name, struct buf *text, const char *key, const char *item, struct err *e);
+/* In the same way, sets the member `inner` of the object that is the member `key`. */
+int jsonc_put(const char *name, struct buf *text, const char *key, const char *inner,
+	      struct json_object *value, struct err *e);

@@ -4,6 +4,19 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
+static void check_put(const uint8_t *data, size_t size)
+{
+	AUTO_JSON struct json_object *value = json_object_new_int(7), *json = NULL;
+	AUTO_BUF struct buf text = { 0 };
+	struct err e;
+
+	buf_add(&text, data, size);
+	if (jsonc_put("f", &text, "pool", "size", value, &e) == 0 &&
+	    (jsonc_parse("f", text.data, text.len, ARGV("a"), &json, &e) < 0 ||
+	     json_get_int(json_get(json, "pool"), "size") != 7))
+		abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	AUTO_JSON struct json_object *json = NULL, *scoped = NULL, *first = NULL, *second = NULL;
@@ -15,6 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 	if (!json_object_equal(json, scoped))
 		abort();
+	check_put(data, size);
 	if (settings_read("f", json, true, &read, &e) == 0) {
 		first = settings_to_json(&read);
 		if (read.kernel || read.mirror || settings_from_json(first, &copy, &e) < 0)
