@@ -19,6 +19,7 @@
 	X(rollback) \
 	X(fork) \
 	X(mcp) \
+	X(mcp_install) \
 	\
 	/* A run's changes */ \
 	X(diff) \
