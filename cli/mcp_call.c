@@ -92,10 +92,15 @@ static int tell_supervisor(struct mcp_call *c, struct json_object *fields, struc
 {
 	struct json_object *request = message_new("tool");
 	AUTO_MESSAGE struct message answer = { 0 };
+	AUTO_FD int sock = -1;
 
 	json_set(request, "fields", json_object_get(fields));
+	sock = control_open(c->sandbox->id, request, NULL, 0, e);
+	/* A sandbox that has just served a call is not about to go, so a good result need not wait. */
+	if (sock < 0 || (json_get(fields, "output") && !c->failed && c->tool->needs == MCP_NEEDS_LIVE))
+		return sock < 0 ? sock : 0;
 	/* One that is busy finds the request later. */
-	return control_call(c->sandbox->id, request, CONTROL_QUICK, &answer, e) == -ESRCH ? -ESRCH : 0;
+	return control_await(sock, CONTROL_QUICK, &answer, e) == -ESRCH ? -ESRCH : 0;
 }
 
 static void tell_store(const struct mcp_call *c, struct json_object *fields)

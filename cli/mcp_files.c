@@ -181,13 +181,16 @@ static const char *find(const struct buf *in, const char *from, const struct buf
 
 static int edit(struct mcp_call *c, struct err *e)
 {
+	/* With no pipe, which would hide a failure to read. */
+	const struct script whole = { .text = IS_READABLE "head -c \"$2\" \"$1\"",
+				      .first = MCP_FILE_MAX + 1 };
 	const bool all = json_get_bool(c->arguments, "replace_all");
 	AUTO_BUF struct buf before = { 0 }, after = { 0 }, old = { 0 };
 	const char *rest, *at;
 	size_t count = 0;
 
 	add_argument(c, "old_text", &old);
-	if (read_bytes(c, 0, MCP_FILE_MAX + 1, &before, e) < 0)
+	if (run_script(c, whole, MCP_FILE_MAX + 1, &before, e) < 0)
 		return e->code;
 	if (before.len > MCP_FILE_MAX)
 		return err_msg(e, -EFBIG, "%.500s is larger than the limit of %s; use exec", path_of(c),

@@ -107,13 +107,15 @@ int mcp_job_finish(struct mcp_job *j, int cancel, int64_t deadline, struct err *
 		if (p[2].revents)
 			r = hear(j, e);
 		if (j->sock < 0 && running) {
-			deadline = clock_ms() + LAST_OUTPUT_MS;
+			deadline = clock_ms() + (j->errors ? KILL_MS : LAST_OUTPUT_MS);
 		} else if (running && !killed && (p[3].revents || !clock_left(deadline))) {
 			killed = p[3].revents ? -ECANCELED : -ETIME;
 			message_send(j->sock, message_new("abandon"), NULL, 0);
 			deadline = clock_ms() + KILL_MS;
 		} else if (!clock_left(deadline)) {
-			r = running ? err_msg(e, -ETIMEDOUT, "the sandbox no longer answers") : r;
+			/* A part of a file must not pass for the whole. */
+			r = running || j->errors ? err_msg(e, -ETIMEDOUT, "the sandbox no longer answers")
+						 : r;
 			break;
 		}
 	}

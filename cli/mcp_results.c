@@ -17,6 +17,8 @@ static int show(struct mcp_call *c, const struct strv *argv, const char *if_sile
 	ssize_t n;
 	pid_t pid;
 
+	if (mcp_sandbox_wake(c, e) == -EOWNERDEAD)
+		buf_printf(&c->text, "[%s]\n", e->msg);
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return err_set(e, -errno, "make a pipe");
 	pid = proc_start(&(struct proc){ .program = "/proc/self/exe",

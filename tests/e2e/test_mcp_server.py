@@ -245,6 +245,7 @@ def test_checkpoints_pauses_and_deaths(wks):
     run = mcp.create()
     assert "it has: none" in mcp.fails("rollback")
     mcp.sh("echo 1 >a; echo 1 >/tmp/b")
+    mcp("exec", command="sleep 600", background=True)
     assert mcp("checkpoint") == "checkpoint '1' saved"
     mcp.sh("echo 2 >a")
     fork = mcp("fork").split()[1]
@@ -252,15 +253,19 @@ def test_checkpoints_pauses_and_deaths(wks):
     mcp("rollback", sandbox=run)
     assert [mcp.sh("cat a", sandbox=which) for which in (run, fork)] == ["1\n", "2\n"]
     mcp("destroy", sandbox=fork)
+    assert "rolled back" in mcp.fails("process_output", process=1, wait_seconds=200)
     wks("pause", run)
     assert [mcp.text(call) for call in [mcp.begin("read_file", path="a") for _ in range(3)]] == ["1\n"] * 3
 
     for part in ("is_supervisor", "is_sandbox"):
-        mcp.sh("echo lost >a")
+        running = mcp.begin("exec", command="echo lost >a; sleep 600")
+        wait_until(lambda: mcp("read_file", path="a") == "lost\n", "the command", 240)
         victim = next(p for p in processes() if getattr(p, part))
         os.kill(victim.pid, signal.SIGKILL)
         wait_until(lambda: not victim.alive(), "its death")
+        assert "has died; rollback" in mcp.text(running, failed=True)
         assert "has died; rollback" in mcp.fails("exec", command="true")
+        assert "has died; rollback" in mcp.text(mcp.begin("diff"), failed=None)
         mcp("rollback")
         assert mcp.sh("cat a /tmp/b") == "1\n1\n"
     mcp.close()
@@ -297,6 +302,19 @@ def test_a_first_build_reports_its_steps(fresh_wks, repo):
     mcp.send(method="notifications/cancelled", params={"requestId": call})
     assert_nothing_left(fresh_wks)
     mcp.close()
+
+
+@on_ns
+@pytest.mark.slow
+def test_create_takes_a_warm_sandbox(wks):
+    wks.env["WKS_POOL"] = "1"
+    wks("pool", "warm")
+    mcp = McpClient(wks)
+    run = mcp.create()
+    assert mcp.sh("echo hello") == "hello\n"
+    mcp.close()
+    assert [r["start"] for r in wks("ls", "--json").json() if r["id"] == run] == ["warm"]
+    wks("daemon", "stop")
 
 
 @on_ns
