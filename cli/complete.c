@@ -45,7 +45,7 @@ void complete_offer(struct completion *c, const char *word, const char *about)
 }
 
 /* The next word of each command whose name starts with these words. */
-static void offer_commands(struct completion *c, const struct command *const *table, char *const *words,
+static void offer_commands(struct completion *c, const struct command *const *table, const char *const *words,
 			   size_t count)
 {
 	for (; *table; table++) {
@@ -231,10 +231,10 @@ void complete(const struct command *const *table, const struct strv *line, struc
 	*out = (struct completion){ .typed = line->v[line->n - 1] };
 	for (size_t i = 0; i + 1 < line->n; i++)
 		strv_add(&before, line->v[i]);
-	offer_commands(out, table, before.v, before.n);
+	offer_commands(out, table, strv_items(&before), before.n);
 	out->command = command_find(table, strv_items(&before), &used);
 	if (out->command && text_is(out->command->usage, "[COMMAND]") && *out->typed != '-') {
-		offer_commands(out, table, before.v + used, before.n - used);
+		offer_commands(out, table, strv_items(&before) + used, before.n - used);
 	} else if (out->command) {
 		complete_command(out, line, used);
 	} else if (!before.n && *out->typed == '-') {

@@ -15,10 +15,11 @@ command -v dpkg-shlibdeps >/dev/null || {
 loaded=$(cat core/*/*.c cli/*.c tui/*.c | tr -d '\n' | grep -o 'DL_DEFINE([^;]*;' |
 	sed -n 's/.*"\(lib[^"]*\.so\.[0-9]*\)".*/-l:\1/p' | sort -u)
 # shellcheck disable=SC2086 # lists
-echo 'int main(void) { return 0; }' | ${CC:-cc} -x c -o "$work/loaded" - -Wl,--no-as-needed $loaded
+echo 'int main(void) { return 0; }' | ${CC:-cc} -x c -o "$root/loaded" - -Wl,--no-as-needed $loaded
 mkdir -p "$work/debian" "$root/DEBIAN"
 : >"$work/debian/control"
-libraries=$(cd "$work" && dpkg-shlibdeps --warnings=0 -O root/usr/bin/wks ./loaded)
+libraries=$(cd "$work" && dpkg-shlibdeps --warnings=0 -O root/usr/bin/wks root/loaded)
+rm "$root/loaded"
 programs=$(./install.sh --run-packages)
 
 strip "$root/usr/bin/wks"
