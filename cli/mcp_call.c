@@ -58,13 +58,14 @@ static struct json_object *call_event(const struct mcp_call *c, const char *id)
 {
 	static const char *const telling[] = { "command", "path", "name", "checkpoint", "process" };
 	struct json_object *fields = json_object_new_object();
-	const char *input = json_text(c->arguments);
+	const char *input = json_object_object_length(c->arguments) ? json_text(c->arguments) : "";
 
 	json_set_text(fields, "event", "call");
 	json_set_text(fields, "id", id);
 	json_set_text(fields, "name", c->tool->name);
 	json_set(fields, "input",
-		 strlen(input) <= FIELD_MAX ? json_object_get(c->arguments) : clipped(input, strlen(input)));
+		 *input && strlen(input) <= FIELD_MAX ? json_object_get(c->arguments)
+						      : clipped(input, strlen(input)));
 	for (size_t i = 0; i < COUNT(telling); i++) {
 		const char *text = json_object_get_string(json_get(c->arguments, telling[i]));
 
