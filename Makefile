@@ -135,7 +135,7 @@ test: stage
 	grep -v '^\[ *\(RUN\|OK\|=*\) *\]' $(B)/test.log; [ $$e2e$$rest = 00 ]
 
 C_FILES := $(wildcard cli/*.[ch] tui/*.[ch] core/*/*.[ch] core/guest/bpf/*.[ch] tests/*/*.[ch])
-SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz cli/*.sh packaging/*.sh core/*/*.sh recipes/tour/*.sh tests/*/*.sh)
+SHELL_FILES := $(wildcard install.sh .ci/run tests/run-fuzz cli/*.sh .ci/*.sh core/*/*.sh recipes/tour/*.sh tests/*/*.sh)
 PYTHON_FILES := tests/run tests/lint-tree $(wildcard tests/*/*.py tests/*/*/*.py)
 
 # A stamp stands for a source that compiles without a warning and passes clang-tidy.
@@ -202,7 +202,7 @@ uninstall:
 deb: $(B)/wks
 	rm -rf $(B)/deb
 	$(MAKE) -s -o $(B)/wks install DESTDIR=$(B)/deb/root PREFIX=/usr
-	CC="$(CC)" packaging/deb.sh $(B)/deb $(VERSION) $(B)/wks_$(VERSION)_amd64.deb
+	CC="$(CC)" .ci/deb.sh $(B)/deb $(VERSION) $(B)/wks_$(VERSION)_amd64.deb
 
 clean:
 	rm -rf $(B)

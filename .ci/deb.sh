@@ -1,6 +1,6 @@
 #!/bin/sh
 # Makes a Debian package of the tree that `make deb` has installed under WORK/root. Needs no root.
-# usage: packaging/deb.sh WORK VERSION OUTPUT
+# usage: .ci/deb.sh WORK VERSION OUTPUT
 set -eu
 umask 022
 work=$1 version=$2 output=$3
