@@ -33,15 +33,18 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    def tier_of(item):
+        return item.callspec.params.get("tier") if hasattr(item, "callspec") else None
+
     def applies(item) -> bool:
         only = item.get_closest_marker("tiers")
-        tier = item.callspec.params.get("tier") if hasattr(item, "callspec") else None
-        return not only or not tier or tier in only.args
+        return not only or not tier_of(item) or tier_of(item) in only.args
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
     for item in items:
-        if item.get_closest_marker("slow_when_emulated") and item.callspec.params["tier"] == "emulated":
+        slow = item.get_closest_marker("slow_when_emulated") and not item.get_closest_marker("essential")
+        if slow and tier_of(item) == "emulated":
             item.add_marker("slow")
 
 

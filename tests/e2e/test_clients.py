@@ -11,6 +11,8 @@ from support import Repo, Wks
 from support.servers import CA_NAME, program
 from support.wks import make_user
 
+pytestmark = pytest.mark.slow_when_emulated
+
 DATA = Path(__file__).parent / "data"
 # One list for all the tests, since each new one costs an image.
 TOOLS = ["default-jre-headless", "nodejs", "npm", "python3"]
@@ -36,6 +38,7 @@ def tools(tools_image, net):
     return net
 
 
+@pytest.mark.essential
 def test_git_clones_and_pushes_with_a_password_that_it_never_has(net, make_repo, repo):
     net.route("git.test")
     net.wks.env["MY_KEY"] = net.token
@@ -69,7 +72,6 @@ def test_apt_installs_from_a_mirror(net, repo):
     assert [event for event in net.log(status=200) if event["path"].endswith("/made-up_1_all.deb")]
 
 
-@pytest.mark.slow_when_emulated
 def test_npm_installs_from_the_users_registry_and_cannot_publish(tools, repo, env):
     tools.servers.add_npm("made-up", "module.exports = 'installed'")
     registry = f"//localhost:{tools.servers.http}/npm/"
@@ -107,7 +109,6 @@ def test_node_and_python_trust_the_proxy(tools, repo):
     assert shell("python3 websocket.py one two") == "101\nONE\nTWO\n"
 
 
-@pytest.mark.slow_when_emulated
 def test_java_trusts_the_proxy_wherever_it_is_installed(tools, repo):
     tools.add_secret()
     subprocess.run([program("javac"), "--release", "11", "-d", repo, DATA / "Fetch.java"], check=True)

@@ -15,6 +15,8 @@ import pytest
 from support import wait_until
 from support.servers import CA_NAME, CompanyProxy, free_ports, listens, serving
 
+pytestmark = pytest.mark.slow_when_emulated
+
 MB = 1 << 20
 
 
@@ -44,6 +46,7 @@ def resolver(tmp_path):
 # Denied by default
 
 
+@pytest.mark.essential
 def test_a_refusal_explains_itself(net):
     shell = net.shell()
     for url, name in (("http://a.test/x", "a.test"), ("https://b.test/", "b.test"), (net.http, "")):
@@ -58,6 +61,7 @@ def test_a_refusal_explains_itself(net):
     assert "b.test" in net.wks("net", "log").out
 
 
+@pytest.mark.essential
 def test_root_has_no_way_round_the_proxy(net):
     with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
         datagrams.bind(("127.0.0.1", 0))
@@ -79,6 +83,7 @@ def test_root_has_no_way_round_the_proxy(net):
 # Rules
 
 
+@pytest.mark.essential
 def test_allowed_traffic_passes_untouched_and_is_logged(net):
     net.route("api.test")
     net.configure(routes=net.settings["routes"] | {"warehouse.test:9000": f"127.0.0.1:{net.servers.greeter}"})
@@ -253,6 +258,7 @@ def test_events_arrive_one_by_one(net, pause):
 
 
 @pytest.mark.parametrize("size", [MB, pytest.param(100 * MB, marks=pytest.mark.slow)])
+@pytest.mark.essential
 def test_bodies_arrive_whole_each_way(net, size):
     data = random.Random(size).randbytes(size)
     files = net.servers.www / "files"
@@ -303,6 +309,7 @@ def shout(port, address="127.0.0.1", source="127.0.0.1"):
         return b""
 
 
+@pytest.mark.essential
 def test_publish_reaches_the_sandboxs_localhost(net):
     port, unserved = free_ports(2)
     shell = net.shell("--publish", f"{port}:8000", "--publish", str(unserved))

@@ -12,6 +12,8 @@ import time
 import pytest
 from support import processes, read_line, wait_until
 
+pytestmark = pytest.mark.slow_when_emulated
+
 MB = 1 << 20
 FLAT_MEMORY = 64 * MB
 CTRL_C, CTRL_D, CTRL_Z = "\x03", "\x04", "\x1a"
@@ -49,6 +51,7 @@ def watchdog():
 # Streams
 
 
+@pytest.mark.essential
 def test_streams_are_separate_and_binary_safe(wks):
     data = bytes(range(256)) + b"\r\n\n\x04\x1b[0m" + noise(MB)
     result = wks.sh("cat >/tmp/in; cat /tmp/in; head -c 300 /tmp/in >&2", "-q", input=data)
@@ -132,6 +135,7 @@ def test_bulk_data_passes_through_cat_with_flat_memory(wks, watchdog, megabytes)
 
 
 @pytest.mark.parametrize("megabytes, rounds", [(5, 2), pytest.param(50, 10, marks=pytest.mark.slow)])
+@pytest.mark.essential
 def test_a_slow_reader_gets_the_last_byte(wks, repo, watchdog, megabytes, rounds):
     data = noise(megabytes * MB)
     repo.write("big.bin", data)
@@ -154,6 +158,7 @@ def test_a_background_child_does_not_hang_the_run(wks, child):
 # Statuses and signals
 
 
+@pytest.mark.essential
 def test_exit_statuses_are_a_shells(wks, repo):
     repo.write("not-executable", "#!/bin/sh\n")
     repo.write("no-first-line", "exit 9\n", mode=0o755)
@@ -180,6 +185,7 @@ def test_the_command_inherits_no_signal_settings_and_no_descriptors(wks):
 
 
 @pytest.mark.parametrize("trap", [":", "trap '' TERM INT HUP"], ids=["obedient", "stubborn"])
+@pytest.mark.essential
 def test_a_timeout_ends_the_command_and_keeps_its_changes(wks, trap):
     result = wks.sh(f"{trap}; echo early >note; sleep 900", "--timeout", "4s", status=124)
     assert "timed out" in result.err
@@ -222,6 +228,7 @@ def test_a_signal_to_the_callers_group_ends_the_command_and_keeps_its_changes(wk
     assert "+early" in wks("diff").out
 
 
+@pytest.mark.essential
 def test_a_killed_client_ends_the_command_and_keeps_its_changes(wks, repo):
     before = repo.files()
     process = wks.start("run", "--", "sh", "-c", "echo early >note; echo ready; sleep 900")
@@ -242,6 +249,7 @@ def test_without_a_terminal_the_command_has_none(wks):
     wks.sh("if [ -t 0 ] || [ -t 1 ] || [ -t 2 ]; then exit 1; fi")
 
 
+@pytest.mark.essential
 def test_the_terminal_has_its_size_and_follows_a_resize(wks):
     terminal = wks.spawn("run", "--", "sh", rows=40, columns=132)
     terminal.expect(r"\$ ")

@@ -8,6 +8,8 @@ import pytest
 
 from support import host
 
+pytestmark = pytest.mark.slow_when_emulated
+
 VIEW = "git status --porcelain=v2 --branch; git ls-files -sv; git submodule status --recursive; "
 VIEW += "git log --format='%H %D' 2>/dev/null || :"
 
@@ -32,6 +34,7 @@ def run_alike(wks, repo, look=":", then=":"):
     assert wks.sh(f"{VIEW}; {look}; ({then}) >&2").out == want
 
 
+@pytest.mark.essential
 def test_every_kind_of_file_arrives_as_git_sees_it(wks, repo):
     repo.commit({".gitattributes": "*.txt eol=crlf\n", "w.txt": "one\r\n", "gone": "x", "edited": "1\n"})
     repo.git("checkout", "-qb", "work")
@@ -58,6 +61,7 @@ def test_ignored_files_and_credentials_stay_out(wks, repo):
     assert changes(repo) == ["A new"]
 
 
+@pytest.mark.essential
 def test_changes_and_commits_are_saved_when_the_command_fails(wks, repo):
     head = repo.commit({"dir/a": "a\n", "dir/b": "b\n", "old/c": "c\n"})
     repo.write("README.md", "mine\n")

@@ -11,9 +11,12 @@ from support import host, wait_until
 from support.sandbox import assert_nothing_left, start_waiting
 from support.wks import GIT_EMAIL, GIT_NAME, IMAGE_TIMEOUT, network_env
 
+pytestmark = pytest.mark.slow_when_emulated
+
 # Inside
 
 
+@pytest.mark.essential
 def test_the_guest_is_debian_with_tools_and_no_network_card(wks, repo):
     repo.write("hello.c", '#include <stdio.h>\nint main(void) { puts("compiled"); }\n')
     result = wks.sh(
@@ -31,6 +34,7 @@ def test_the_guest_is_debian_with_tools_and_no_network_card(wks, repo):
     assert wks("show", "--json").json()["tier"] == wks.tier
 
 
+@pytest.mark.essential
 def test_the_command_runs_as_a_user_with_sudo_in_the_matching_folder(wks, repo):
     repo.commit({"src/deep er/a.txt": "a\n"})
     result = wks.sh('id -un; id -u; sudo -n id -u; pwd -P; ls; touch "$HOME/x"', "-q", cwd=repo / "src/deep er")
@@ -100,6 +104,7 @@ def test_an_unknown_package_is_named(wks):
 # Templates
 
 
+@pytest.mark.essential
 def test_a_run_leaves_no_mark_on_the_next_or_on_the_template(wks):
     def checksums():
         # A VM's memory, or the names and times in an ns template.
@@ -117,6 +122,7 @@ def test_a_run_leaves_no_mark_on_the_next_or_on_the_template(wks):
 
 
 @pytest.mark.parametrize("clones", [6, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.essential
 def test_every_clone_has_its_own_randomness_and_identity(wks, clones):
     wks("run", "--", "true")
     # The first bytes that a clone draws are the likeliest to repeat.
@@ -166,6 +172,7 @@ def test_being_killed_at_any_point_needs_no_reset(fresh_wks):
 # Endings
 
 
+@pytest.mark.essential
 def test_a_sandbox_dies_with_its_supervisor_and_other_runs_go_on(wks):
     bystander, _, _ = start_waiting(wks)
     client, supervisor, sandbox = start_waiting(wks)

@@ -12,6 +12,8 @@ from support import processes
 from support.network import Network
 from support.servers import CA_NAME
 
+pytestmark = pytest.mark.slow_when_emulated
+
 BEARER = '-H "Authorization: Bearer $TOKEN"'
 PRIVATE = f"{BEARER} https://api.test/private"
 PIECE = 16 << 20
@@ -56,6 +58,7 @@ def guest_ram():
             yield from pieces(memory.fileno(), int(start, 16), int(end, 16))
 
 
+@pytest.mark.essential
 def test_the_value_goes_only_to_its_own_host(net):
     net.add_secret()
     net.route("other.test")
@@ -80,7 +83,6 @@ def test_the_value_goes_only_to_its_own_host(net):
     assert [event.get("secret") for event in net.log(host="other.test")] == [None]
 
 
-@pytest.mark.slow_when_emulated
 def test_a_placeholder_is_worthless_in_another_run(net):
     net.add_secret()
     net.configure(secrets=[])
@@ -92,7 +94,6 @@ def test_a_placeholder_is_worthless_in_another_run(net):
     assert holder.curl(PRIVATE).status == 200
 
 
-@pytest.mark.slow_when_emulated
 def test_the_value_needs_a_verified_server_and_an_allowed_host(net):
     net.wks.env["MY_KEY"] = net.token
     net.wks("secret", "add", "TOKEN", "--host", "host.wks.internal", "--from-env", "MY_KEY")
@@ -107,7 +108,6 @@ def test_the_value_needs_a_verified_server_and_an_allowed_host(net):
     assert net.token not in repr(net.app.seen)
 
 
-@pytest.mark.slow_when_emulated
 def test_a_value_that_comes_back_is_masked(net):
     net.add_secret()
     shell = net.shell()
@@ -117,7 +117,6 @@ def test_a_value_that_comes_back_is_masked(net):
         assert re.search(f"<.{{{len(net.token)}}}>$", reply.body), reply
 
 
-@pytest.mark.slow_when_emulated
 def test_sources_are_read_at_each_run_and_again_when_refused(net, tmp_path):
     net.add_secret()
     for name in ("file", "command"):
@@ -140,7 +139,6 @@ def test_sources_are_read_at_each_run_and_again_when_refused(net, tmp_path):
     assert "wks secret add" in net.wks("run", "--secret", "NO_SUCH", "--", "true", status=125).err
 
 
-@pytest.mark.slow_when_emulated
 def test_revoke_holds_from_the_next_request(net):
     net.add_secret()
     shell = net.shell()
@@ -151,7 +149,6 @@ def test_revoke_holds_from_the_next_request(net):
     assert len(net.app.seen) == 1
 
 
-@pytest.mark.slow_when_emulated
 def test_an_included_dotenv_holds_placeholders(net, repo):
     net.add_secret()
     repo.commit({".gitignore": ".env\n"})
@@ -166,7 +163,6 @@ def test_an_included_dotenv_holds_placeholders(net, repo):
     assert repo.read(".env") == text and net.wks("diff").out == ""
 
 
-@pytest.mark.slow_when_emulated
 def test_keys_on_their_way_out_are_blocked(net, repo):
     net.route("api.test")
     repo.write("server.key", net.servers.tls.key.read_bytes())
@@ -216,6 +212,7 @@ def test_the_value_is_nowhere_to_be_found(fresh_net, repo, tier):
     assert files_holding(Path(wks.env["HOME"]), *values) == []
 
 
+@pytest.mark.essential
 def test_the_authoritys_key_stays_outside(net):
     net.add_secret()
     shell = net.shell()

@@ -46,6 +46,7 @@ def build_watched(wks, *command):
 # Images
 
 
+@pytest.mark.slow_when_emulated
 def test_the_setting_packages_adds_programs_in_a_vm(fresh_wks):
     fresh_wks.own_images(borrow=True)
     fresh_wks.configure(packages=["jq"])
@@ -66,6 +67,7 @@ def test_flags_set_the_size(wks):
     assert_small(wks.sh(SHOW_SIZE, *SMALL))
 
 
+@pytest.mark.slow_when_emulated
 def test_settings_from_both_places_set_the_size(wks, repo):
     wks.configure(cpus=1, disk="1G", memory="3G")
     repo.write(".devcontainer/devcontainer.json", json.dumps({"customizations": {"wks": {"memory": "512M"}}}))
@@ -103,6 +105,7 @@ def test_a_clone_has_the_hosts_time(wks):
     assert before - 2 <= inside <= time.time() + 2
 
 
+@pytest.mark.slow_when_emulated
 def test_a_damaged_template_is_built_again(fresh_wks):
     fresh_wks("run", "--", "true")
     (template,) = fresh_wks.templates()
