@@ -59,8 +59,8 @@ static int cut_block(struct hook *h, struct err *e)
 	if (!begin)
 		return 0;
 	if (!end)
-		return err_msg(e, -EINVAL, "wks's check in %s has lost its last line; remove the rest by hand",
-			       h->path);
+		return err_msg(e, -EINVAL,
+			       "wks's check in %s has lost its last line; remove the rest by hand", h->path);
 	end += strlen(END);
 	h->has_block = true;
 	h->ours = text_after(begin, BEGIN OUR_FILE);
@@ -80,7 +80,8 @@ static int read_hook(struct hook *h, const char *name, struct err *e)
 	h->exists = lstat(h->path, &st) == 0;
 	h->mode = st.st_mode;
 	if (!h->exists && errno != ENOENT)
-		return err_set(e, -errno, "cannot use %s as the folder of hooks; see core.hooksPath", h->folder);
+		return err_set(e, -errno, "cannot use %s as the folder of hooks; see core.hooksPath",
+			       h->folder);
 	if (!S_ISREG(st.st_mode) || st.st_size > SCRIPT_MAX)
 		return 0;
 	return file_read(AT_FDCWD, h->path, SCRIPT_MAX, &h->text, e) < 0 ? e->code : cut_block(h, e);
@@ -196,7 +197,8 @@ static int start_script(struct hook *h, struct err *e)
 {
 	if (h->exists && linkat(AT_FDCWD, h->path, AT_FDCWD, h->aside, 0) < 0 &&
 	    renameat2(AT_FDCWD, h->path, AT_FDCWD, h->aside, RENAME_NOREPLACE) < 0)
-		return err_set(e, -errno, "cannot keep the present hook as %s; move one of them away", h->aside);
+		return err_set(e, -errno, "cannot keep the present hook as %s; move one of them away",
+			       h->aside);
 	buf_cut(&h->text, 0);
 	buf_puts(&h->text, SHEBANG);
 	h->block_at = h->text.len;
@@ -234,8 +236,9 @@ static int install(struct hook *h, const struct args *args, struct err *e)
 	if (dir_make(AT_FDCWD, h->folder, 0777, e) < 0)
 		return e->code;
 	/* Where one member keeps wks is nothing for the team's file. */
-	if (is_shared(h) && git_check(&(struct git){ .dir = h->repo.root },
-				      ARGV("config", "--replace-all", "wks.program", program), NULL, NULL, e) < 0)
+	if (is_shared(h) &&
+	    git_check(&(struct git){ .dir = h->repo.root },
+		      ARGV("config", "--replace-all", "wks.program", program), NULL, NULL, e) < 0)
 		return e->code;
 	if (is_new && start_script(h, e) < 0)
 		return e->code;
@@ -275,8 +278,8 @@ static int uninstall(const struct hook *h, struct err *e)
 	if (!only_ours && write_hook(h, &h->text, e) < 0)
 		return e->code;
 	if (is_shared(h))
-		git_run(&(struct git){ .dir = h->repo.root }, ARGV("config", "--unset-all", "wks.program"), NULL,
-			NULL, &ignored);
+		git_run(&(struct git){ .dir = h->repo.root }, ARGV("config", "--unset-all", "wks.program"),
+			NULL, NULL, &ignored);
 	say("removed the check from %s%s", h->path, moved || !only_ours ? "; the other hook stays" : "");
 	return 0;
 }
@@ -292,7 +295,8 @@ static int run_hook_git(const struct args *args, struct err *e)
 	if (!installing && (args->words.n > 1 || args->names.n))
 		return args_refuse(args, "uninstall takes no command and no option");
 	if (installing && (args->before_dashes != 1 || args->words.n < 2 || !*args->words.v[1]))
-		return args_refuse(args, "give the check after '--', as in: wks hook git install -- make lint");
+		return args_refuse(args,
+				   "give the check after '--', as in: wks hook git install -- make lint");
 	if (strlen(words) > COMMAND_MAX)
 		return args_refuse(args, "the command is longer than %s; put it in a script",
 				   text_size(COMMAND_MAX).s);

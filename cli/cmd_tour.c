@@ -14,8 +14,9 @@
 
 extern const struct command cmd_run;
 
-static const char story[] = "A script plays an agent in a sandbox, with no key and no network. It runs a\n"
-			    "failing test, edits code, changes database rows, is denied a host, and passes.\n";
+static const char story[] =
+	"A script plays an agent in a sandbox, with no key and no network. It runs a\n"
+	"failing test, edits code, changes database rows, is denied a host, and passes.\n";
 
 static const char sights[] = "In the dashboard, press\n"
 			     "  1  Trace     each process, with the files and hosts that it touched\n"
@@ -35,9 +36,11 @@ static const char next_steps[] = "To see what it did:\n"
 /* Runs `wks WORDS...` on our streams, and returns its status. */
 static int call_wks(const char *const *argv, struct err *e)
 {
-	const struct proc wks = {
-		.argv = argv, .program = "/proc/self/exe", .in = PROC_INHERIT, .out = PROC_INHERIT, .err = PROC_INHERIT
-	};
+	const struct proc wks = { .argv = argv,
+				  .program = "/proc/self/exe",
+				  .in = PROC_INHERIT,
+				  .out = PROC_INHERIT,
+				  .err = PROC_INHERIT };
 	pid_t pid;
 
 	stdout_flush();
@@ -149,8 +152,9 @@ static int run_tour(const struct args *args, struct err *e)
 	if (!root || chdir(root) < 0)
 		return err_set(e, -errno, "enter %s", folder);
 	shown = text_command(ARGV(root));
-	printf("The sample repo is %s\n%sThe first tour downloads and builds its image, which takes some minutes.\n", shown,
-	       story);
+	printf("The sample repo is %s\n%sThe first tour downloads and builds its image, which takes some "
+	       "minutes.\n",
+	       shown, story);
 	status = can_ask() && isatty(STDOUT_FILENO) ? watch_task(e) : run_task(e);
 	return status < 0 || print_parting(root, status == 0, e) < 0 ? e->code : status != 0;
 }

@@ -31,8 +31,8 @@ void network_detach(struct network *n);
 void network_watch_models(struct network *n, const struct model_options *options);
 void network_release_turn(struct network *n, unsigned turn); /* from any thread, until network_free() */
 
-size_t network_block(struct network *n, bool blocked);
-void network_waiting(struct network *n, struct strv *out); /* each as HOST:PORT */ /* returns how many connections it cut */
+size_t network_block(struct network *n, bool blocked); /* returns how many connections it cut */
+void network_waiting(struct network *n, struct strv *out); /* each as HOST:PORT */
 /* Serves a "net" request (client/request.h), and adds its results to the answer. */
 int network_obey(struct network *n, struct json_object *request, struct json_object *answer, struct err *e);
 /* Frees one from network_before_run(), and tells what it denied. */

@@ -8,7 +8,7 @@ struct roll {
 	struct roll_entry {
 		int64_t number;
 		char id[RUN_ID_LEN + 1];
-	} *v;
+	} * v;
 	size_t n, cap;
 };
 
