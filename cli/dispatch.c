@@ -85,9 +85,9 @@ int cli_dispatch(const struct command *const *table, const char *const *argv)
 	const struct command *command = command_find(table, argv, &used);
 	int status;
 
-	/* After a group's name, a word can only be one of its commands. */
-	if (used == 1 && !command->max_words && argv[1] && argv[1][0] != '-' &&
-	    command_is_group(table, argv[0]))
+	/* After a group's name, a word can only be one of its commands, unless the group takes words too. */
+	if (used == 1 && argv[1] && argv[1][0] != '-' &&
+	    (command->max_words ? command_is_misspelt(table, argv) : command_is_group(table, argv[0])))
 		command = NULL;
 	status = command ? run_command(table, command, argv + used) : run_without_command(table, argv);
 	if (stdout_finish(&e) == 0)

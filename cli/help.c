@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/proc.h"
 #include "base/text.h"
 #include "tui/term.h"
 
@@ -71,12 +72,24 @@ static const char *two_words(const struct command *const *table, const char *wor
 	return NULL;
 }
 
+bool command_is_misspelt(const struct command *const *table, const char *const *words)
+{
+	for (; *table; table++) {
+		const char *second = within(*table, words[0]);
+
+		if (second && !(*table)->hidden && text_nearest(words[1], ARGV(second)))
+			return true;
+	}
+	return false;
+}
+
 int command_refuse(const struct command *const *table, const char *const *words)
 {
 	const bool grouped = words[1] && command_is_group(table, words[0]);
 	AUTO_FREE char *group = grouped ? xformat("%s ", words[0]) : xstrdup("");
 	AUTO_STRV struct strv names = { 0 };
 	const char *word = words[grouped], *nearest;
+	AUTO_FREE char *program = grouped ? NULL : proc_which(word);
 
 	if (grouped && *word == '-') {
 		say("a command must come before '%s'; 'wks %s--help' lists the commands", word, group);
@@ -96,6 +109,8 @@ int command_refuse(const struct command *const *table, const char *const *words)
 		nearest = familiar_name(familiar_name(word));
 	if (nearest)
 		say("unknown command '%s%s'; did you mean 'wks %s%s'?", group, word, group, nearest);
+	else if (program)
+		say("unknown command '%s'; did you mean 'wks run -- %s'?", word, word);
 	else
 		say("unknown command '%s%s'; 'wks %s--help' lists the commands", group, word, group);
 	return EXIT_USAGE;

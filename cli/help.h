@@ -8,6 +8,8 @@ const struct command *command_find(const struct command *const *table, const cha
 				   size_t *used);
 /* Whether word is the first of some two-word command. */
 bool command_is_group(const struct command *const *table, const char *word);
+/* Whether the two words come close to some two-word command. */
+bool command_is_misspelt(const struct command *const *table, const char *const *words);
 /* Says that the words name no command, with the likeliest one. Returns the status to exit with. */
 int command_refuse(const struct command *const *table, const char *const *words);
 

@@ -33,6 +33,8 @@ def test_version(cli):
         (["allow", "example.test"], "did you mean 'wks net allow'?"),
         (["db-diff"], "did you mean 'wks db diff'?"),
         (["secret", "remove", "A"], "did you mean 'wks secret revoke'?"),
+        (["hook", "gti", "install", "--", "true"], "did you mean 'wks hook git'?"),
+        (["make", "test"], "did you mean 'wks run -- make'?"),
         (["kill"], "did you mean 'wks stop'?"),
         (["net", "--json", "log"], "a command must come before '--json'; 'wks net --help'"),
         (["net", "log", "--folow"], "did you mean '--follow'?"),
