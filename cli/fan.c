@@ -31,12 +31,12 @@ struct lane {
 	char label[16];
 	int sock, streams[STREAMS];
 	struct buf held[STREAMS];
+	bool noted; /* the result has what the record says */
 };
 
 struct fan {
 	struct run_request *request;
 	const char *name, *pin;
-	bool removes; /* for --rm; it falls to us, since the table is made from the record */
 	struct store *store;
 	struct fan_result *results;
 	unsigned count, begun, at_once;
@@ -235,11 +235,27 @@ static void take_outcome(struct lane *l, struct json_object *done)
 	if (outcome.remark)
 		say("%s%s", l->label, outcome.remark);
 	l->result->changed_data = data.n;
+	l->result->removed = json_get_bool(done, "removed");
 	l->result->status = outcome.exit_code;
 	if (outcome.error)
 		fail(l, outcome.error);
 	else if (outcome.exit_code < 0)
 		fail(l, "it was paused before its command ended");
+}
+
+static void note_record(const struct fan *f, struct lane *l, const char *id)
+{
+	struct run run = { 0 };
+	struct err e;
+
+	l->noted = true;
+	if (store_find(f->store, id, NULL, &run, &e) < 0) {
+		say("%s%s", l->label, e.msg);
+		return;
+	}
+	l->result->run = run;
+	if (store_usage(f->store, run.id, &l->result->usage, &e) < 0)
+		say("%s%s", l->label, e.msg);
 }
 
 static void take_message(const struct fan *f, struct lane *l)
@@ -263,6 +279,9 @@ static void take_message(const struct fan *f, struct lane *l)
 	} else if (message_is(&m, "detached") || message_is(&m, "reattach")) {
 		fail(l, "it goes on apart from the others; see 'wks ls'");
 		fd_drop(&l->sock);
+	} else if (message_is(&m, "recorded") && !l->noted) {
+		note_record(f, l, json_get_text(m.json, "id"));
+		message_send(l->sock, message_new("noted"), NULL, 0);
 	} else if (message_is(&m, "done")) {
 		take_outcome(l, m.json);
 		fd_drop(&l->sock);
@@ -286,30 +305,31 @@ static void begin_next(struct fan *f, struct lane *l)
 		fail(l, e.msg);
 }
 
-static void finish(const struct fan *f, struct lane *l)
+/* For --rm, where the supervisor has died before it could. */
+static void remove_run(const struct fan *f, const struct lane *l)
 {
-	struct fan_result *r = TAKE(l->result);
+	struct fan_result *r = l->result;
 	AUTO_UPKEEP struct upkeep upkeep = { 0 };
-	struct run run = { 0 };
 	struct err e;
 
-	for (size_t i = 0; i < STREAMS; i++)
-		buf_free(&l->held[i]);
-	if (!*r->run.id)
+	if (!r->run.repo || run_is_live(&r->run) || r->run.state == RUN_PAUSED)
 		return;
-	if (store_find(f->store, r->run.id, NULL, &run, &e) < 0) {
-		say("%s%s", l->label, e.msg);
-		return;
-	}
-	r->run = run;
-	if (store_usage(f->store, run.id, &r->usage, &e) < 0)
-		say("%s%s", l->label, e.msg);
-	if (!f->removes || run_is_live(&run) || run.state == RUN_PAUSED)
-		return;
-	r->removed = upkeep_remove_run(&upkeep, f->store, &run, &e) >= 0;
+	r->removed = upkeep_remove_run(&upkeep, f->store, &r->run, &e) >= 0;
 	scratch_sweep();
 	if (!r->removed)
-		say("%scannot remove run %s: %s", l->label, run.id, e.msg);
+		say("%scannot remove run %s: %s", l->label, r->run.id, e.msg);
+}
+
+static void finish(const struct fan *f, struct lane *l)
+{
+	for (size_t i = 0; i < STREAMS; i++)
+		buf_free(&l->held[i]);
+	if (*l->result->run.id && !l->noted) {
+		note_record(f, l, l->result->run.id);
+		if (f->request->remove)
+			remove_run(f, l);
+	}
+	l->result = NULL;
 }
 
 /* Returns whether the lane has a run to wait for. */
@@ -410,7 +430,6 @@ int fan_run(const struct args *args, struct run_request *request, unsigned count
 	struct fan f = {
 		.request = request,
 		.name = args_value(args, "name"),
-		.removes = request->remove,
 		.store = store,
 		.count = count,
 		.outputs = { as_json ? STDERR_FILENO : STDOUT_FILENO, STDERR_FILENO },
@@ -425,7 +444,6 @@ int fan_run(const struct args *args, struct run_request *request, unsigned count
 	f.results = xalloc(count * sizeof(*f.results));
 	for (size_t i = 0; i < count; i++)
 		f.results[i].status = -1;
-	request->remove = false;
 	request->rests = request->keep; /* or the kept ones would hold memory that the queue counts on */
 	r = pin_state(&f, e);
 	r = r < 0 ? r : run_all(&f, e);

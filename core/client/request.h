@@ -3,9 +3,13 @@
  * Client to supervisor:
  *   run       a struct run_request, first; with the user's terminal, if that is put in raw mode.
  *             "asked" is when the client began to look for a supervisor, by CLOCK_MONOTONIC
- *             With "pin_to", a folder, the sandbox is saved there in place of a run, and "done" has the
- * "memory" that it may take. With "pin_from" the run starts in a copy of such a sandbox, with no stdin signal
- * "number" resize    "rows", "cols" abandon   the command is to be killed, whatever it does with signals
+ *             With "pin_to", a folder, the sandbox is saved there in place of a run,
+ *             and "done" has the "memory" that it may take.
+ *             With "pin_from" the run starts in a copy of such a sandbox, with no stdin
+ *   signal    "number"
+ *   resize    "rows", "cols"
+ *   abandon   the command is to be killed, whatever it does with signals
+ *   noted     the answer to "recorded"
  * Supervisor to client:
  *   detached  another client has taken over
  *   reattach  the run was rolled back: attach anew
@@ -15,13 +19,16 @@
  *   notify    "text": for a user who may be looking elsewhere
  *   started   "id", "terminals", "detachable"; with a socket for each of enum job_stream that is in use
  *   exited    the command has ended, and its changes are being saved
+ *   recorded  "id": with "pin_from" and remove, the record stays until "noted" or a hang-up
  *   done      a struct run_outcome, last; it comes without "started" if the command never ran or is detached
  *
  * The daemon's first message is a struct run_request too, of which root, flags and user_env count:
  *   build     builds the template at low priority unless "awaited", and ends with "done"
- *   warm      prepares a sandbox and waits in its slot (slots.h) until the daemon hangs up. Then the daemon
- * may send "sync", to have it catch up with the working tree at once, and hears "step", "note", and ready
- * "slot", "tier", "memory", "disk"; again after each sync claimed   a client has it; the supervisor hangs up
+ *   warm      prepares a sandbox and waits in its slot (slots.h) until the daemon hangs up.
+ *             The daemon may send "sync", to have it catch up with the working tree at once.
+ *             It hears "step", "note", and
+ *     ready     "slot", "tier", "memory", "disk"; again after each sync
+ *     claimed   a client has it; the supervisor hangs up
  *     unbuilt   it takes a "build" first; stale: the same, since the repo has changed. "done" follows */
 #pragma once
 

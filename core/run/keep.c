@@ -23,6 +23,8 @@ static int write_run_file(const struct supervisor *s, const char *dir, struct er
 	recipe.remote_user = (char *)s->plan.spec.user;
 	json_set(json, "recipe", recipe_to_json(&recipe));
 	json_set_bool(json, "blocked", s->blocked);
+	if (s->pin_to)
+		json_set_text(json, "image", s->plan.baked.image.id.hex);
 	if (s->commanding)
 		json_set(json, "command", command_to_json(&s->command));
 	text = json_text(json);
@@ -97,8 +99,13 @@ int keep_pin(struct supervisor *s, struct err *e)
 
 int keep_from_pin(struct supervisor *s, struct err *e)
 {
-	if (supervisor_plan(s, false, e) < 0)
+	AUTO_JSON struct json_object *saved = read_run_file(s->pin_from, e);
+	struct digest_text *image = &s->plan.baked.image.id;
+
+	if (!saved || supervisor_plan_saved(s, json_get(saved, "recipe"), e) < 0)
 		return e->code;
+	/* A rerun is compared with the image that this one really had. */
+	snprintf(image->hex, sizeof(image->hex), "%s", json_get_text(saved, "image") ?: "");
 	if (site_restore(&s->site, &s->plan, s->pin_from, NULL, e) < 0)
 		return err_wrap(e, "cannot clone the sandbox");
 	return s->site.sandbox->booted ? setup_start(&s->plan, &s->site, true, e) : 0;

@@ -194,7 +194,7 @@ int mask_copy(const struct masking *m, struct err *e)
 	describe(m, dir.path, &request);
 	peer_init(&peer, -1);
 	peer.progress = *m->progress;
-	r = plan_make(&plan, &peer, &request, false, e) < 0 ? e->code : mask_inside(m, &plan, &dir, e);
+	r = plan_make(&plan, &peer, &request, NULL, false, e) < 0 ? e->code : mask_inside(m, &plan, &dir, e);
 	plan_free(&plan);
 	json_object_put(peer.early);
 	run_request_free(&request);

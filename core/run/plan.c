@@ -236,8 +236,8 @@ bool plan_is_stale(const struct plan *p)
 	return digest_inputs(p, &now, &ignored) < 0 || !text_is(now.hex, p->inputs.hex);
 }
 
-int plan_make(struct plan *out, struct peer *peer, const struct run_request *request, bool cached_only,
-	      struct err *e)
+int plan_make(struct plan *out, struct peer *peer, const struct run_request *request,
+	      struct json_object *saved_recipe, bool cached_only, struct err *e)
 {
 	const struct recipe *recipe = &out->recipe;
 	const char *name = path_base(request->root);
@@ -251,11 +251,11 @@ int plan_make(struct plan *out, struct peer *peer, const struct run_request *req
 		.oci = { &request->user_env, request->settings.ca_file, &peer->progress, request->refresh,
 			 cached_only, NULL },
 	};
-	if (recipe_from_json(request->recipe, &out->recipe, e) < 0 ||
+	if (recipe_from_json(saved_recipe ?: request->recipe, &out->recipe, e) < 0 ||
 	    services_resolve(out->root, out->settings, recipe, &out->services, e) < 0 ||
 	    choose_tier(out, e) < 0)
 		return e->code;
-	if (request->origin)
+	if (saved_recipe)
 		offer_image(out);
 	else if (digest_inputs(out, &out->inputs, e) < 0 || provide_recipes_image(out, e) < 0)
 		return cached_only && e->code == -ENOENT ? 1 : e->code;

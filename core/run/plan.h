@@ -30,9 +30,11 @@ struct plan {
 };
 
 /* Chooses the tier and the resources, and fetches or builds the kernel and the image if they are missing.
- * With `cached_only` it returns 1 instead of building. */
-int plan_make(struct plan *out, struct peer *peer, const struct run_request *request, bool cached_only,
-	      struct err *e);
+ * With `cached_only` it returns 1 instead of building.
+ * With the recipe that a snapshot has saved, the plan is for that snapshot, whatever the repo holds by now.
+ */
+int plan_make(struct plan *out, struct peer *peer, const struct run_request *request,
+	      struct json_object *saved_recipe, bool cached_only, struct err *e);
 /* Whether a file or program of the host's that goes into the image or the template has changed since. */
 bool plan_is_stale(const struct plan *p);
 /* A note for what stays true, and would be tiresome on every run. */

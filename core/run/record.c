@@ -168,7 +168,7 @@ int record_results(struct supervisor *s, struct err *e)
 	struct err later;
 	int r;
 
-	if (s->request.remove)
+	if (s->request.remove && !s->pin_from)
 		return s->request.apply ? record_collect(s, e) : 0;
 	r = record_collect(s, e);
 	databases_record(s, s->request.keep && !s->stopping);
@@ -245,6 +245,21 @@ static int remove_traces(struct supervisor *s, struct err *e)
 	return r < 0 ? err_set(e, r, "remove its files") : store_forget(s->store, s->run.id, e);
 }
 
+/* A fan-out makes its table from the record. */
+static void let_client_read(struct supervisor *s)
+{
+	struct json_object *json = message_new("recorded");
+
+	json_set_text(json, "id", s->run.id);
+	peer_send(&s->peer, json, NULL, 0);
+	while (s->peer.sock >= 0) {
+		AUTO_MESSAGE struct message m = { 0 };
+
+		if (message_receive(s->peer.sock, &m) < 0 || message_is(&m, "noted"))
+			return;
+	}
+}
+
 void record_remove(struct supervisor *s)
 {
 	struct err e;
@@ -252,6 +267,8 @@ void record_remove(struct supervisor *s)
 	if (!s->request.remove || !*s->run.id || s->run.state == RUN_PAUSED ||
 	    (s->request.apply && (s->unsaved || (s->run.files && client_waits(&s->peer)))))
 		return;
+	if (s->pin_from)
+		let_client_read(s);
 	s->removed = remove_traces(s, &e) == 0;
 	if (!s->removed) {
 		err_wrap(&e, "cannot remove run %s", s->run.id);

@@ -54,6 +54,7 @@ struct supervisor {
 
 /* supervisor.c */
 int supervisor_plan(struct supervisor *s, bool cached_only, struct err *e); /* see plan_make() */
+int supervisor_plan_saved(struct supervisor *s, struct json_object *recipe, struct err *e);
 /* Gives the site its certificates and its proxy. */
 int supervisor_connect(struct supervisor *s, struct err *e);
 /* Ends the sandbox, once no exec uses it. */

@@ -27,15 +27,25 @@ static void clean_dotenv(void *ctx, const char *path, struct buf *text)
 	network_clean_dotenv(((struct supervisor *)ctx)->network, path, text);
 }
 
-int supervisor_plan(struct supervisor *s, bool cached_only, struct err *e)
+static int make_plan(struct supervisor *s, struct json_object *saved_recipe, bool cached_only, struct err *e)
 {
 	int r;
 
 	plan_free(&s->plan);
-	r = plan_make(&s->plan, &s->peer, &s->request, cached_only, e);
+	r = plan_make(&s->plan, &s->peer, &s->request, saved_recipe, cached_only, e);
 	s->plan.clean_dotenv = clean_dotenv;
 	s->plan.ctx = s;
 	return r;
+}
+
+int supervisor_plan(struct supervisor *s, bool cached_only, struct err *e)
+{
+	return make_plan(s, NULL, cached_only, e);
+}
+
+int supervisor_plan_saved(struct supervisor *s, struct json_object *recipe, struct err *e)
+{
+	return make_plan(s, recipe, false, e);
 }
 
 int supervisor_connect(struct supervisor *s, struct err *e)
@@ -153,7 +163,7 @@ static int prepare(struct supervisor *s, struct err *e)
 		return e->code;
 	s->run.start = START_RESTORED;
 	if (r->origin)
-		return supervisor_plan(s, false, e);
+		return supervisor_plan_saved(s, r->recipe, e);
 	if (s->pin_from)
 		return keep_from_pin(s, e);
 	warm = s->site.sandbox && use_warm(s, e) == 0;

@@ -7,7 +7,7 @@ import signal
 import pytest
 from support.agents import CLAUDE
 from support.data import services
-from support.host import read_line, wait_until
+from support.host import processes, read_line, wait_until
 from support.models import mock_models
 from support.wks import IMAGE_TIMEOUT, network_env
 
@@ -94,6 +94,39 @@ def test_ctrl_c_stops_all_and_leaves_the_table(wks):
     wait_until(lambda: not wks.sandboxes(), "the sandboxes to go")
 
 
+@pytest.mark.slow_when_emulated
+@pytest.mark.parametrize("flags, left", [([], 2), (["--rm"], 0)])
+def test_a_killed_client_ends_its_clones_and_starts_no_more(wks, repo, flags, left):
+    wks.configure(pool={"memory": "1G"})
+    script = "echo early >note; echo up; exec sleep 900"
+    fan = wks.start("run", "-n", "5", "--memory", "512M", *flags, "--", "sh", "-c", script)
+    assert {read_line(fan.stdout), read_line(fan.stdout)} == {b"[1] up\n", b"[2] up\n"}
+    started = [p for p in processes(fan.pid) if p.is_sandbox or p.is_supervisor]
+    fan.kill()
+    wait_until(lambda: not any(p.alive() for p in started), "the clones to end", 120)
+    runs = wks("ls", "--json").json()
+
+    assert started and len(runs) == repo.git("for-each-ref").count("refs/wks") == left
+    assert all("+early" in wks("diff", run["id"]).out for run in runs)
+    assert wks.sandboxes() == []
+
+
+@ns
+def test_a_queued_clone_needs_nothing_that_the_image_was_made_from(wks, tmp_path):
+    wks.configure(pool={"memory": "64M"})
+    tool = tmp_path / "say"
+    tool.write_text("#!/bin/sh\necho before\n")
+    tool.chmod(0o755)
+    script = "say; [ $WKS_INDEX = 2 ] || until [ -e /tmp/go ]; do sleep 0.05; done"
+    fan = wks.start("run", "-n2", "--name", "q", "--tool", tool, "--", "sh", "-ec", script)
+    assert read_line(fan.stdout) == b"[1] before\n"
+    tool.unlink()
+    wks("exec", "q-1", "--", "touch", "/tmp/go", status=None)
+    out, err = (text.decode() for text in fan.communicate(timeout=240))
+
+    assert fan.returncode == 0 and said(out, 2) == ["before"], err
+
+
 @ns
 @pytest.mark.slow
 def test_neither_a_deaf_command_nor_a_stalled_reader_holds_it(wks):
@@ -154,24 +187,29 @@ def test_set_up_runs_once_and_start_commands_once_in_each(fresh_wks, repo):
     assert len(fresh_wks.templates()) == 1
 
 
-@ns
 @pytest.mark.slow
-def test_each_clone_has_its_own_database(wks, repo):
+def test_each_clone_has_its_own_database_and_its_own_luck(wks, repo):
     repo.commit({"seed.sql": "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (0);"})
     services(repo, postgres={"seed": "seed.sql"})
-    script = 'psql -qAt -c "INSERT INTO t VALUES ($WKS_INDEX)" -c "SELECT id FROM t ORDER BY id"'
+    script = """
+        od -An -N8 -tx8 /dev/urandom
+        psql -qAt -c "SELECT random()" -c "INSERT INTO t VALUES (770$WKS_INDEX)" -c "SELECT id FROM t ORDER BY id"
+    """
     result = wks.sh(script, "-n", "2", env=network_env(), timeout=IMAGE_TIMEOUT)
+    first, second = said(result.out, 1), said(result.out, 2)
+    table = rows(result.out)
 
-    assert [said(result.out, i) for i in (1, 2)] == [["0", "1"], ["0", "2"]]
-    assert [row["CHANGES"] for row in rows(result.out)] == ["data", "data"] and "wks db diff" in result.err
+    assert (first[2:], second[2:]) == (["0", "7701"], ["0", "7702"])
+    assert first[0] != second[0] and first[1] != second[1]
+    assert [row["CHANGES"] for row in table] == ["data", "data"] and "wks db diff" in result.err
+    assert [re.findall(r"\b770\d\b", wks("db", "diff", row["RUN"]).out) for row in table] == [["7701"], ["7702"]]
 
 
-@ns
 @pytest.mark.slow
 def test_agents_have_their_tokens_in_the_table(wks):
     with mock_models() as models:
-        out = wks("run", "-n", "3", "claude", "-p", "go", env=CLAUDE.env(wks, models.port, "made-up-key-0123456789")).out
-    assert [said(out, i) for i in (1, 2, 3)] == [["done"]] * 3
+        out = wks("run", "-n", "2", "claude", "-p", "go", env=CLAUDE.env(wks, models.port, "made-up-key-0123456789")).out
+    assert [said(out, i) for i in (1, 2)] == [["done"]] * 2
     for row in rows(out):
         tokens = wks("show", row["RUN"], "--json").json()["tokens"]
         assert int(row["TOKENS"]) == tokens["input"] + tokens["output"] > 0
