@@ -34,6 +34,7 @@ static int run_stop(const struct args *args, struct err *e)
 {
 	AUTO_STORE struct store *store = NULL;
 	AUTO_RUN struct run run = { 0 };
+	int r;
 
 	if (OPEN_RUN(args, &store, &run, e) < 0)
 		return e->code;
@@ -42,10 +43,14 @@ static int run_stop(const struct args *args, struct err *e)
 		     run.state == RUN_PAUSED ? "paused, and has no process" : "over");
 		return 0;
 	}
-	if ((run_order(&run, "stop", NULL, NULL, e) < 0 && e->code != -ESRCH) ||
-	    run_reload(store, &run, e) < 0)
+	if (run_order(&run, "stop", NULL, NULL, e) < 0 && e->code != -ESRCH)
 		return e->code;
-	if (run.files || run.commits)
+	r = run_reload(store, &run, e);
+	if (r < 0 && r != -ENOENT)
+		return r;
+	if (r < 0)
+		note("run %s is stopped, and removed as --rm asked", run.id);
+	else if (run.files || run.commits)
 		note("run %s is stopped; next: wks diff %s, wks apply %s", run.id, run.id, run.id);
 	else
 		note("run %s is stopped, with no changes", run.id);

@@ -23,6 +23,7 @@ enum {
 	GRACE_MS = 3000, /* from passing on a signal until killing the commands */
 	STALLED_MS = 1000, /* for a reader, once the runs are being stopped */
 	READ_SIZE = 16 << 10,
+	TOLD_MAX = 100,
 };
 
 /* A place for one run at a time. */
@@ -45,6 +46,7 @@ struct fan {
 	int signals, signal; /* the one that is stopping us, or 0 */
 	int64_t kill_at;
 	struct err lost_output;
+	struct strv told;
 };
 
 static int check_ports(const struct args *args, struct err *e)
@@ -214,11 +216,29 @@ static void read_stream(struct fan *f, struct lane *l, size_t stream)
 	emit(f, stream, &lines);
 }
 
-static void fail(struct lane *l, const char *why)
+static void give_up(struct lane *l, const char *cause, const char *why)
 {
 	say("%s%s", l->label, why);
 	l->result->error = xstrdup(why);
+	l->result->cause = cause;
 	l->result->status = EXIT_WKS;
+}
+
+static void fail(struct lane *l, const char *why)
+{
+	give_up(l, "wks failed", why);
+}
+
+/* What is noted before a command starts is about the sandbox, which all have in common. */
+static void take_note(struct fan *f, const struct lane *l, const char *text)
+{
+	if (*l->result->run.id) {
+		note("%s%s", l->label, text);
+	} else if (!strv_has(&f->told, text)) {
+		note("%s", text);
+		if (f->told.n < TOLD_MAX)
+			strv_add(&f->told, text);
+	}
 }
 
 static void take_outcome(struct lane *l, struct json_object *done)
@@ -240,7 +260,7 @@ static void take_outcome(struct lane *l, struct json_object *done)
 	if (outcome.error)
 		fail(l, outcome.error);
 	else if (outcome.exit_code < 0)
-		fail(l, "it was paused before its command ended");
+		give_up(l, "paused", "it was paused before its command ended");
 }
 
 static void note_record(const struct fan *f, struct lane *l, const char *id)
@@ -258,7 +278,7 @@ static void note_record(const struct fan *f, struct lane *l, const char *id)
 		say("%s%s", l->label, e.msg);
 }
 
-static void take_message(const struct fan *f, struct lane *l)
+static void take_message(struct fan *f, struct lane *l)
 {
 	AUTO_MESSAGE struct message m = { 0 };
 	const char *text;
@@ -270,14 +290,16 @@ static void take_message(const struct fan *f, struct lane *l)
 		return;
 	}
 	text = json_get_text(m.json, "text");
-	if ((message_is(&m, "note") || message_is(&m, "alert")) && text) {
-		(message_is(&m, "note") ? note : say)("%s%s", l->label, text);
+	if (message_is(&m, "note") && text) {
+		take_note(f, l, text);
+	} else if (message_is(&m, "alert") && text) {
+		say("%s%s", l->label, text);
 	} else if (message_is(&m, "started") && m.fd_count == STREAMS && !*l->result->run.id) {
 		snprintf(l->result->run.id, sizeof(l->result->run.id), "%s", json_get_text(m.json, "id"));
 		for (size_t i = 0; i < STREAMS; i++)
 			l->streams[i] = fd_take(&m.fds[i]);
 	} else if (message_is(&m, "detached") || message_is(&m, "reattach")) {
-		fail(l, "it goes on apart from the others; see 'wks ls'");
+		give_up(l, "detached", "it goes on apart from the others; see 'wks ls'");
 		fd_drop(&l->sock);
 	} else if (message_is(&m, "recorded") && !l->noted) {
 		note_record(f, l, json_get_text(m.json, "id"));
@@ -453,5 +475,6 @@ int fan_run(const struct args *args, struct run_request *request, unsigned count
 		free(f.results[i].error);
 	}
 	free(f.results);
+	strv_free(&f.told);
 	return r;
 }

@@ -36,9 +36,7 @@ void fan_print_json(const struct fan_result *results, size_t count)
 
 static char *exit_text(const struct fan_result *r)
 {
-	AUTO_FREE char *why = r->error        ? xstrdup("wks failed")
-			      : r->run.reason ? run_status_text(&r->run)
-					      : NULL;
+	AUTO_FREE char *why = r->error ? xstrdup(r->cause) : r->run.reason ? run_status_text(&r->run) : NULL;
 
 	if (r->status < 0)
 		return xstrdup("not started");

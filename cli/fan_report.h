@@ -9,6 +9,7 @@ struct fan_result {
 	struct model_usage usage;
 	int status; /* -1 if it was never started */
 	char *error; /* wks's own failure, or NULL */
+	const char *cause; /* with an error, a word or two for the table */
 	bool changed_data, removed;
 };
 

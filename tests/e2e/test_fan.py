@@ -138,6 +138,24 @@ def test_neither_a_deaf_command_nor_a_stalled_reader_holds_it(wks):
 
 
 @ns
+def test_a_note_that_all_share_comes_once(wks):
+    assert wks.sh("true", "-n", "3", "--disk", "1G").err.count("the disk limit is not enforced") == 1
+
+
+@ns
+def test_each_clone_can_be_stopped_removed_or_paused_alone(wks):
+    wks.configure(pool={"memory": "64M"})
+    fan = wks.start("run", "-n", "3", "--rm", "--name", "s", "--", "sh", "-c", "echo up; exec sleep 600")
+    for index, order in enumerate((["stop"], ["rm", "--force"], ["pause"]), 1):
+        assert read_line(fan.stdout) == b"[%d] up\n" % index
+        wks(*order, f"s-{index}")
+    table = rows(fan.communicate(timeout=60)[0].decode())
+
+    assert [row["EXIT"] for row in table] == ["143", "143", "125 (paused)"]
+    assert [(run["name"], run["state"]) for run in wks("ls", "--json").json()] == [("s-3", "paused")]
+
+
+@ns
 def test_json_is_alone_on_stdout_and_kept_clones_rest(wks):
     result = wks.sh("cat; echo $WKS_INDEX | tee /tmp/mine", "-n", "2", "--json", "--keep")
     first, second = result.json()
