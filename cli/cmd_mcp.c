@@ -21,8 +21,17 @@ static const char instructions[] = "These tools work in disposable sandboxes, ea
 				   "can apply the changes, allow a network host, grant a secret or trust the "
 				   "repo's settings: ask when you need one.";
 
+/* The replies to one line, which go out together. */
+struct replies {
+	bool batch;
+	atomic_uint owed; /* by calls, and by the loop while it reads the line */
+	pthread_mutex_t adding;
+	struct buf text;
+};
+
 struct pending {
 	struct session *session;
+	struct replies *replies;
 	struct mcp_call call;
 	char *id, *token; /* as JSON text; token may be NULL */
 	unsigned reports;
@@ -57,6 +66,31 @@ static void write_out(const struct session *s, const struct buf *line)
 		}
 }
 
+static void add_reply(struct replies *to, const struct buf *line)
+{
+	if (!line->len)
+		return;
+	pthread_mutex_lock(&to->adding);
+	if (to->batch)
+		buf_putc(&to->text, to->text.len ? ',' : '[');
+	buf_add(&to->text, line->data, line->len - strlen("\n"));
+	pthread_mutex_unlock(&to->adding);
+}
+
+static void settle(struct session *s, struct replies *r)
+{
+	if (--r->owed)
+		return;
+	if (r->text.len) {
+		buf_puts(&r->text, r->batch ? "]\n" : "\n");
+		pthread_mutex_lock(&s->sending);
+		write_out(s, &r->text);
+		pthread_mutex_unlock(&s->sending);
+	}
+	buf_free(&r->text);
+	free(r);
+}
+
 static void *serve_call(void *ctx)
 {
 	struct pending *p = ctx;
@@ -66,9 +100,10 @@ static void *serve_call(void *ctx)
 	json_object_put(TAKE(p->call.arguments));
 	pthread_mutex_lock(&p->session->sending);
 	p->done = true;
-	if (!mcp_cancelled(&p->call))
-		write_out(p->session, &line);
 	pthread_mutex_unlock(&p->session->sending);
+	if (!mcp_cancelled(&p->call))
+		add_reply(p->replies, &line);
+	settle(p->session, p->replies);
 	return NULL;
 }
 
@@ -90,7 +125,7 @@ static void reap(struct session *s, bool all)
 		}
 }
 
-static int start_call(struct session *s, const struct rpc_request *request, struct err *e)
+static int start_call(struct session *s, const struct rpc_request *request, struct replies *replies, struct err *e)
 {
 	const struct mcp_tool *tool = mcp_tool_find(json_get_text(request->params, "name"), e);
 	const char *token = rpc_id(json_get(json_get(request->params, "_meta"), "progressToken"));
@@ -107,6 +142,7 @@ static int start_call(struct session *s, const struct rpc_request *request, stru
 		return err_msg(e, RPC_BUSY, "%d calls are under way, which is the limit", CALLS_MAX);
 	p = xalloc(sizeof(*p));
 	p->session = s;
+	p->replies = replies;
 	p->id = xstrdup(request->id);
 	p->token = token ? xstrdup(token) : NULL;
 	p->report_at = clock_ms() + PROGRESS_MS;
@@ -118,7 +154,9 @@ static int start_call(struct session *s, const struct rpc_request *request, stru
 	/* json-c's counts of references are not for two threads. */
 	json_object_object_del(request->params, "arguments");
 	snprintf(p->call.step, sizeof(p->call.step), "%s is running", tool->name);
+	replies->owed++;
 	if (p->call.cancel < 0 || pthread_create(&p->thread, NULL, serve_call, p) != 0) {
+		replies->owed--;
 		pending_free(p);
 		return err_msg(e, RPC_BUSY, "the host has no thread or descriptor to spare; try again");
 	}
@@ -148,7 +186,7 @@ static struct json_object *greeting(struct json_object *params)
 	return result;
 }
 
-static int answer(struct session *s, const struct rpc_request *request, struct buf *reply, struct err *e)
+static int answer(struct session *s, const struct rpc_request *request, struct replies *replies, struct buf *reply, struct err *e)
 {
 	const char *cancelled = rpc_id(json_get(request->params, "requestId"));
 
@@ -157,7 +195,7 @@ static int answer(struct session *s, const struct rpc_request *request, struct b
 	if (!request->id || !request->method)
 		return 0;
 	if (text_is(request->method, "tools/call"))
-		return start_call(s, request, e);
+		return start_call(s, request, replies, e);
 	if (text_is(request->method, "initialize"))
 		rpc_result(reply, request->id, greeting(request->params));
 	else if (text_is(request->method, "tools/list"))
@@ -169,22 +207,35 @@ static int answer(struct session *s, const struct rpc_request *request, struct b
 	return 0;
 }
 
+/* `status` and e are from reading the request. */
+static void take_request(struct session *s, const struct rpc_request *request, int status,
+			 struct replies *replies, struct err *e)
+{
+	AUTO_BUF struct buf reply = { 0 };
+	const int r = status < 0 ? status : answer(s, request, replies, &reply, e);
+
+	if (r < 0)
+		rpc_error(&reply, request->id, (enum rpc_code)r, e->msg);
+	add_reply(replies, &reply);
+}
+
 static void take_line(void *ctx, const struct buf *line)
 {
 	struct session *s = ctx;
-	AUTO_BUF struct buf reply = { 0 };
-	struct rpc_request request;
+	struct replies *replies = xalloc(sizeof(*replies));
+	struct rpc_request whole, part;
 	struct err e;
-	const int r = rpc_parse(line, &request, &e) < 0 ? e.code : answer(s, &request, &reply, &e);
+	int status = rpc_parse(line, &whole, &e);
 
-	if (r < 0)
-		rpc_error(&reply, request.id, (enum rpc_code)r, e.msg);
-	json_object_put(request.json);
-	if (!reply.len)
-		return;
-	pthread_mutex_lock(&s->sending);
-	write_out(s, &reply);
-	pthread_mutex_unlock(&s->sending);
+	*replies = (struct replies){ .batch = whole.batch, .owed = 1, .adding = PTHREAD_MUTEX_INITIALIZER };
+	if (!whole.batch)
+		take_request(s, &whole, status, replies, &e);
+	for (size_t i = 0; i < whole.batch; i++) {
+		status = rpc_read(json_object_array_get_idx(whole.json, i), &part, &e);
+		take_request(s, &part, status, replies, &e);
+	}
+	settle(s, replies);
+	json_object_put(whole.json);
 }
 
 /* Returns when the next report is due. */

@@ -3,6 +3,7 @@
  *   mcp_tools.c     the table of tools, which also checks their arguments
  *   mcp_call.c      a call from its arguments to its result, and its events in the trace
  *   mcp_sandbox.c   the sandboxes that this server made, which are all that it reaches
+ *   mcp_dotenv.c    the check that no stray .env takes a secret into one
  *   mcp_results.c   diffs and artifacts
  *   mcp_job.c       a command in a sandbox; mcp_exec.c and mcp_files.c are the tools made of it */
 #pragma once
@@ -13,6 +14,7 @@
 #include "cli/cli.h"
 #include "cli/mcp_clip.h"
 #include "client/control.h"
+#include "client/request.h"
 
 enum {
 	MCP_SANDBOXES_MAX = 16, /* that are not destroyed */
@@ -94,6 +96,9 @@ int mcp_sandbox_wake(struct mcp_call *c, struct err *e);
 int mcp_sandbox_ask(struct mcp_call *c, struct json_object *request, struct message *answer, struct err *e);
 void mcp_sandboxes_end(struct mcp_server *server); /* once no call is left */
 mcp_tool_fn mcp_create, mcp_checkpoint, mcp_rollback, mcp_fork, mcp_destroy;
+
+/* mcp_dotenv.c: fails if an untracked .env would go in with a stored secret. */
+int mcp_dotenv_check(const struct run_request *request, struct err *e);
 
 /* mcp_results.c, mcp_exec.c, mcp_files.c */
 mcp_tool_fn mcp_diff, mcp_db_diff, mcp_publish;

@@ -14,6 +14,8 @@ enum { FILE_MS = 120000, COMPLAINT_MAX = 1000, LINES_DEFAULT = 2000 };
 	"[ -e \"$1\" ] || " FAIL("no such file") "[ -f \"$1\" ] || " FAIL( \
 		"not a regular file; list_files shows a folder") "[ -r \"$1\" ] || " FAIL("permission " \
 											  "denied")
+/* A pipe would hide that tail failed to read; that it was cut off is no failure. */
+#define PART_FROM(unit) IS_READABLE "{ tail " unit " \"+$2\" \"$1\" || [ $? -gt 128 ] || kill $$; } | head -c \"$3\""
 
 struct script {
 	const char *text;
@@ -42,7 +44,7 @@ static int run_script(struct mcp_call *c, struct script s, size_t limit, struct 
 			       .out = &output,
 			       .errors = &errors };
 
-	/* Cancelling a write would leave half a file. */
+	/* Cancelling a write could leave half a file. */
 	if (mcp_job_start(&job, c->sandbox->id, e) < 0 ||
 	    mcp_job_finish(&job, s.input ? -1 : c->cancel, clock_ms() + FILE_MS, e) < 0)
 		return e->code;
@@ -59,7 +61,7 @@ static int run_script(struct mcp_call *c, struct script s, size_t limit, struct 
 /* Up to `count` bytes. */
 static int read_bytes(struct mcp_call *c, int64_t offset, size_t count, struct buf *out, struct err *e)
 {
-	const struct script s = { IS_READABLE "tail -c \"+$2\" \"$1\" | head -c \"$3\"", offset + 1,
+	const struct script s = { PART_FROM("-c"), offset + 1,
 				  (int64_t)count, NULL };
 
 	return run_script(c, s, count, out, e);
@@ -91,7 +93,7 @@ static int read_lines(struct mcp_call *c, size_t limit, struct err *e)
 {
 	const int64_t first = mcp_number(c, "start_line", 1),
 		      wanted = mcp_number(c, "line_count", LINES_DEFAULT);
-	const struct script s = { IS_READABLE "tail -n \"+$2\" \"$1\" | head -c \"$3\"", first,
+	const struct script s = { PART_FROM("-n"), first,
 				  (int64_t)limit + 1, NULL };
 	AUTO_BUF struct buf data = { 0 };
 	int64_t lines = 0;
@@ -136,17 +138,32 @@ int mcp_read_file(struct mcp_call *c, struct err *e)
 		       path_of(c));
 }
 
-/* In place, so that its mode and the links to it stay. */
+/* By rename, so that a full disk or a kill leaves the old file. In place where a rename would lose the owner or
+ * a hard link, or cannot be done. */
 static int store(struct mcp_call *c, const struct buf *data, struct err *e)
 {
-	static const char text[] = "[ ! -e \"$1\" ] || [ -f \"$1\" ] || " FAIL(
-		"not a regular file") "[ -d \"${1%/*}/\" ] || mkdir -p \"${1%/*}/\" && cat >\"$1\"";
+	static const char text[] =
+		"fail() { echo \"$1\" >&2; exit 1; }\n"
+		"f=$1\n"
+		"case $f in */) fail 'not a regular file';; esac\n"
+		"[ ! -e \"$f\" ] || [ -f \"$f\" ] || fail 'not a regular file'\n"
+		"[ ! -e \"$f\" ] || [ -w \"$f\" ] || fail 'permission denied'\n"
+		"[ ! -L \"$f\" ] || f=$(readlink -f \"$f\") || fail 'the link leads nowhere'\n"
+		"d=${f%/*}/\n"
+		"[ -d \"$d\" ] || mkdir -p \"$d\" || exit\n"
+		"if [ ! -w \"$d\" ] || { [ -e \"$f\" ] &&\n"
+		"  ! { [ -O \"$f\" ] && [ -G \"$f\" ] && [ \"$(stat -c %h \"$f\")\" = 1 ]; }; }; then exec cat >\"$f\"; fi\n"
+		"t=$d.wks-write-$$\n"
+		"trap '[ ! -e \"$t\" ] || rm -f \"$t\"' EXIT\n"
+		"[ ! -e \"$f\" ] || { : >\"$t\" && chmod \"$(stat -c %a \"$f\")\" \"$t\"; } || exit\n"
+		"cat >\"$t\" && [ \"$(stat -c %s \"$t\")\" = \"$2\" ] || fail 'the file is unchanged'\n"
+		"mv -f \"$t\" \"$f\" 2>/dev/null || cat \"$t\" >\"$f\"";
 	AUTO_BUF struct buf unread = { 0 };
 
 	if (data->len > MCP_FILE_MAX)
 		return err_msg(e, -EFBIG, "the file would pass the limit of %s; use exec",
 			       text_size(MCP_FILE_MAX).s);
-	return run_script(c, (struct script){ .text = text, .input = data }, 0, &unread, e);
+	return run_script(c, (struct script){ .text = text, .first = (int64_t)data->len, .input = data }, 0, &unread, e);
 }
 
 static void add_argument(const struct mcp_call *c, const char *name, struct buf *out)

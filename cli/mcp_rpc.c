@@ -65,9 +65,19 @@ int rpc_parse(const struct buf *line, struct rpc_request *out, struct err *e)
 		return err_msg(e, RPC_INVALID, "a message may have at most %s", text_size(RPC_LINE_MAX).s);
 	if (read_json(line, &out->json, e) < 0)
 		return e->code;
-	if (!json_object_is_type(out->json, json_type_object))
-		return err_msg(e, RPC_INVALID,
-			       "send one JSON object on each line; batches are not supported");
+	if (!json_object_is_type(out->json, json_type_array))
+		return rpc_read(out->json, out, e);
+	if (!json_object_array_length(out->json) || json_object_array_length(out->json) > RPC_BATCH_MAX)
+		return err_msg(e, RPC_INVALID, "a batch must have 1 to %d messages", RPC_BATCH_MAX);
+	out->batch = json_object_array_length(out->json);
+	return 0;
+}
+
+int rpc_read(struct json_object *json, struct rpc_request *out, struct err *e)
+{
+	*out = (struct rpc_request){ .json = json };
+	if (!json_object_is_type(json, json_type_object))
+		return err_msg(e, RPC_INVALID, "a message must be a JSON object");
 	out->id = rpc_id(json_get(out->json, "id"));
 	out->method = json_get_text(out->json, "method");
 	out->params = json_get(out->json, "params");

@@ -3,7 +3,7 @@
 
 #include "config/json.h"
 
-enum { RPC_LINE_MAX = 16 << 20, RPC_ID_MAX = 256 };
+enum { RPC_LINE_MAX = 16 << 20, RPC_ID_MAX = 256, RPC_BATCH_MAX = 64 };
 enum rpc_code {
 	RPC_PARSE = -32700,
 	RPC_INVALID = -32600,
@@ -25,9 +25,12 @@ struct rpc_request {
 	const char *id; /* as JSON text; NULL for a notification */
 	const char *method; /* NULL for a response, which needs no answer */
 	struct json_object *params; /* an object, or NULL */
+	size_t batch; /* if not 0, json is an array of that many messages, each for rpc_read() */
 };
 /* Returns 0 or an enum rpc_code. Either way out->json is the caller's, and holds the other members. */
 int rpc_parse(const struct buf *line, struct rpc_request *out, struct err *e);
+/* The same for one message, which out only borrows. */
+int rpc_read(struct json_object *json, struct rpc_request *out, struct err *e);
 /* The JSON text of what may be an id or a progress token, or NULL. It lives as long as the value. */
 const char *rpc_id(struct json_object *value);
 /* The protocol version to answer with. */

@@ -337,6 +337,7 @@ int mcp_create(struct mcp_call *c, struct err *e)
 	pthread_mutex_lock(&reading);
 	r = read_run_request(c->server->args, ".", &request, e);
 	pthread_mutex_unlock(&reading);
+	r = r < 0 ? r : mcp_dotenv_check(&request, e);
 	request.keep = true;
 	STRV_ADD(&request.argv, "sh", "-c", ": wks mcp");
 	r = r < 0 ? r : launch(c, &request, id, &notes, e);

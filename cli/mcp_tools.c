@@ -67,7 +67,7 @@ static const struct mcp_tool tools[] = {
 			    "First wait up to this long for it to end. Default 0" }),
 	  mcp_process_output },
 	{ "process_stop",
-	  "Kill a background process with its process group, and return the rest of its output.",
+	  "Kill a background process with its children, and return the rest of its output.",
 	  MCP_NEEDS_LIVE, MCP_ALTERS, PARAMS(PROCESS), mcp_process_stop },
 	{ "read_file",
 	  "Read a file in the sandbox: by lines, or with byte_offset or base64 by bytes. If there is more, a "

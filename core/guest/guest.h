@@ -69,6 +69,9 @@ int mcp_main(int argc, char **argv);
 void still_begin(void);
 void still_end(void);
 
+/* family.c: kills a session and what descends from it. A daemon, which has left both, is spared. */
+void family_kill(pid_t leader);
+
 /* jobs.c: the commands that the host has started. */
 enum { JOBS_MAX = 256 };
 void job_start(struct mux *m, uint32_t channel, const struct strv *request);

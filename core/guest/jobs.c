@@ -219,10 +219,13 @@ int jobs_finish(struct mux *m)
 	int wait_ms = -1;
 
 	for (size_t i = job_count; i-- > 0;) {
+		/* The end of its output mostly comes with its exit, and the next pump reads that. */
+		const bool just_ended = !jobs[i].linger_bytes;
+
 		if (!jobs[i].linger_until)
 			wait_ms = wait_ms < 0 ? STRAIN_CHECK_MS : wait_ms;
 		else if (lingers(m, &jobs[i]))
-			wait_ms = LINGER_CHECK_MS;
+			wait_ms = just_ended || wait_ms == 0 ? 0 : LINGER_CHECK_MS;
 		else
 			finish(m, &jobs[i]);
 	}
@@ -235,6 +238,8 @@ static void signal_job(struct job *job, int sig)
 	pid_t foreground = job->master >= 0 ? tcgetpgrp(job->master) : -1;
 
 	job->killed |= sig == SIGKILL || job->linger_until;
+	if (sig == SIGKILL)
+		family_kill(job->pid);
 	if (foreground > 1 && foreground != job->pid)
 		kill(-foreground, sig);
 	if (kill(-job->pid, sig) < 0 && !job->linger_until)

@@ -168,6 +168,8 @@ int64_t recent_until(const struct signature *seen);
 bool is_recent(const struct mirror *m, const struct signature *seen);
 bool holds_blob(int fd, uint64_t size, const struct oid *id);
 bool any_covers(const struct strv *globs, const char *path);
+enum { DOTENV_MAX = 1 << 20 };
+bool is_dotenv(const char *path); /* by its name */
 int item_send(const struct mirror *m, struct item *item, int root, struct files *guest, struct err *e);
 
 /* What a run did to one clone, while it is collected. */

@@ -10,8 +10,6 @@
 /* How long after a change another one may leave the same times: a timer tick, or FAT's two seconds. */
 static const int64_t tick_ns = 20000000, coarse_tick_ns = 2000000000;
 
-enum { DOTENV_MAX = 1 << 20 };
-
 struct scan {
 	const struct mirror *mirror;
 	struct workspace *next;
@@ -138,12 +136,14 @@ static int read_link(int dir, const char *name, struct item *item)
 	return 0;
 }
 
+bool is_dotenv(const char *path)
+{
+	return text_ends(path, ".env") || text_after(path_base(path), ".env.");
+}
+
 static bool needs_cleaning(const struct mirror *m, const struct item *item)
 {
-	const char *name = path_base(item->path);
-
-	return m->clean_dotenv && item->kind == ITEM_EXTRA &&
-	       (text_ends(name, ".env") || text_after(name, ".env."));
+	return m->clean_dotenv && item->kind == ITEM_EXTRA && is_dotenv(item->path);
 }
 
 /* Decides where the base will find the file's content. Returns 0, a negative errno with e set, or a

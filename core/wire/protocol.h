@@ -37,7 +37,7 @@ enum { GUEST_UID = 1000, GUEST_GID = 1000 };
 enum { JOB_CHANNEL_COUNT = 4 }; /* the command's own, then io, err and tty */
 
 enum job_op {
-	JOB_SIGNAL, /* to the guest: a, for the command's process group */
+	JOB_SIGNAL, /* to the guest: a, for the command's process group; SIGKILL is for its descendants too */
 	JOB_RESIZE, /* to the guest: a rows, b columns */
 	JOB_EXIT, /* to the host: a is the status as a shell reports it, b holds enum job_strain */
 };

@@ -90,6 +90,23 @@ def test_protocol(cli):
     assert "--isolation" in cli("mcp", "--isolation", "nope", status=2).err
 
 
+def test_batches(cli):
+    def message(**members):
+        return {"jsonrpc": "2.0", **members}
+
+    calls = [message(id=n, method="tools/call", params={"name": "diff"}) for n in (1, 2)]
+    silent = message(method="notifications/initialized")
+    batches = [[silent], [*calls, silent, message(id=3, method="ping"), 7]]
+    mcp = McpClient(cli)
+    mcp.write("".join(json.dumps(batch) + "\n" for batch in batches).encode())
+    replies = {reply["id"]: reply for reply in mcp.next_line()}
+    assert replies.keys() == {1, 2, 3, None}
+    assert replies[1]["result"]["isError"] and replies[3]["result"] == {} and replies[None]["error"]["code"] == -32600
+    mcp.write(json.dumps([silent] * 65).encode() + b"\n")
+    assert "1 to 64" in mcp.hear()["error"]["message"]
+    mcp.close()
+
+
 @on_ns
 def test_official_client(wks):
     modules = npm.install("@modelcontextprotocol/sdk", "1.32.3").parent
@@ -147,6 +164,115 @@ def test_exec(wks):
     assert [e["output"] for e in below if e["kind"] == "tool"] == ["traced\n[exit code 0]"]
     assert any(e["kind"] == "process" for e in below)
     assert "exec: /bin/echo traced" in wks("trace", run).out
+
+
+@pytest.mark.slow_when_emulated
+def test_a_kill_reaches_other_groups_and_sessions(wks):
+    def count():
+        return mcp.sh("cat /proc/[0-9]*/comm 2>/dev/null; true").split().count("sleep")
+
+    mcp = McpClient(wks)
+    mcp.create()
+    mcp("exec", command="sleep 600", background=True)
+    mcp.sh("setsid -f sleep 600 >/dev/null 2>&1")
+    family = "timeout 600 sleep 600 & (timeout 600 sleep 600 &); setsid sh -c '(sleep 600 &); sleep 600; :' & wait"
+    wait_until(lambda: count() == 2, "the bystanders", 240)
+    call = mcp.begin("exec", command=family)
+    wait_until(lambda: count() == 6, "the family", 240)
+    mcp.send(method="notifications/cancelled", params={"requestId": call})
+    wait_until(lambda: count() == 2, "the family's end")
+    assert mcp("process_output", process=1) == "[still running]"
+    mcp.close()
+
+
+@on_ns
+def test_a_write_is_whole_or_changes_nothing(wks):
+    mcp = McpClient(wks, "-e", "PATH=/tmp/bin:/usr/bin:/bin")
+    mcp.create()
+    mcp.sh("echo old >a; echo old >b; ln b hard; echo old >locked; chmod 444 locked; ln -s later dangling")
+    mcp("write_file", path="hard", content="new\n")
+    mcp("write_file", path="dangling", content="made\n")
+    assert mcp.sh("cat b later") == "new\nmade\n"
+    assert "permission denied" in mcp.fails("write_file", path="locked", content="new")
+    assert "not a regular file" in mcp.fails("write_file", path="folder/", content="new")
+    assert "Input/output error" in mcp.fails("read_file", path="/proc/self/mem")
+
+    mcp("write_file", path="/tmp/bin/cat", content='#!/bin/sh\nulimit -f 1; trap "" XFSZ; exec /bin/cat "$@"\n')
+    mcp.sh("chmod +x /tmp/bin/cat")
+    before = mcp("list_files")
+    assert "File too large" in mcp.fails("edit_file", path="a", old_text="old", new_text="x" * 5000)
+    assert "unchanged" in mcp.fails("write_file", path="new", content="x" * 5000)
+    assert (mcp("read_file", path="a"), mcp("list_files")) == ("old\n", before)
+    mcp.close()
+
+
+@on_ns
+def test_the_users_flags_and_rules_hold_in_forks_too(net, repo, tmp_path):
+    wks = net.wks
+    net.add_secret()
+    net.configure(secrets=[], exclude=["kept.env"])
+    repo.write(".env", "PORT=1\n")
+    repo.write("kept.env", f"KEY={net.token}\n")
+    assert "--repo" in wks("mcp", "--repo", tmp_path / "gone", status=None).err
+    mcp = McpClient(wks, "--repo", os.fspath(repo), "--secret", "TOKEN", "--ask", "-e", "GIVEN=yes", cwd=tmp_path)
+    for text in (f"URL=https://me:{net.token}@api.test\n", "TOKEN=older\n"):
+        repo.write("app/.env.local", text)
+        assert "app/.env.local holds a secret" in mcp.fails("create")
+    repo.write(".gitignore", "*.local\n")
+    run = mcp.create()
+    assert mcp("read_file", path=".env") == "PORT=1\n"
+    assert "no such file" in mcp.fails("read_file", path="kept.env")
+    private = 'echo $GIVEN; curl -sS -H "Authorization: Bearer $TOKEN" https://api.test/private'
+    for which in (run, mcp("fork").split()[1]):
+        assert mcp.sh(private, sandbox=which) == "yes\nwelcome\n"
+        asking = mcp.begin("exec", sandbox=which, command=f"curl -fsS http://{net.http}/")
+        wait_until(lambda: which in wks("net", "waiting", "--json").out, "the question")
+        wks("net", "allow", net.http, "--once", "--run", which)
+        assert mcp.text(asking).startswith("ok")
+    mcp("checkpoint", sandbox=run)
+    wks("net", "block", run)
+    mcp("rollback", sandbox=run)
+    for which in (run, mcp("fork", sandbox=run).split()[1]):
+        assert "welcome" not in mcp.text(mcp.begin("exec", sandbox=which, command=private), failed=None)
+    mcp.close()
+    assert net.token not in json.dumps(mcp.heard)
+
+
+@on_ns
+def test_limits_of_calls_processes_and_files(wks):
+    mcp = McpClient(wks)
+    mcp.create()
+    mcp.sh("head -c 8388607 /dev/zero >big; printf x >>big; echo big >.gitignore")
+    mcp("edit_file", path="big", old_text="x", new_text="y")
+    assert "limit of 8" in mcp.fails("edit_file", path="big", old_text="y", new_text="yy")
+    mcp.sh("echo >>big")
+    assert "limit of 8" in mcp.fails("edit_file", path="big", old_text="y", new_text="")
+    for _ in range(32):
+        mcp("exec", command="exec sleep 600", background=True)
+    assert "32 background processes" in mcp.fails("exec", command="true", background=True)
+    mcp("process_stop", process=1)
+    assert "process 33 " in mcp("exec", command="true", background=True)
+    calls = [mcp.begin("process_output", process=2, wait_seconds=600) for _ in range(65)]
+    assert "64 calls" in mcp.reply(calls[-1])["error"]["message"]
+    assert mcp.reply(mcp.request("ping"))["result"] == {}
+    mcp.close()
+
+
+@on_ns
+@pytest.mark.slow
+def test_limits_of_checkpoints_and_sandboxes(wks):
+    mcp = McpClient(wks)
+    run = mcp.create()
+    for _ in range(64):
+        mcp("checkpoint")
+    assert "64 checkpoints" in mcp.fails("checkpoint")
+    mcp("checkpoint", name="7")
+    others = [mcp.create() for _ in range(15)]
+    assert "16 sandboxes" in mcp.fails("create") and "16 sandboxes" in mcp.fails("fork", sandbox=run)
+    mcp("destroy", sandbox=others[0])
+    mcp.create()
+    mcp.close()
+    assert_nothing_left(wks)
 
 
 @on_ns

@@ -33,8 +33,11 @@ class McpClient:
     def send(self, **message: Any) -> None:
         self.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
 
+    def next_line(self) -> Any:
+        return json.loads(self._lines.get(timeout=TIMEOUT).decode())
+
     def hear(self) -> dict[str, Any]:
-        self.heard.append(json.loads(self._lines.get(timeout=TIMEOUT).decode()))
+        self.heard.append(self.next_line())
         assert self.heard[-1]["jsonrpc"] == "2.0"
         return self.heard[-1]
 
