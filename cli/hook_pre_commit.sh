@@ -16,7 +16,10 @@ if ! has_command "$@"; then
 	exit 125
 fi
 # In a commit, git may have an index of its own. But a hook must see what an earlier one has fixed.
-if [ -n "${GIT_INDEX_FILE-}" ] && git diff --quiet; then set -- --staged "$@"; fi
+# pre-commit has put the unstaged edits aside, except for those in submodules.
+if [ -n "${GIT_INDEX_FILE-}" ] && git diff --quiet --no-ext-diff --no-textconv --ignore-submodules; then
+	set -- --staged "$@"
+fi
 if [ -n "$or_local" ]; then set -- --or-local "$@"; fi
 # shellcheck source=cli/hook_git.sh
 . "${0%/*}/hook_git.sh"

@@ -11,6 +11,7 @@
  * after; or "ref", a repo, a name and an id. Record N keeps its files in the stage as N.new and N.old. */
 enum { KIND, PATH, BEFORE, AFTER, FIELDS };
 enum { REF_NAME = BEFORE, REF_ID = AFTER };
+enum { LOCK_TRIES = 100 };
 static const char absent[] = "-";
 
 struct stamp file_stamp(const struct stat *st)
@@ -261,18 +262,38 @@ static int stage_make(struct swap *s, const char *root, struct err *e)
 	return 0;
 }
 
+/* Whoever holds the lock removes it and its folder at the end, so either may go at any step: -ENOENT. */
+static int take_lock(struct swap *s, struct err *e)
+{
+	AUTO_FD int lock = -1;
+	struct stat st;
+
+	fd_drop(&s->home);
+	if (dir_make(AT_FDCWD, s->home_path, 0777, e) < 0 ||
+	    (s->home = dir_open(AT_FDCWD, s->home_path, e)) < 0)
+		return e->code;
+	lock = file_lock(s->home, "lock", LOCK_EX | LOCK_NB, e);
+	if (lock == -EWOULDBLOCK)
+		return err_msg(e, lock,
+			       "another 'wks apply' is at work in this repo; try again when it has ended");
+	if (lock < 0)
+		return lock;
+	if (fstat(lock, &st) < 0 || !text_is(file_stamp(&st).s, stamp_at(s->home, "lock").s))
+		return err_set(e, -ENOENT, "lock %s/lock", s->home_path);
+	s->lock = fd_take(&lock);
+	return 0;
+}
+
 int swap_open(struct swap *s, const char *root, const char *git_dir, struct strv *notes, struct err *e)
 {
 	*s = (struct swap){ .root = -1, .home = -1, .lock = -1, .stage = -1, .notes = notes };
 	s->home_path = xformat("%s/wks-apply", git_dir);
 	s->stage_path = xformat("%s/stage", s->home_path);
-	if ((s->root = dir_open(AT_FDCWD, root, e)) < 0 || dir_make(AT_FDCWD, s->home_path, 0777, e) < 0 ||
-	    (s->home = dir_open(AT_FDCWD, s->home_path, e)) < 0)
+	if ((s->root = dir_open(AT_FDCWD, root, e)) < 0)
 		return e->code;
-	s->lock = file_lock(s->home, "lock", LOCK_EX | LOCK_NB, e);
-	if (s->lock == -EWOULDBLOCK)
-		return err_msg(e, s->lock,
-			       "another 'wks apply' is at work in this repo; try again when it has ended");
+	for (int tries = 0; tries < LOCK_TRIES; tries++)
+		if (take_lock(s, e) != -ENOENT)
+			break;
 	if (s->lock < 0 || recover(s, e) < 0)
 		return e->code;
 	stage_remove(s);
@@ -360,8 +381,11 @@ void swap_close(struct swap *s)
 {
 	if (!s->home_path)
 		return;
-	if (s->lock >= 0 && !file_exists(s->home, "journal"))
+	if (s->lock >= 0 && !file_exists(s->home, "journal")) {
 		stage_remove(s);
+		unlinkat(s->home, "lock", 0);
+		rmdir(s->home_path);
+	}
 	fd_drop(&s->stage);
 	fd_drop(&s->lock);
 	fd_drop(&s->home);

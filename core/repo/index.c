@@ -198,7 +198,7 @@ static void put_number(struct buf *out, uint32_t value, size_t width)
 static void put_entry(struct buf *out, const struct index_entry *entry, size_t id_len)
 {
 	static const char padding[8];
-	const uint32_t status[STATUS_SIZE / 4] = {
+	uint32_t status[STATUS_SIZE / 4] = {
 		[2] = (uint32_t)entry->mtime.tv_sec,
 		[3] = (uint32_t)entry->mtime.tv_nsec,
 		[MODE_AT / 4] = entry->mode,
@@ -208,7 +208,8 @@ static void put_entry(struct buf *out, const struct index_entry *entry, size_t i
 	size_t start = out->len, len = strlen(entry->path);
 
 	for (size_t i = 0; i < COUNT(status); i++)
-		put_number(out, status[i], 4);
+		status[i] = htobe32(status[i]);
+	buf_add(out, status, sizeof(status));
 	buf_add(out, entry->id.bytes, id_len);
 	put_number(out,
 		   (uint32_t)min_size(len, FLAG_NAME) | entry->stage << FLAG_STAGE_SHIFT |

@@ -66,17 +66,36 @@ static bool take_loose(struct clone *c, const struct oid *id)
 	return status == 0 || status == -EEXIST;
 }
 
+/* Most entries are as the last full sync read them, and a walk in step tells that faster than a search. */
+static bool has_blob(const struct clone *c, const struct index_entry *entry, size_t *at)
+{
+	const struct index *had = &c->index;
+
+	for (; *at < had->n; ++*at) {
+		const struct index_entry *old = &had->v[*at];
+
+		if (oid_same(&old->id, &entry->id) && old->mode != MODE_GITLINK && !old->skip_worktree) {
+			++*at;
+			return true;
+		}
+		if (strcmp(old->path, entry->path) >= 0)
+			break;
+	}
+	return oids_has(&c->history.blobs, &entry->id);
+}
+
 int history_add_blobs(struct clone *c, const struct index *x, struct err *e)
 {
 	AUTO_WORKSHOP struct workshop w = { 0 };
 	AUTO_BUF struct buf text = { 0 };
 	AUTO_FD int list = -1;
 	struct oids missing = { 0 };
+	size_t at = 0;
 	int status;
 
 	for (const struct index_entry *entry = x->v; entry < x->v + x->n; entry++)
 		if (entry->mode != MODE_GITLINK && !(c->partial && entry->skip_worktree) &&
-		    !oids_has(&c->history.blobs, &entry->id) && !take_loose(c, &entry->id))
+		    !has_blob(c, entry, &at) && !take_loose(c, &entry->id))
 			oids_add(&missing, &entry->id);
 	if (!missing.n)
 		return 0;

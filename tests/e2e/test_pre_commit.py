@@ -78,6 +78,16 @@ def test_fixes_come_back_from_each_batch_and_reach_the_next_hook(wks, repo, use_
     assert_no_clutter(wks, repo)
 
 
+def test_a_dirty_submodule_does_not_hide_what_is_staged(wks, repo, use_hooks, make_repo):
+    repo.git("submodule", "-q", "add", make_repo("lib"), "lib")
+    repo.write("a.txt", "old\n")
+    use_hooks({"args": ["sh", "-c", "git show :a.txt; git status --porcelain"], "verbose": True})
+    user_runs(wks, "pre-commit", "install")
+    for name in ("a.txt", "lib/README.md", "untracked"):
+        repo.write(name, "new\n")
+    assert user_runs(wks, *COMMIT, "a.txt").rstrip().endswith("\nnew\nM  a.txt")
+
+
 def test_all_files_sees_the_working_tree_and_a_team_may_do_without_wks(wks, repo, use_hooks):
     repo.write("a.txt", "fine\n")
     use_hooks({"args": NO_MARKER}, {"id": "wks-or-local", "args": ["--timeout", "5m", "--", *NO_MARKER]}, {})

@@ -39,8 +39,8 @@ static void merges_and_leaves_the_index_alone(void **state)
 	assert_list(report.written, "a link n/e/w tool");
 	assert_list(report.removed, "d/gone");
 	assert_prints("cmp .git/index ~/before; sed -n '1p;$p' a; stat -c %a a tool; readlink link; cat "
-		      "n/e/w; ls -A; ls .git/wks-apply",
-		      "one\nnine\n600\n755\na\nw\n.git\na\nlink\nn\nstaged\ntool\nuntracked\nlock\n");
+		      "n/e/w; ls -A; ls .git | sed -n /wks/p",
+		      "one\nnine\n600\n755\na\nw\n.git\na\nlink\nn\nstaged\ntool\nuntracked\n");
 }
 
 static void a_conflict_changes_nothing_until_asked(void **state)

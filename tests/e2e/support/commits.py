@@ -28,4 +28,5 @@ def user_runs(wks: Wks, *argv: str, ok: bool = True, cwd: Optional[os.PathLike] 
 
 def assert_no_clutter(wks: Wks, repo: Repo) -> None:
     assert "refs/wks" not in repo.git("for-each-ref")
+    assert not [*repo.path.glob(".git/wks*")]
     assert wks("ls", "--json").out.strip() in ("", "[]")
