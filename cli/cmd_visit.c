@@ -142,8 +142,6 @@ static int run_continue(const struct args *args, struct err *e)
 
 	if (*given && **given == '-')
 		return refuse_late_option(args, *given);
-	if (args_has(args, "staged") || args_has(args, "rm"))
-		return args_refuse(args, "--staged and --rm are for a new run: 'wks run'");
 	if (open_run(word, &store, &run, e) < 0)
 		return e->code;
 	strv_add_all(&argv, *given ? given : strv_items(&run.command));
@@ -196,7 +194,7 @@ const struct command cmd_continue = {
 	.name = "continue",
 	.usage = "[RUN] [-- CMD...]",
 	.summary = "Pick up a paused or finished run",
-	.flags = run_flags + FAN_FLAGS,
+	.flags = run_flags + RUN_ONLY_FLAGS,
 	.max_words = SIZE_MAX,
 	.runs_command = true,
 	.run = run_continue,

@@ -13,6 +13,8 @@
 const struct flag run_flags[] = {
 	{ "count", 'n', "N", "Run it in N clones of one state, and end with a table" },
 	{ "json", 0, NULL, "With -n, print JSON in place of the table" },
+	{ "staged", 0, NULL, "Give it what is about to be committed, not the working tree" },
+	{ "rm", 0, NULL, "Keep nothing of the run: no record, ref or file" },
 	{ "isolation", 0, "TIER", "auto, vm, kvm, emulated or ns" },
 	{ "recipe", 0, "NAME|PATH", "Use this dev container configuration, or this built-in recipe" },
 	{ "tool", 0, "PROGRAM", "Carry a program in from our PATH (may be repeated)" },
@@ -26,8 +28,6 @@ const struct flag run_flags[] = {
 	{ "memory", 0, "SIZE", "Memory for the sandbox, such as 4G" },
 	{ "disk", 0, "SIZE", "Disk for the sandbox, such as 20G" },
 	{ "apply", 0, NULL, "Apply the run's changes to the working tree when it ends" },
-	{ "staged", 0, NULL, "Give it what is about to be committed, not the working tree" },
-	{ "rm", 0, NULL, "Keep nothing of the run: no record, ref or file" },
 	{ "include", 0, "PATH", "Also send these ignored files (may be repeated)" },
 	{ "artifact", 0, "GLOB", "Keep these files for 'wks artifacts' (may be repeated)" },
 	{ "allow", 0, "RULE", "Let it reach a host, such as example.com or @npm (may be repeated)" },

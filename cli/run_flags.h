@@ -5,7 +5,7 @@
 #include "client/request.h"
 
 extern const struct flag run_flags[], exec_flags[];
-enum { FAN_FLAGS = 2 }; /* the first of run_flags are for `wks run` alone */
+enum { RUN_ONLY_FLAGS = 4 }; /* the first of run_flags are for `wks run` alone */
 
 /* For a new sandbox on the repo around `dir`. Leaves argv to the caller. */
 int read_run_request(const struct args *args, const char *dir, struct run_request *out, struct err *e);

@@ -260,7 +260,7 @@ def test_what_does_not_go_with_them_is_refused(wks, repo, make_repo):
         assert why in wks.sh("true", "--staged", env={"GIT_INDEX_FILE": str(index)}, status=125).err
     wks.sh("true", "--staged")
     assert "cannot be rerun" in wks("replay", "--rerun", status=1).err
-    assert "for a new run" in wks("continue", "--staged", status=125).err
+    assert "unknown option '--staged'" in wks("continue", "--staged", status=125).err
 
 
 @pytest.mark.slow
