@@ -17,6 +17,7 @@ IN_GUEST := libbpf
 WARN := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 HARDEN := -fPIE -fstack-protector-strong -fstack-clash-protection \
 	$(if $(filter-out -O0,$(filter -O%,$(CFLAGS))),-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+FULL_RELRO := -Wl,-z,relro,-z,now
 BASE_FLAGS := -std=gnu17 -D_GNU_SOURCE -DWKS_VERSION='"$(VERSION)"' -DWKS_INIT_PATH='"$(B)/wks-init"' \
 	-DWKS_BPF_PATH='"$(B)/bpf/programs.o"' -I. -Icore -pthread \
 	$(patsubst -I%,-isystem %,$(filter-out -D_%_SOURCE -D_XOPEN%,$(shell $(PKG_CONFIG) --cflags $(LINKED) $(LOADED) $(IN_GUEST))))
@@ -49,8 +50,8 @@ $(B)/guest/%.o: %.c
 $(B)/guest/shared.a: $(SHARED_SRC:%.c=$(B)/guest/%.o)
 	@rm -f $@ && $(AR) qcs $@ $^
 
-$(B)/wks-init: $(GUEST_SRC:%.c=$(B)/guest/%.o) $(B)/guest/shared.a
-	$(CC) $(GUEST_CFLAGS) -static -s -pthread -o $@ $^ $(GUEST_LIBS)
+$(B)/wks-init: $(GUEST_SRC:%.c=$(B)/guest/%.o) $(B)/guest/shared.a Makefile
+	$(CC) $(GUEST_CFLAGS) -static-pie $(FULL_RELRO) -s -pthread -o $@ $(filter-out Makefile,$^) $(GUEST_LIBS)
 
 # The programs for the guest's kernel. It accepts only optimised code, and -g gives libbpf their types.
 BPF_FLAGS := -target bpf -mcpu=v2 -std=gnu17 -ffreestanding -O2 -g -fdebug-compilation-dir=. -Icore \
@@ -72,7 +73,7 @@ $(B)/obj/core.a: $(CORE_SRC:%.c=$(B)/obj/%.o)
 	@rm -f $@ && $(AR) qcs $@ $^
 
 $(B)/wks: $(CLI_SRC:%.c=$(B)/obj/%.o) $(B)/obj/core.a
-	$(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now $(LDFLAGS) -o $@ $^ $(LIBS)
+	$(CC) $(CFLAGS) -pie $(FULL_RELRO) $(LDFLAGS) -o $@ $^ $(LIBS)
 
 $(B)/san/%.o: %.c
 	@mkdir -p $(@D)
@@ -107,6 +108,7 @@ fuzz: $(if $(T),$(T:%=$(B)/fuzz/fuzz_%),$(FUZZERS))
 	@tests/run-fuzz $(FUZZ_SECONDS) $^
 
 # The end-to-end tests and the benchmarks use wks as it is installed.
+export WKS_TEST_FORTIFIED := $(findstring FORTIFY,$(HARDEN))
 stage: $(B)/wks $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver $(B)/trace_driver
 	@$(MAKE) -s install DESTDIR= PREFIX=$(B)/stage
 	@install -m 755 $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver $(B)/trace_driver $(B)/stage/bin/

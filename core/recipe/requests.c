@@ -210,22 +210,33 @@ static bool is_script(const char *path, const struct buf *text)
 	return text_after(buf_str(text), "#!") || access(path, X_OK) == 0;
 }
 
-/* The command's text stays the same when a script that it names is rewritten. */
+/* The command's text stays the same when a script that it names is rewritten. Past the limits on what is
+ * read, a script goes by its size and time. */
 static void ask_for_scripts(const struct recipe *r, const char *line, struct strv *list)
 {
-	for (size_t len; *line && list->n < SCRIPTS_MAX; line += len ? len : 1) {
+	for (size_t len; *line; line += len ? len : 1) {
 		AUTO_FREE char *word = NULL, *path = NULL, *tidy = NULL;
 		AUTO_BUF struct buf text = { 0 };
 		struct err ignored;
+		struct digest stamp;
+		int status;
 
 		len = strcspn(line, " \t\n;&|<>()'\"=`");
 		word = xstrndup(line, len);
 		path = *word == '/' ? xstrdup(word) : xformat("%s/%s", r->root, word);
 		tidy = path_tidy(path);
-		if (len && path_under(tidy, r->root) &&
-		    file_read(AT_FDCWD, path, SCRIPT_MAX, &text, &ignored) == 0 && is_script(path, &text))
+		if (!len || !path_under(tidy, r->root))
+			continue;
+		status = file_read(AT_FDCWD, path, list->n < SCRIPTS_MAX ? SCRIPT_MAX : 0, &text, &ignored);
+		if (status == 0 && is_script(path, &text)) {
 			strv_addf(list, "%s (sha256 %.32s)", tidy + strlen(r->root) + 1,
 				  digest_of(buf_str(&text), text.len).hex);
+		} else if (status == -EFBIG && is_script(path, &text)) {
+			digest_start(&stamp);
+			digest_file_stamp(&stamp, path);
+			strv_addf(list, "%s (size and time %.32s)", tidy + strlen(r->root) + 1,
+				  digest_end(&stamp).hex);
+		}
 	}
 }
 

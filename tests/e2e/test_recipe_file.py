@@ -342,6 +342,17 @@ def test_a_rewritten_script_of_the_initialize_command_asks_again(cli, repo, show
     assert not show()["granted"]
 
 
+@pytest.mark.parametrize("earlier, size", [(0, 2 << 20), (64, 0)])
+def test_so_does_one_past_the_limits_on_what_is_read(cli, repo, show, earlier, size):
+    repo.write("first.sh", "true")
+    repo.write("last", "#!/bin/sh\n" + "#" * size)
+    show({"initializeCommand": "sh first.sh; " * earlier + "sh last"})
+    cli("trust", "--yes", cwd=repo)
+    assert show()["granted"]
+    repo.write("last", repo.read("last") + "\nfalse")
+    assert not show()["granted"]
+
+
 def test_doctor_reads_the_whole_recipe(cli, repo):
     repo.write(FILE, '{"forwardPorts": ["many"]}')
     assert "is not a port" in cli("doctor", cwd=repo, status=1).out

@@ -21,7 +21,7 @@ from urllib.parse import parse_qsl
 from . import host
 
 CA_NAME = "Made-up test authority"
-NAMES = ("api.test", "other.test", "git.test", "outside.test", "localhost", "host.wks.internal")
+NAMES = ("api.test", "other.test", "git.test", "outside.test", "localhost", "host.wks.internal", "api.github.com")
 WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 
 NGINX_CONF = """
