@@ -4,7 +4,7 @@
 #include "base/progress.h"
 #include "trace/store.h"
 
-enum { EXIT_USAGE = 2, EXIT_TIMEOUT = 124, EXIT_WKS = 125 };
+enum { EXIT_USAGE = 2, EXIT_WKS = 125 };
 
 struct flag {
 	const char *name; /* without the dashes; NULL ends the list */

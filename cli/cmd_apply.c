@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/text.h"
 #include "cli/apply.h"
 #include "cli/live.h"
@@ -33,18 +34,9 @@ const char *args_run_word(const struct args *args)
 /* An absolute path without "." and "..", with a closing slash. */
 static char *tidy_path(const char *path)
 {
-	AUTO_STRV struct strv parts = { 0 };
-	AUTO_BUF struct buf out = { 0 };
+	AUTO_FREE char *plain = path_absolute("/", path);
 
-	strv_split(&parts, path, strlen(path), '/');
-	for (size_t i = 0; i < parts.n; i++) {
-		if (text_is(parts.v[i], "..") && out.len)
-			buf_cut(&out, (size_t)(strrchr(out.data, '/') - out.data));
-		else if (!text_is(parts.v[i], ".") && !text_is(parts.v[i], ".."))
-			buf_printf(&out, "/%s", parts.v[i]);
-	}
-	buf_putc(&out, '/');
-	return buf_take(&out);
+	return xformat("%s/", plain[1] ? plain : "");
 }
 
 int args_paths(const struct args *args, const struct run *run, struct strv *out, struct err *e)
@@ -70,11 +62,6 @@ int args_paths(const struct args *args, const struct run *run, struct strv *out,
 		strv_own(out, xstrndup(path, *path ? strlen(path) - 1 : 0));
 	}
 	return 0;
-}
-
-static const char *plural(size_t n)
-{
-	return n == 1 ? "" : "s";
 }
 
 static void say_notes(const struct strv *notes)
@@ -110,9 +97,9 @@ static void say_applied(const struct run *run, const struct apply_report *r)
 		    run->id);
 	else if (r->conflicts.n)
 		say("applied run %s, with %zu conflict%s for you to resolve", run->id, r->conflicts.n,
-		    plural(r->conflicts.n));
+		    PLURAL(r->conflicts.n));
 	else if (files)
-		say("applied run %s: %zu file%s changed", run->id, files, plural(files));
+		say("applied run %s: %zu file%s changed", run->id, files, PLURAL(files));
 	else
 		say("nothing new to apply from run %s%s", run->id, r->partial ? " at those paths" : "");
 	if (!r->refused && !r->partial && run->commits)
@@ -198,7 +185,7 @@ int apply_last_time(const struct run *run, struct err *e)
 	}
 	say_notes(&r.notes);
 	files = r.written.n + r.removed.n;
-	note("applied: %zu file%s changed", files, plural(files));
+	note("applied: %zu file%s changed", files, PLURAL(files));
 	return 0;
 }
 
@@ -276,7 +263,7 @@ static int add_waiting(void *ctx, const struct run *run)
 		return 0;
 	command = short_command(run, 44);
 	strv_add(&w->ids, run->id);
-	strv_addf(&w->lines, "%s  %zu file%s  %s", run->id, (size_t)run->files, plural(run->files), command);
+	strv_addf(&w->lines, "%s  %zu file%s  %s", run->id, (size_t)run->files, PLURAL(run->files), command);
 	return 0;
 }
 

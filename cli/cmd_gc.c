@@ -93,7 +93,7 @@ static int run_rm(const struct args *args, struct err *e)
 		return e->code;
 	removed = strv_join(&u.removed, ", ");
 	if (u.removed.n)
-		note("removed run%s %s, which freed %s", u.removed.n == 1 ? "" : "s", removed,
+		note("removed run%s %s, which freed %s", PLURAL(u.removed.n), removed,
 		     text_size(freed_in_all(&u)).s);
 	return u.removed.n < ids.n;
 }
@@ -151,7 +151,7 @@ static void print_as_text(const struct upkeep *u)
 		buf_printf(&text,
 			   "Kept %llu item%s that runs or warm sandboxes need; see 'wks ls --all' and 'wks "
 			   "pool'.\n",
-			   (unsigned long long)u->in_use, u->in_use == 1 ? "" : "s");
+			   (unsigned long long)u->in_use, PLURAL(u->in_use));
 	print_buf(&text);
 }
 

@@ -151,15 +151,6 @@ static void add_quoted(struct buf *out, const char *word)
 	buf_putc(out, '\'');
 }
 
-/* By its name on PATH if it has one, since a link there outlasts an upgrade. */
-static char *own_path(void)
-{
-	AUTO_FREE char *self = realpath("/proc/self/exe", NULL), *named = proc_which("wks");
-	AUTO_FREE char *target = named ? realpath(named, NULL) : NULL;
-
-	return text_is(self, target) ? TAKE(named) : self ? TAKE(self) : xstrdup("wks");
-}
-
 /* Whether it is in the working tree, where a team may commit it. */
 static bool is_shared(const struct hook *h)
 {
@@ -229,7 +220,7 @@ static void say_installed(const struct hook *h, const struct args *args)
 
 static int install(struct hook *h, const struct args *args, struct err *e)
 {
-	AUTO_FREE char *program = own_path();
+	AUTO_FREE char *program = proc_own_path();
 	AUTO_BUF struct buf text = { 0 };
 	const bool is_new = !h->has_block && !takes_block(h, &h->block_at);
 

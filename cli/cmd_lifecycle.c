@@ -74,7 +74,7 @@ static int run_sync(const struct args *args, struct err *e)
 		json_set_text(answer.json, "run", run.id);
 		print_json(answer.json);
 	} else {
-		note("%zu file%s carried into run %s", sent.n, sent.n == 1 ? "" : "s", run.id);
+		note("%zu file%s carried into run %s", sent.n, PLURAL(sent.n), run.id);
 	}
 	for (size_t i = 0; i < conflicts.n; i++) {
 		AUTO_FREE char *shown = text_shown(conflicts.v[i]);

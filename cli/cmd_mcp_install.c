@@ -34,15 +34,6 @@ static void add_places(struct strv *env)
 	}
 }
 
-/* A link on PATH outlasts an upgrade that moves what it leads to. */
-static char *own_path(void)
-{
-	AUTO_FREE char *real = realpath("/proc/self/exe", NULL), *found = proc_which("wks");
-	AUTO_FREE char *target = found ? realpath(found, NULL) : NULL;
-
-	return text_is(real, target) ? TAKE(found) : TAKE(real);
-}
-
 static struct json_object *server_json(const struct server *s)
 {
 	struct json_object *json = json_object_new_object(), *env = json_object_new_object();
@@ -220,7 +211,7 @@ static int run(const struct args *args, struct err *e)
 				   "name one of claude, codex and gemini; options for 'wks mcp' follow --");
 	if (check_flags(flags, e) < 0)
 		return args_refuse(args, "%s", e->msg);
-	server.program = own_path();
+	server.program = proc_own_path();
 	strv_add(&server.args, "mcp");
 	strv_add_all(&server.args, flags);
 	add_places(&server.env);

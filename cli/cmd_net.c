@@ -90,7 +90,7 @@ static int change_policy(const struct args *args, const char *action, struct err
 		note("%s %s once", text_is(action, "allow") ? "allowed" : "denied", rule);
 	else
 		note("%s %s in %d live run%s%s", text_is(action, "allow") ? "allowed" : "denied", rule,
-		     reached, reached == 1 ? "" : "s", always ? ", and in your settings" : "");
+		     reached, PLURAL(reached), always ? ", and in your settings" : "");
 	return 0;
 }
 

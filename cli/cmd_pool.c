@@ -32,7 +32,7 @@ static char *flags_cell(struct json_object *repo)
 	if (flags.isolation_named)
 		strv_add(&words, isolation_name(flags.isolation));
 	if (flags.cpus)
-		strv_addf(&words, "%u cpu%s", flags.cpus, flags.cpus == 1 ? "" : "s");
+		strv_addf(&words, "%u cpu%s", flags.cpus, PLURAL(flags.cpus));
 	if (flags.memory)
 		strv_addf(&words, "%s memory", text_size(flags.memory).s);
 	if (flags.disk)
@@ -101,8 +101,7 @@ static void print_pool(struct json_object *pool)
 						 { "WHY", 0 } };
 	struct table table = { .columns = columns, .column_count = COUNT(columns) };
 	struct json_object *repos = json_get(pool, "repos");
-	const size_t count =
-		json_object_is_type(repos, json_type_array) ? json_object_array_length(repos) : 0;
+	const size_t count = json_length(repos);
 	const struct term term = term_of(STDOUT_FILENO);
 	AUTO_BUF struct buf out = { 0 };
 

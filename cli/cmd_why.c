@@ -11,44 +11,24 @@
 
 enum { LABEL_WIDTH = 9, CHANGES_SHOWN = 20 };
 
-/* An absolute path without ".", ".." or empty parts. It is only text: the file may be gone, or in a sandbox.
- */
-static char *path_from(const char *folder, const char *path)
-{
-	AUTO_FREE char *whole = xformat("%s/%s", *path == '/' ? "" : folder, path);
-	AUTO_STRV struct strv parts = { 0 };
-	struct buf out = { 0 };
-
-	strv_split(&parts, whole, strlen(whole), '/');
-	for (size_t i = 0; i < parts.n; i++) {
-		if (!text_is(parts.v[i], "..") && !text_is(parts.v[i], "."))
-			buf_printf(&out, "/%s", parts.v[i]);
-		else if (text_is(parts.v[i], "..") && out.len)
-			buf_cut(&out, (size_t)(strrchr(out.data, '/') - out.data));
-	}
-	if (!out.len)
-		buf_putc(&out, '/');
-	return buf_take(&out);
-}
-
 /* What a path may mean in the sandbox, the likeliest first: from here, and from the top of the repo. */
 static int read_meanings(struct store *store, const struct run *run, const char *path, struct strv *out,
 			 struct err *e)
 {
 	AUTO_EVENT struct event start = { 0 };
 	AUTO_JSON struct json_object *fields = NULL;
-	AUTO_FREE char *here = getcwd(NULL, 0), *on_host = path_from(here ? here : "/", path),
+	AUTO_FREE char *here = getcwd(NULL, 0), *on_host = path_absolute(here ? here : "/", path),
 		       *workspace = NULL;
-	const char *rest = text_after(on_host, run->repo);
+	const char *rest = path_within(on_host, run->repo);
 
 	if (store_event(store, run->id, 1, &start, e) < 0)
 		return e->code;
 	fields = event_fields(&start);
 	workspace = json_get_text(fields, "workspace") ? xstrdup(json_get_text(fields, "workspace"))
 						       : xformat("/workspaces/%s", path_base(run->repo));
-	if (rest && (!*rest || *rest == '/'))
-		strv_own(out, path_from(workspace, rest + (*rest == '/')));
-	strv_own(out, path_from(workspace, path));
+	if (rest)
+		strv_own(out, path_absolute(workspace, rest));
+	strv_own(out, path_absolute(workspace, path));
 	return 0;
 }
 

@@ -13,11 +13,6 @@
 #include "client/control.h"
 #include "client/slots.h"
 
-static const char *plural(uint64_t count)
-{
-	return count == 1 ? "" : "s";
-}
-
 static void say_changes(const struct run_outcome *o, const char *run, bool applying)
 {
 	AUTO_STRV struct strv what = { 0 }, next = { 0 };
@@ -25,11 +20,11 @@ static void say_changes(const struct run_outcome *o, const char *run, bool apply
 
 	if (o->files)
 		strv_addf(&what, "%" PRIu64 " file%s changed (+%" PRIu64 " -%" PRIu64 ")", o->files,
-			  plural(o->files), o->insertions, o->deletions);
+			  PLURAL(o->files), o->insertions, o->deletions);
 	if (o->commits)
-		strv_addf(&what, "%" PRIu64 " commit%s", o->commits, plural(o->commits));
+		strv_addf(&what, "%" PRIu64 " commit%s", o->commits, PLURAL(o->commits));
 	if (o->artifacts)
-		strv_addf(&what, "%" PRIu64 " artifact%s", o->artifacts, plural(o->artifacts));
+		strv_addf(&what, "%" PRIu64 " artifact%s", o->artifacts, PLURAL(o->artifacts));
 	if (o->files && !applying) {
 		strv_addf(&next, "wks diff %s", run);
 		strv_addf(&next, "wks apply %s", run);

@@ -115,7 +115,7 @@ static void tell_store(const struct mcp_call *c, struct json_object *fields)
 	AUTO_STORE struct store *store = store_open(&e);
 
 	if (!store || lineage_recall(lineage, store, c->sandbox->id, &e) < 0 ||
-	    store_append_linked(store, c->sandbox->id, &event, 1, lineage, &e) < 0)
+	    store_append(store, c->sandbox->id, &event, 1, lineage, &e) < 0)
 		say("a call is missing from the trace: %s", e.msg);
 	lineage_free(lineage);
 }

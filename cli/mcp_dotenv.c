@@ -16,7 +16,8 @@ static int check_file(const struct run_request *request, const char *name, struc
 	if (lstat(path, &st) < 0 || !S_ISREG(st.st_mode))
 		return 0;
 	if (file_read(AT_FDCWD, path, DOTENV_MAX, &text, e) < 0)
-		return err_wrap(e, "cannot check %.500s for secrets; ask the user to have git ignore it", name);
+		return err_wrap(e, "cannot check %.500s for secrets; ask the user to have git ignore it",
+				name);
 	buf_add(&cleaned, buf_str(&text), text.len);
 	if (recipe_hide_secrets(request->root, NULL, &cleaned, e) < 0)
 		return e->code;
@@ -35,16 +36,16 @@ int mcp_dotenv_check(const struct run_request *request, struct err *e)
 	AUTO_BUF struct buf listing = { 0 };
 
 	if (secret_names(&secrets, e) < 0 ||
-	    (secrets.n && git_check(&(struct git){ .dir = request->root },
-				    ARGV("ls-files", "-z", "--others", "--exclude-standard"), NULL, &listing,
-				    e) < 0))
+	    (secrets.n &&
+	     git_check(&(struct git){ .dir = request->root },
+		       ARGV("ls-files", "-z", "--others", "--exclude-standard"), NULL, &listing, e) < 0))
 		return e->code;
 	strv_split(&paths, buf_str(&listing), listing.len, '\0');
 	for (size_t i = 0; i < paths.n; i++) {
 		const char *path = paths.v[i];
 
 		if (is_dotenv(path) &&
-		    (!any_covers(&settings->exclude, path) || any_covers(&settings->include, path)) &&
+		    (!globs_cover(&settings->exclude, path) || globs_cover(&settings->include, path)) &&
 		    check_file(request, path, e) < 0)
 			return e->code;
 	}

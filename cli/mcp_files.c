@@ -15,7 +15,8 @@ enum { FILE_MS = 120000, COMPLAINT_MAX = 1000, LINES_DEFAULT = 2000 };
 		"not a regular file; list_files shows a folder") "[ -r \"$1\" ] || " FAIL("permission " \
 											  "denied")
 /* A pipe would hide that tail failed to read; that it was cut off is no failure. */
-#define PART_FROM(unit) IS_READABLE "{ tail " unit " \"+$2\" \"$1\" || [ $? -gt 128 ] || kill $$; } | head -c \"$3\""
+#define PART_FROM(unit) \
+	IS_READABLE "{ tail " unit " \"+$2\" \"$1\" || [ $? -gt 128 ] || kill $$; } | head -c \"$3\""
 
 struct script {
 	const char *text;
@@ -61,8 +62,7 @@ static int run_script(struct mcp_call *c, struct script s, size_t limit, struct 
 /* Up to `count` bytes. */
 static int read_bytes(struct mcp_call *c, int64_t offset, size_t count, struct buf *out, struct err *e)
 {
-	const struct script s = { PART_FROM("-c"), offset + 1,
-				  (int64_t)count, NULL };
+	const struct script s = { PART_FROM("-c"), offset + 1, (int64_t)count, NULL };
 
 	return run_script(c, s, count, out, e);
 }
@@ -93,8 +93,7 @@ static int read_lines(struct mcp_call *c, size_t limit, struct err *e)
 {
 	const int64_t first = mcp_number(c, "start_line", 1),
 		      wanted = mcp_number(c, "line_count", LINES_DEFAULT);
-	const struct script s = { PART_FROM("-n"), first,
-				  (int64_t)limit + 1, NULL };
+	const struct script s = { PART_FROM("-n"), first, (int64_t)limit + 1, NULL };
 	AUTO_BUF struct buf data = { 0 };
 	int64_t lines = 0;
 	size_t len = 0;
@@ -138,8 +137,8 @@ int mcp_read_file(struct mcp_call *c, struct err *e)
 		       path_of(c));
 }
 
-/* By rename, so that a full disk or a kill leaves the old file. In place where a rename would lose the owner or
- * a hard link, or cannot be done. */
+/* By rename, so that a full disk or a kill leaves the old file. In place where a rename would lose the owner
+ * or a hard link, or cannot be done. */
 static int store(struct mcp_call *c, const struct buf *data, struct err *e)
 {
 	static const char text[] =
@@ -152,7 +151,8 @@ static int store(struct mcp_call *c, const struct buf *data, struct err *e)
 		"d=${f%/*}/\n"
 		"[ -d \"$d\" ] || mkdir -p \"$d\" || exit\n"
 		"if [ ! -w \"$d\" ] || { [ -e \"$f\" ] &&\n"
-		"  ! { [ -O \"$f\" ] && [ -G \"$f\" ] && [ \"$(stat -c %h \"$f\")\" = 1 ]; }; }; then exec cat >\"$f\"; fi\n"
+		"  ! { [ -O \"$f\" ] && [ -G \"$f\" ] && [ \"$(stat -c %h \"$f\")\" = 1 ]; }; }; then exec "
+		"cat >\"$f\"; fi\n"
 		"t=$d.wks-write-$$\n"
 		"trap '[ ! -e \"$t\" ] || rm -f \"$t\"' EXIT\n"
 		"[ ! -e \"$f\" ] || { : >\"$t\" && chmod \"$(stat -c %a \"$f\")\" \"$t\"; } || exit\n"
@@ -163,7 +163,8 @@ static int store(struct mcp_call *c, const struct buf *data, struct err *e)
 	if (data->len > MCP_FILE_MAX)
 		return err_msg(e, -EFBIG, "the file would pass the limit of %s; use exec",
 			       text_size(MCP_FILE_MAX).s);
-	return run_script(c, (struct script){ .text = text, .first = (int64_t)data->len, .input = data }, 0, &unread, e);
+	return run_script(c, (struct script){ .text = text, .first = (int64_t)data->len, .input = data }, 0,
+			  &unread, e);
 }
 
 static void add_argument(const struct mcp_call *c, const char *name, struct buf *out)
@@ -231,7 +232,7 @@ static int edit(struct mcp_call *c, struct err *e)
 	buf_add(&after, rest, before.len - (size_t)(rest - before.data));
 	if (store(c, &after, e) < 0)
 		return e->code;
-	buf_printf(&c->text, "replaced %zu place%s in %s", count, count == 1 ? "" : "s", path_of(c));
+	buf_printf(&c->text, "replaced %zu place%s in %s", count, PLURAL(count), path_of(c));
 	return 0;
 }
 

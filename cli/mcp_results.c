@@ -98,7 +98,7 @@ int mcp_publish(struct mcp_call *c, struct err *e)
 	count = json_get_int(answer.json, "count");
 	if (count)
 		buf_printf(&c->text, "published %lld file%s; the user gets them with 'wks artifacts %s'",
-			   (long long)count, count == 1 ? "" : "s", c->sandbox->id);
+			   (long long)count, PLURAL(count), c->sandbox->id);
 	json_get_list(answer.json, "notes", &notes);
 	for (size_t i = 0; i < notes.n; i++)
 		mcp_remark(c, "%s", notes.v[i]);

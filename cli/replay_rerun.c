@@ -111,7 +111,7 @@ static void print_as_text(const struct verdict *v)
 	buf_printf(&out, "Rerun %s %s run %s", v->now.id, d->kind ? "differs from" : "is the same as",
 		   v->was->id);
 	if (!d->kind)
-		buf_printf(&out, " (%zu model request%s)", v->requests, v->requests == 1 ? "" : "s");
+		buf_printf(&out, " (%zu model request%s)", v->requests, PLURAL(v->requests));
 	if (d->turn)
 		buf_printf(&out, " at turn %u", d->turn);
 	for (size_t i = 0; i < COUNT(phrases); i++)

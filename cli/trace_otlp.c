@@ -41,14 +41,6 @@ static struct json_object *object_of(const char *key, struct json_object *value)
 	return json;
 }
 
-static struct json_object *list_of(struct json_object *item)
-{
-	struct json_object *list = json_object_new_array();
-
-	json_object_array_add(list, item);
-	return list;
-}
-
 /* OTLP writes 64-bit numbers as text. */
 static struct json_object *decimal(int64_t number)
 {
@@ -92,7 +84,7 @@ static void add_array(struct span *s, const char *key, struct json_object *value
 
 	if (!value)
 		return;
-	values = is_list ? json_object_new_array() : list_of(scalar(value));
+	values = is_list ? json_object_new_array() : json_list_of(scalar(value));
 	for (size_t i = 0; is_list && i < json_object_array_length(value); i++)
 		json_object_array_add(values, scalar(json_object_array_get_idx(value, i)));
 	add_attribute(s, key, object_of("arrayValue", object_of("values", values)));
@@ -102,10 +94,10 @@ static void add_message(struct span *s, const char *key, const char *role, const
 {
 	struct json_object *part = object_of("type", json_object_new_string("text"));
 	struct json_object *message = object_of("role", json_object_new_string(role));
-	AUTO_JSON struct json_object *messages = list_of(message);
+	AUTO_JSON struct json_object *messages = json_list_of(message);
 
 	json_set_text(part, "content", text);
-	json_set(message, "parts", list_of(part));
+	json_set(message, "parts", json_list_of(part));
 	if (stop)
 		json_set_text(message, "finish_reason", stop);
 	if (text && *text)

@@ -1,5 +1,6 @@
 /* board_draw.c: where everything goes, and drawing it. From the top: a summary, the titles, the two sides,
  * a rule that tells where each side is, and a line of keys. */
+#include "base/text.h"
 #include "tui/cells.h"
 #include "tui/frame.h"
 #include "tui/runs.h"
@@ -99,7 +100,7 @@ static void draw_top(struct board *b)
 	if (b->store_gone)
 		row_add(&alarm, STYLE_RED, " the record of these runs was deleted ");
 	else if (count)
-		row_addf(&alarm, STYLE_RED, " %zu request%s waiting ", count, count == 1 ? "" : "s");
+		row_addf(&alarm, STYLE_RED, " %zu request%s waiting ", count, PLURAL(count));
 	row_cut(&alarm, b->columns);
 	row_add(&row, STYLE_BOLD, " wks  ");
 	pool_summary(b, &row);

@@ -1,5 +1,6 @@
 /* board_keys.c: the board's own keys, and the way from a key or a click to what it does. */
 #include "base/clock.h"
+#include "base/text.h"
 #include "tui/cells.h"
 #include "tui/frame.h"
 #include "tui/runs.h"

@@ -51,16 +51,6 @@ void cells_of_row(const struct row *r, size_t left, struct cell *out, size_t cou
 	}
 }
 
-void utf8_add(struct buf *out, uint32_t code)
-{
-	static const uint32_t leads[] = { 0, 0xc0, 0xe0, 0xf0 };
-	unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-
-	buf_putc(out, (char)(leads[more] | code >> 6 * more));
-	while (more--)
-		buf_putc(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
-}
-
 void cells_mark(struct cell *cells, size_t count, const char *wanted)
 {
 	AUTO_FREE size_t *starts = xresize(NULL, count + 1, sizeof(*starts));

@@ -10,4 +10,3 @@
 void cells_of_row(const struct row *r, size_t left, struct cell *out, size_t count);
 /* Makes each match stand out. */
 void cells_mark(struct cell *cells, size_t count, const char *wanted);
-void utf8_add(struct buf *out, uint32_t code);

@@ -280,8 +280,7 @@ static void changes_heading(struct pane *p, struct row *out)
 		chosen += f->chosen;
 		applied += f->applied;
 	}
-	row_addf(out, STYLE_PLAIN, "%s%zu file%s", l->cut ? "the first " : "", l->count,
-		 l->count == 1 ? "" : "s");
+	row_addf(out, STYLE_PLAIN, "%s%zu file%s", l->cut ? "the first " : "", l->count, PLURAL(l->count));
 	add_counts(out, insertions, deletions);
 	if (chosen)
 		row_addf(out, STYLE_MAGENTA, "  %zu chosen", chosen);
@@ -379,10 +378,10 @@ static void apply_shown(struct pane *p)
 		chosen += f->chosen;
 	}
 	if (chosen)
-		what = xformat("%zu chosen file%s", chosen, chosen == 1 ? "" : "s");
+		what = xformat("%zu chosen file%s", chosen, PLURAL(chosen));
 	else
 		what = xformat("all changes (%s%zu file%s)", l->cut ? "over " : "", l->count,
-			       l->count == 1 ? "" : "s");
+			       PLURAL(l->count));
 	apply_ask(p->board, &(struct apply_request){ run, l->version.s, chosen ? &paths : NULL, what });
 }
 

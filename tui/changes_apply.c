@@ -40,7 +40,7 @@ static void add_conflicts(struct buf *out, const char *run, struct json_object *
 	json_get_list(report, "conflicts", &paths);
 	json_get_list(report, "reasons", &reasons);
 	buf_printf(out, "Nothing was applied, because of %zu conflict%s with your working tree:\n\n", paths.n,
-		   paths.n == 1 ? "" : "s");
+		   PLURAL(paths.n));
 	for (size_t i = 0; i < min_size(paths.n, reasons.n); i++) {
 		AUTO_FREE char *path = text_shown(paths.v[i]);
 
@@ -66,8 +66,7 @@ static void show_report(struct board *b, const char *run, struct json_object *re
 	if (!applied)
 		add_conflicts(&text, run, report);
 	else if (files.n)
-		buf_printf(&text, "Applied run %s: %zu file%s changed.", run, files.n,
-			   files.n == 1 ? "" : "s");
+		buf_printf(&text, "Applied run %s: %zu file%s changed.", run, files.n, PLURAL(files.n));
 	else
 		buf_printf(&text, "Nothing new to apply from run %s.", run);
 	for (size_t i = 0; i < notes.n; i++) {

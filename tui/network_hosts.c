@@ -91,11 +91,9 @@ static int add_event(void *ctx, const struct event *event)
 	AUTO_FREE char *host = text_kept(fields, "host");
 	const bool inbound = text_is(json_get_text(fields, "direction"), "in");
 
-	if (host) {
+	if (host)
 		add_decision(tally_of(r->all, host, (uint16_t)json_get_int(fields, "port"), inbound),
 			     event->seq, fields);
-		r->all->decisions++;
-	}
 	return clock_left(r->deadline) ? 0 : -ETIME;
 }
 

@@ -21,7 +21,7 @@ struct host_tally {
 struct hosts {
 	struct host_tally v[HOSTS_MAX];
 	size_t n;
-	uint64_t decisions, forgotten; /* all that were read; and those of hosts that made room */
+	uint64_t forgotten; /* decisions of hosts that made room */
 	int64_t read; /* a seq */
 };
 

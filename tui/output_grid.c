@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "tui/cells.h"
 
 static int within(int n, int low, int high)

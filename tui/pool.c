@@ -44,7 +44,7 @@ static size_t repo_count(struct json_object *report)
 {
 	struct json_object *repos = json_get(report, "repos");
 
-	return json_object_is_type(repos, json_type_array) ? json_object_array_length(repos) : 0;
+	return json_length(repos);
 }
 
 static struct json_object *repo_at(struct json_object *report, size_t index)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/paths.h"
 #include "base/text.h"
 
@@ -37,11 +38,11 @@ char *run_changes_text(const struct run *run)
 	struct buf text = { 0 };
 
 	if (run->files)
-		buf_printf(&text, "%" PRIu64 " file%s +%" PRIu64 " -%" PRIu64, run->files,
-			   run->files == 1 ? "" : "s", run->insertions, run->deletions);
+		buf_printf(&text, "%" PRIu64 " file%s +%" PRIu64 " -%" PRIu64, run->files, PLURAL(run->files),
+			   run->insertions, run->deletions);
 	if (run->commits)
 		buf_printf(&text, "%s%" PRIu64 " commit%s", text.len ? ", " : "", run->commits,
-			   run->commits == 1 ? "" : "s");
+			   PLURAL(run->commits));
 	if (text.len && run->applied)
 		buf_puts(&text, ", applied");
 	return buf_take(&text);
@@ -74,8 +75,8 @@ char *run_age_text(const struct run *run)
 
 char *short_path_text(const char *path)
 {
-	const char *rest = text_after(path, home_dir());
-	AUTO_FREE char *text = rest && (*rest == '/' || !*rest) ? xformat("~%s", rest) : xstrdup(path);
+	const char *rest = path_below(path, home_dir());
+	AUTO_FREE char *text = rest ? xformat("~%s", rest) : xstrdup(path);
 
 	return text_shown(text);
 }

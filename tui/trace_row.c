@@ -22,13 +22,6 @@ struct line {
 	struct row text, tail;
 };
 
-static const char *text_of(struct json_object *fields, const char *key)
-{
-	const char *text = json_get_text(fields, key);
-
-	return text ? text : "";
-}
-
 static struct short_text count_text(int64_t n)
 {
 	struct short_text out;
@@ -92,12 +85,13 @@ static void tell_exec(struct line *l)
 
 static void tell_call(struct line *l)
 {
-	const char *summary = text_of(l->fields, "summary"), *output = text_of(l->outcome, "output");
+	const char *summary = json_get_str(l->fields, "summary"),
+		   *output = json_get_str(l->outcome, "output");
 	const char *input = json_object_get_string(json_get(l->fields, "input"));
 	const bool failed = json_get_bool(l->outcome, "error");
 
 	set_label(l, STYLE_YELLOW, "tool");
-	row_addf(&l->text, STYLE_BOLD, "%s ", text_of(l->fields, "name"));
+	row_addf(&l->text, STYLE_BOLD, "%s ", json_get_str(l->fields, "name"));
 	add_excerpt(&l->text, STYLE_PLAIN, *summary || !input ? summary : input);
 	if (!l->outcome)
 		return;
@@ -120,7 +114,7 @@ static void gather_speech(const struct line *l, bool from_end, size_t bytes, str
 	     at && n < PIECES_MAX && out->len < bytes && trace_fetch(l->pane, nodes[at].seq, &event); n++) {
 		AUTO_JSON struct json_object *fields = event_fields(&event);
 		AUTO_FREE char *held = buf_take(out);
-		const char *piece = text_of(fields, "text");
+		const char *piece = json_get_str(fields, "text");
 
 		buf_printf(out, "%s%s", from_end ? piece : held, from_end ? held : piece);
 		at = from_end ? nodes[at].earlier : nodes[at].next;
@@ -161,7 +155,7 @@ static void tell_turn(struct line *l)
 	gather_speech(l, streams, l->room * 2, &speech);
 	if (!speech.len)
 		row_addf(&l->text, STYLE_DIM, "turn %" PRId64 " %s", json_get_int(l->fields, "turn"),
-			 text_of(l->fields, "model"));
+			 json_get_str(l->fields, "model"));
 	else if (streams)
 		add_latest(&l->text, &speech, l->room - min_size(l->room, TEXT_MIN / 2));
 	else
@@ -185,18 +179,18 @@ static const char *short_path(const struct line *l, const char *path)
 
 static void tell_file(struct line *l)
 {
-	set_label(l, STYLE_GREEN, text_of(l->fields, "event"));
-	row_add(&l->text, STYLE_PLAIN, short_path(l, text_of(l->fields, "path")));
-	if (*text_of(l->fields, "to")) {
+	set_label(l, STYLE_GREEN, json_get_str(l->fields, "event"));
+	row_add(&l->text, STYLE_PLAIN, short_path(l, json_get_str(l->fields, "path")));
+	if (*json_get_str(l->fields, "to")) {
 		row_add(&l->text, STYLE_DIM, glyph(" \u2192 ", " -> "));
-		row_add(&l->text, STYLE_PLAIN, short_path(l, text_of(l->fields, "to")));
+		row_add(&l->text, STYLE_PLAIN, short_path(l, json_get_str(l->fields, "to")));
 	}
 }
 
 static void tell_net(struct line *l)
 {
-	const bool denied = l->node->is_alarm, inbound = text_is(text_of(l->fields, "direction"), "in");
-	const char *method = text_of(l->fields, "method"), *reason = text_of(l->fields, "reason");
+	const bool denied = l->node->is_alarm, inbound = text_is(json_get_str(l->fields, "direction"), "in");
+	const char *method = json_get_str(l->fields, "method"), *reason = json_get_str(l->fields, "reason");
 	const int64_t status = json_get_int(l->fields, "status");
 	const bool is_routine = status < 300 && l->trace->tree.nodes[l->node->up].role == ROLE_TURN;
 	const enum style style = denied ? STYLE_RED : is_routine ? STYLE_DIM : STYLE_PLAIN;
@@ -204,9 +198,9 @@ static void tell_net(struct line *l)
 	set_label(l, style == STYLE_PLAIN ? STYLE_CYAN : style, denied ? "DENY" : "net");
 	if (*method && !denied)
 		row_addf(&l->text, style, "%s ", method);
-	row_addf(&l->text, style, "%s%s%s%" PRId64, inbound ? "from " : "", text_of(l->fields, "host"),
+	row_addf(&l->text, style, "%s%s%s%" PRId64, inbound ? "from " : "", json_get_str(l->fields, "host"),
 		 inbound ? " to port " : ":", json_get_int(l->fields, "port"));
-	row_addf(&l->text, STYLE_DIM, "%s%s%s", text_of(l->fields, "path"), *reason ? "  " : "", reason);
+	row_addf(&l->text, STYLE_DIM, "%s%s%s", json_get_str(l->fields, "path"), *reason ? "  " : "", reason);
 	if (denied)
 		return;
 	if (status)
@@ -221,7 +215,7 @@ static void tell_net(struct line *l)
 /* Rows are asked for in order, so the search for a line goes on from the one before. */
 static void tell_output(struct line *l, struct trace *t, uint32_t line)
 {
-	const char *data = buf_str(&t->output.data), *stream = text_of(l->fields, "stream");
+	const char *data = buf_str(&t->output.data), *stream = json_get_str(l->fields, "stream");
 	const size_t len = t->output.data.len;
 	struct output_reader reader = { 0 };
 	AUTO_BUF struct buf text = { 0 };
@@ -257,14 +251,14 @@ static void tell(struct line *l, uint32_t line)
 		tell_call(l);
 	} else if (role == ROLE_TURN && line + 1 < l->node->lines) {
 		set_label(l, STYLE_BOLD, "prompt");
-		add_excerpt(&l->text, STYLE_BOLD, text_of(l->fields, "prompt"));
+		add_excerpt(&l->text, STYLE_BOLD, json_get_str(l->fields, "prompt"));
 	} else if (role == ROLE_TURN) {
 		tell_turn(l);
 	} else if (event_is(l->event, EVENT_FILE) && json_get(l->fields, "path")) {
 		tell_file(l);
 	} else if (event_is(l->event, EVENT_NET) && json_get(l->fields, "host")) {
 		tell_net(l);
-	} else if (l->node->is_alarm || text_is(text_of(l->fields, "event"), "limit")) {
+	} else if (l->node->is_alarm || text_is(json_get_str(l->fields, "event"), "limit")) {
 		set_label(l, STYLE_RED, "LOST");
 		tell_plainly(l, STYLE_RED);
 	} else if (event_is(l->event, EVENT_CHECKPOINT)) {
@@ -369,7 +363,7 @@ void trace_heading(struct pane *p, struct row *out)
 	else if (n && !p->follow)
 		row_addf(out, STYLE_DIM, "event %" PRId64 " of %" PRId64, n->seq, t->end);
 	else
-		row_addf(out, STYLE_DIM, "%" PRId64 " event%s", t->end, t->end == 1 ? "" : "s");
+		row_addf(out, STYLE_DIM, "%" PRId64 " event%s", t->end, PLURAL(t->end));
 	row_add(&legend, STYLE_DIM, "~ reported by the guest");
 	if (out->width + legend.width + 2 <= p->columns)
 		row_tail(out, &legend, p->columns);

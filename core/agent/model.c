@@ -52,10 +52,10 @@ static void read_json(struct talk *t, const char *text, size_t len)
 {
 	AUTO_JSON struct json_object *json = model_parse(text, len);
 
-	if (!list_length(json))
+	if (!json_length(json))
 		model_reply_read(&t->turn.reply, t->api, json);
-	for (size_t i = 0; i < list_length(json); i++)
-		model_reply_read(&t->turn.reply, t->api, list_item(json, i));
+	for (size_t i = 0; i < json_length(json); i++)
+		model_reply_read(&t->turn.reply, t->api, json_item(json, i));
 }
 
 static void read_line(struct talk *t, const char *line, size_t len)
@@ -131,8 +131,8 @@ static void end_turn(struct talk *t, int status, bool whole)
 	if (status / 100 == 2)
 		estimate_tokens(turn, whole || turn->reply.ended);
 	m->tokens += turn->reply.input_tokens + turn->reply.output_tokens;
-	for (size_t i = 0; i < list_length(turn->reply.items); i++)
-		model_history_expect(&m->history, string_of(list_item(turn->reply.items, i)));
+	for (size_t i = 0; i < json_length(turn->reply.items); i++)
+		model_history_expect(&m->history, string_of(json_item(turn->reply.items, i)));
 	talk_record_reply(t, status, whole || turn->reply.ended);
 	model_reply_free(&turn->reply);
 	mask_free(turn->mask);

@@ -56,8 +56,8 @@ static void anthropic_results(struct json_object *item, result_fn *fn, void *ctx
 {
 	struct json_object *content = json_get(item, "content");
 
-	for (size_t i = 0; i < list_length(content); i++) {
-		struct json_object *block = list_item(content, i);
+	for (size_t i = 0; i < json_length(content); i++) {
+		struct json_object *block = json_item(content, i);
 
 		if (member_is(block, "type", "tool_result"))
 			fn(ctx, &(struct tool_result){ .id = json_get_text(block, "tool_use_id"),
@@ -87,8 +87,8 @@ static void anthropic_message(struct model_reply *r, struct json_object *message
 {
 	struct json_object *content = json_get(message, "content");
 
-	for (size_t i = 0; i < list_length(content); i++) {
-		struct json_object *block = list_item(content, i);
+	for (size_t i = 0; i < json_length(content); i++) {
+		struct json_object *block = json_item(content, i);
 
 		add_text(&r->text, block, "text");
 		if (member_is(block, "type", "tool_use"))
@@ -144,10 +144,10 @@ static void responses_item(struct model_reply *r, struct json_object *item)
 
 	if (!r->items)
 		r->items = json_object_new_array();
-	if (list_length(r->items) < CALLS_MAX)
+	if (json_length(r->items) < CALLS_MAX)
 		json_object_array_add(r->items, json_object_new_string(item_identity(item).hex));
-	for (size_t i = 0; !r->streams_text && type_ends(item, "message") && i < list_length(content); i++)
-		add_text(&r->text, list_item(content, i), "text");
+	for (size_t i = 0; !r->streams_text && type_ends(item, "message") && i < json_length(content); i++)
+		add_text(&r->text, json_item(content, i), "text");
 	for (size_t i = 0; !input && i < COUNT(inputs); i++)
 		input = json_get(item, inputs[i]);
 	if (type_ends(item, "_call") && json_get_text(item, "call_id"))
@@ -160,8 +160,8 @@ static void responses_end(struct model_reply *r, struct json_object *response)
 {
 	struct json_object *usage = json_get(response, "usage"), *output = json_get(response, "output");
 
-	for (size_t i = 0, count = r->items ? 0 : list_length(output); i < count; i++)
-		responses_item(r, list_item(output, i));
+	for (size_t i = 0, count = r->items ? 0 : json_length(output); i < count; i++)
+		responses_item(r, json_item(output, i));
 	r->input_tokens = member_count(usage, "input_tokens");
 	r->output_tokens = member_count(usage, "output_tokens");
 	r->cached_tokens = member_count(json_get(usage, "input_tokens_details"), "cached_tokens");
@@ -222,7 +222,7 @@ static void chat_call(struct model_reply *r, struct json_object *piece)
 
 static void chat_read(struct model_reply *r, struct json_object *json)
 {
-	struct json_object *choice = list_item(json_get(json, "choices"), 0),
+	struct json_object *choice = json_item(json_get(json, "choices"), 0),
 			   *usage = json_get(json, "usage");
 	struct json_object *said = json_get(choice, json_get(choice, "delta") ? "delta" : "message");
 	struct json_object *calls = json_get(said, "tool_calls");
@@ -236,8 +236,8 @@ static void chat_read(struct model_reply *r, struct json_object *json)
 		return;
 	add_text(&r->text, said, "content");
 	add_text(&r->thoughts, said, "reasoning_content");
-	for (size_t i = 0; i < list_length(calls); i++)
-		chat_call(r, list_item(calls, i));
+	for (size_t i = 0; i < json_length(calls); i++)
+		chat_call(r, json_item(calls, i));
 	keep(&r->stop, json_get_text(choice, "finish_reason"));
 	if (r->stop)
 		r->calls_whole = r->call_count;
@@ -249,8 +249,8 @@ static void gemini_results(struct json_object *item, result_fn *fn, void *ctx)
 {
 	struct json_object *parts = json_get(item, "parts");
 
-	for (size_t i = 0; i < list_length(parts); i++) {
-		struct json_object *result = json_get(list_item(parts, i), "functionResponse");
+	for (size_t i = 0; i < json_length(parts); i++) {
+		struct json_object *result = json_get(json_item(parts, i), "functionResponse");
 		struct json_object *response = json_get(result, "response"),
 				   *error = json_get(response, "error");
 		struct json_object *output = error ? error : json_get(response, "output");
@@ -265,12 +265,12 @@ static void gemini_results(struct json_object *item, result_fn *fn, void *ctx)
 static void gemini_read(struct model_reply *r, struct json_object *json)
 {
 	struct json_object *response = json_get(json, "response") ? json_get(json, "response") : json;
-	struct json_object *candidate = list_item(json_get(response, "candidates"), 0);
+	struct json_object *candidate = json_item(json_get(response, "candidates"), 0);
 	struct json_object *parts = json_get(json_get(candidate, "content"), "parts");
 	struct json_object *usage = json_get(response, "usageMetadata");
 
-	for (size_t i = 0; i < list_length(parts); i++) {
-		struct json_object *part = list_item(parts, i), *call = json_get(part, "functionCall");
+	for (size_t i = 0; i < json_length(parts); i++) {
+		struct json_object *part = json_item(parts, i), *call = json_get(part, "functionCall");
 
 		add_text(json_get_bool(part, "thought") ? &r->thoughts : &r->text, part, "text");
 		if (call)
@@ -372,9 +372,9 @@ const char *item_prompt(struct json_object *item)
 
 	if (!member_is(item, "role", "user") && (!parts || json_get(item, "role")))
 		return NULL;
-	for (size_t i = list_length(content); i > 0; i--)
-		if (is_users_text(json_get_text(list_item(content, i - 1), "text")))
-			return json_get_text(list_item(content, i - 1), "text");
+	for (size_t i = json_length(content); i > 0; i--)
+		if (is_users_text(json_get_text(json_item(content, i - 1), "text")))
+			return json_get_text(json_item(content, i - 1), "text");
 	return is_users_text(string_of(content)) ? string_of(content) : NULL;
 }
 
@@ -382,8 +382,8 @@ void content_text(struct json_object *content, struct buf *out)
 {
 	if (content && !json_object_is_type(content, json_type_array))
 		buf_puts(out, string_of(content) ? string_of(content) : json_text(content));
-	for (size_t i = 0; i < list_length(content); i++) {
-		struct json_object *part = list_item(content, i);
+	for (size_t i = 0; i < json_length(content); i++) {
+		struct json_object *part = json_item(content, i);
 
 		if (out->len && out->data[out->len - 1] != '\n')
 			buf_putc(out, '\n');

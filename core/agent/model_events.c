@@ -36,7 +36,7 @@ static size_t find_awaited(const struct models *m, const char *key, const char *
 {
 	size_t i = 0;
 
-	while (i < list_length(m->awaited) && !member_is(list_item(m->awaited, i), key, text))
+	while (i < json_length(m->awaited) && !member_is(json_item(m->awaited, i), key, text))
 		i++;
 	return i;
 }
@@ -51,9 +51,9 @@ static void record_result(void *ctx, const struct tool_result *result)
 	AUTO_BUF struct buf output = { 0 };
 	struct json_object *fields, *call;
 
-	if (at == list_length(m->awaited) && results->latest)
+	if (at == json_length(m->awaited) && results->latest)
 		at = find_awaited(m, "name", result->name);
-	call = list_item(m->awaited, at);
+	call = json_item(m->awaited, at);
 	if (!call && !results->latest)
 		return;
 	fields = event_new("result", 0);
@@ -79,8 +79,8 @@ void talk_record_request(struct talk *t, const char *model, struct news *news)
 	set_capped(m->vault, fields, "model", model, NAME_MAX_LEN);
 	set_capped(m->vault, fields, "prompt", news->prompt, FIELD_TEXT_MAX);
 	scrub_strings(m->vault, news->input);
-	for (size_t i = 0; i < list_length(items); i++)
-		t->api->results(list_item(items, i), record_result,
+	for (size_t i = 0; i < json_length(items); i++)
+		t->api->results(json_item(items, i), record_result,
 				&(struct results){ m, i >= news->answered });
 	buf_puts(&data, json_text(news->input));
 	scrub_bytes(m->vault, &data);
@@ -118,9 +118,9 @@ static char *summary_of(struct json_object *input, const char *text)
 
 	for (size_t i = 0; !value && i < COUNT(keys); i++)
 		value = json_get(input, keys[i]);
-	for (size_t i = 0; i < list_length(value); i++)
-		if (string_of(list_item(value, i)))
-			buf_printf(&line, "%s%s", i ? " " : "", string_of(list_item(value, i)));
+	for (size_t i = 0; i < json_length(value); i++)
+		if (string_of(json_item(value, i)))
+			buf_printf(&line, "%s%s", i ? " " : "", string_of(json_item(value, i)));
 	if (!line.len)
 		buf_puts(&line, string_of(value) ? string_of(value) : text);
 	buf_trim(&line);
@@ -136,7 +136,7 @@ static void await_result(struct models *m, struct json_object *fields)
 
 	json_set_text(call, "id", json_get_text(fields, "id"));
 	json_set_text(call, "name", json_get_text(fields, "name"));
-	if (list_length(m->awaited) == AWAITED_MAX)
+	if (json_length(m->awaited) == AWAITED_MAX)
 		json_object_array_del_idx(m->awaited, 0, 1);
 	json_object_array_add(m->awaited, call);
 }

@@ -85,24 +85,24 @@ static void drop_member(struct json_object *object, const char *key)
 /* To carry a mark, a text is sent as a list of one block; without it, it may come back as a string. */
 static void unmark(struct json_object *item)
 {
-	struct json_object *content = json_get(item, "content"), *first = list_item(content, 0);
+	struct json_object *content = json_get(item, "content"), *first = json_item(content, 0);
 
 	drop_member(item, "cache_control");
-	for (size_t i = 0; i < list_length(content); i++) {
-		struct json_object *inner = json_get(list_item(content, i), "content");
+	for (size_t i = 0; i < json_length(content); i++) {
+		struct json_object *inner = json_get(json_item(content, i), "content");
 
-		drop_member(list_item(content, i), "cache_control");
-		for (size_t j = 0; j < list_length(inner); j++)
-			drop_member(list_item(inner, j), "cache_control");
+		drop_member(json_item(content, i), "cache_control");
+		for (size_t j = 0; j < json_length(inner); j++)
+			drop_member(json_item(inner, j), "cache_control");
 	}
-	if (list_length(content) == 1 && member_is(first, "type", "text") && json_get_text(first, "text") &&
+	if (json_length(content) == 1 && member_is(first, "type", "text") && json_get_text(first, "text") &&
 	    json_object_object_length(first) == 2)
 		json_set(item, "content", json_object_get(json_get(first, "text")));
 }
 
 static void add_item(struct json_object *input, const char *member, struct json_object *item)
 {
-	if (!list_length(json_get(input, member)))
+	if (!json_length(json_get(input, member)))
 		json_set(input, member, json_object_new_array());
 	json_object_array_add(json_get(input, member), json_object_get(item));
 }
@@ -114,8 +114,8 @@ static void sift_conversation(struct model_history *h, const struct model_api *a
 	bool continues = json_get(request, "previous_response_id") || json_get(request, "conversation");
 	const char *unanswered = NULL;
 
-	for (size_t i = 0; i < list_length(items); i++) {
-		struct json_object *item = list_item(items, i);
+	for (size_t i = 0; i < json_length(items); i++) {
+		struct json_object *item = json_item(items, i);
 		bool models = item_is_models(item);
 		const char *prompt;
 
@@ -124,7 +124,7 @@ static void sift_conversation(struct model_history *h, const struct model_api *a
 		if (models || prompt)
 			unanswered = prompt;
 		if (models)
-			news->answered = list_length(json_get(news->input, api->history));
+			news->answered = json_length(json_get(news->input, api->history));
 		if (models && api == &responses_api && sighting_of(h, "", item_identity(item).hex)->most)
 			continue;
 		if (!is_new(h, api->history, item, continues))
@@ -172,12 +172,12 @@ void model_history_sift(struct model_history *h, const struct model_api *api, st
 	{
 		if (is_incidental(it.key) || text_is(it.key, api->history))
 			continue;
-		if (!list_length(it.val) && is_new(h, it.key, it.val, false))
+		if (!json_length(it.val) && is_new(h, it.key, it.val, false))
 			json_set(news->input, it.key, json_object_get(it.val));
-		for (size_t i = 0; i < list_length(it.val); i++) {
-			unmark(list_item(it.val, i));
-			if (is_new(h, it.key, list_item(it.val, i), false))
-				add_item(news->input, it.key, list_item(it.val, i));
+		for (size_t i = 0; i < json_length(it.val); i++) {
+			unmark(json_item(it.val, i));
+			if (is_new(h, it.key, json_item(it.val, i), false))
+				add_item(news->input, it.key, json_item(it.val, i));
 		}
 	}
 	sift_conversation(h, api, request, news);
@@ -185,7 +185,7 @@ void model_history_sift(struct model_history *h, const struct model_api *api, st
 
 bool model_history_fits(const struct model_api *api, struct json_object *request)
 {
-	struct json_object *items = json_get(request, api->history), *first = list_item(items, 0);
+	struct json_object *items = json_get(request, api->history), *first = json_item(items, 0);
 
 	if (api == &responses_api && string_of(items)) {
 		struct json_object *item = json_object_new_object();

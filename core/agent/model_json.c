@@ -42,16 +42,6 @@ struct json_object *model_parse(const char *text, size_t len)
 	return TAKE(json);
 }
 
-size_t list_length(struct json_object *list)
-{
-	return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
-}
-
-struct json_object *list_item(struct json_object *list, size_t index)
-{
-	return index < list_length(list) ? json_object_array_get_idx(list, index) : NULL;
-}
-
 const char *string_of(struct json_object *value)
 {
 	return json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;

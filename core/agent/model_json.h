@@ -10,8 +10,6 @@ enum { FIELD_TEXT_MAX = 16 << 10 };
 struct json_object *model_parse(const char *text, size_t len);
 
 /* Like json.h's getters, these take anything, NULL too. */
-size_t list_length(struct json_object *list);
-struct json_object *list_item(struct json_object *list, size_t index);
 const char *string_of(struct json_object *value); /* NULL if it is none */
 bool member_is(struct json_object *object, const char *key, const char *text);
 uint64_t member_count(struct json_object *object, const char *key); /* small enough to be summed */

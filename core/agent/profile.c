@@ -80,21 +80,16 @@ static const struct key profile_keys[] = {
 	{ 0 },
 };
 
-static bool is_made_of(const char *text, const char *letters)
-{
-	return *text && !text[strspn(text, letters)];
-}
-
 static int check_text(enum form form, const char *text, struct err *e)
 {
 	AUTO_SECRET struct secret secret = { 0 };
 	struct rule rule;
 
-	if (form == FORM_VARIABLE && (!is_made_of(text, WORD) || isdigit((unsigned char)*text)))
+	if (form == FORM_VARIABLE && (!text_made_of(text, WORD) || isdigit((unsigned char)*text)))
 		return err_msg(e, -EINVAL, "expected a variable's name, and not its value");
 	if (form == FORM_PATH && (!path_is_plain(text) || *text == '~'))
 		return err_msg(e, -EINVAL, "expected a path from the home folder, such as .config/agent");
-	if (form == FORM_PACKAGE && (!is_made_of(text, WORD "@/.-") || strchr("-./", *text)))
+	if (form == FORM_PACKAGE && (!text_made_of(text, WORD "@/.-") || strchr("-./", *text)))
 		return err_msg(e, -EINVAL, "expected an npm package, such as @scope/name or name@1.2.3");
 	if (form == FORM_HOST)
 		return secret_add_host(&secret, text, e);
@@ -139,7 +134,7 @@ static int check_member(const struct key *keys, const char *name, struct json_ob
 		return check_item(keys, value, e) < 0 ? err_wrap(e, "%s", name) : 0;
 	if (!json_object_is_type(value, json_type_array))
 		return err_msg(e, -EINVAL, "%s: expected a list", name);
-	for (size_t i = 0; i < profile_count(value); i++)
+	for (size_t i = 0; i < json_length(value); i++)
 		if (check_item(keys, json_object_array_get_idx(value, i), e) < 0)
 			return err_wrap(e, "%s", name);
 	return 0;
@@ -168,7 +163,7 @@ int profile_parse(const char *file, const char *text, size_t len, struct json_ob
 	for (const struct key *key = profile_keys; key->name; key++) {
 		struct json_object *list = json_get(json, key->name);
 
-		for (size_t i = 0; key->members && i < profile_count(list); i++)
+		for (size_t i = 0; key->members && i < json_length(list); i++)
 			if (check_object(file, key->members, json_object_array_get_idx(list, i), e) < 0)
 				return e->code;
 	}
@@ -194,7 +189,7 @@ static char *users_file(const char *name)
 	AUTO_FREE char *relative = NULL, *path = NULL;
 
 	if (!name || strlen(name) > NAME_LEN_MAX || !isalnum((unsigned char)*name) ||
-	    !is_made_of(name, WORD ".-"))
+	    !text_made_of(name, WORD ".-"))
 		return NULL;
 	relative = xformat("agents/%s.json", name);
 	path = place_path(PLACE_CONFIG, relative);
@@ -268,7 +263,7 @@ void profile_command(const struct profile *p, const struct strv *argv, struct st
 
 void profile_continuation(const struct profile *p, const struct strv *argv, struct strv *out)
 {
-	if (!profile_count(json_get(p->json, "continue"))) {
+	if (!json_length(json_get(p->json, "continue"))) {
 		strv_add_all(out, strv_items(argv));
 		return;
 	}
@@ -287,9 +282,9 @@ char *profile_host_path(const struct profile *p, const struct strv *env, const c
 	const char *folder = json_get_text(p->json, "folder"),
 		   *name = json_get_text(p->json, "folderVariable");
 	const char *moved = name ? strv_getenv(env, name) : NULL, *home = strv_getenv(env, "HOME");
-	const char *rest = folder ? text_after(path, folder) : NULL;
+	const char *rest = path_below(path, folder);
 
-	if (moved && *moved == '/' && rest && (!*rest || *rest == '/'))
+	if (moved && *moved == '/' && rest)
 		return xformat("%s%s", moved, rest);
 	return xformat("%s/%s", home && *home == '/' ? home : home_dir(), path);
 }

@@ -81,8 +81,3 @@ int profile_settings(const struct furnishing *f, struct json_object *rule, const
 
 /* The text of a top-level key in TOML, or NULL if it is not there. It is "" unless it is a plain string. */
 char *profile_toml_text(const struct buf *toml, const char *key);
-
-static inline size_t profile_count(struct json_object *list)
-{
-	return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
-}

@@ -72,7 +72,7 @@ static bool holds_credential(const char *name, struct json_object *value)
 /* NOLINTNEXTLINE(misc-no-recursion): the parser limits the depth */
 static void strip_credentials(struct json_object *json)
 {
-	for (size_t i = 0; i < profile_count(json); i++)
+	for (size_t i = 0; i < json_length(json); i++)
 		strip_credentials(json_object_array_get_idx(json, i));
 	if (!json_object_is_type(json, json_type_object))
 		return;
@@ -234,7 +234,7 @@ static bool is_login_file(const struct furnishing *f, const struct stat *st)
 {
 	struct json_object *list = json_get(f->profile->json, "credentials");
 
-	for (size_t i = 0; i < profile_count(list); i++) {
+	for (size_t i = 0; i < json_length(list); i++) {
 		const char *file = json_get_text(json_object_array_get_idx(list, i), "file");
 		AUTO_FREE char *path =
 			file ? profile_host_path(f->profile, &f->login->variables, file) : NULL;
@@ -326,7 +326,7 @@ int profile_furnish(const struct furnishing *f, struct err *e)
 	json_get_list(f->profile->json, "carry", &paths);
 	for (size_t i = 0; r == 0 && i < paths.n; i++)
 		r = carry(&w, paths.v[i], 0, e);
-	for (size_t i = 0; r == 0 && i < profile_count(rules); i++)
+	for (size_t i = 0; r == 0 && i < json_length(rules); i++)
 		r = put_settings(&w, json_object_array_get_idx(rules, i), e);
 	for (size_t i = 0; i < w.keys.n; i++)
 		explicit_bzero(w.keys.v[i], strlen(w.keys.v[i]));

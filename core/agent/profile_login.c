@@ -104,12 +104,12 @@ static struct json_object *choose(const struct profile *p, const struct strv *se
 {
 	struct json_object *list = json_get(p->json, "credentials");
 
-	for (size_t i = 0; i < profile_count(list); i++) {
+	for (size_t i = 0; i < json_length(list); i++) {
 		l->stored = strv_has(secrets, json_get_text(json_object_array_get_idx(list, i), "variable"));
 		if (l->stored)
 			return json_object_array_get_idx(list, i);
 	}
-	for (size_t i = 0; i < profile_count(list); i++) {
+	for (size_t i = 0; i < json_length(list); i++) {
 		struct json_object *credential = json_object_array_get_idx(list, i);
 
 		if (only && !text_is(only, source_name(credential)))
@@ -122,7 +122,7 @@ static struct json_object *choose(const struct profile *p, const struct strv *se
 			return credential;
 		}
 	}
-	return profile_count(list) ? json_object_array_get_idx(list, 0) : NULL;
+	return json_length(list) ? json_object_array_get_idx(list, 0) : NULL;
 }
 
 static int read_base_url(const struct profile *p, struct login *l, struct strv *hosts, struct err *e)
@@ -231,7 +231,7 @@ void profile_keys_held(const struct profile *p, const struct strv *env, struct s
 {
 	struct json_object *list = json_get(p->json, "credentials");
 
-	for (size_t i = 0; i < profile_count(list); i++) {
+	for (size_t i = 0; i < json_length(list); i++) {
 		struct json_object *credential = json_object_array_get_idx(list, i);
 		const char *file = json_get_text(credential, "file");
 		AUTO_FREE char *from =
@@ -254,7 +254,7 @@ bool profile_reads(const struct profile *p, const char *name)
 {
 	struct json_object *list = json_get(p->json, "credentials");
 
-	for (size_t i = 0; i < profile_count(list); i++)
+	for (size_t i = 0; i < json_length(list); i++)
 		if (text_is(name, source_variable(json_object_array_get_idx(list, i))))
 			return true;
 	return text_is(name, json_get_text(p->json, "baseUrlVariable"));

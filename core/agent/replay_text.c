@@ -163,7 +163,8 @@ static size_t passing_at(const char *start, const char *s, const char *end)
 	return n;
 }
 
-void replay_steady(const char *text, size_t len, struct buf *out)
+/* Appends the text with one mark for each id, date, time, duration and temporary name. Lines stay lines. */
+static void replay_steady(const char *text, size_t len, struct buf *out)
 {
 	for (const char *s = text, *end = text + len; s < end;) {
 		size_t n = is_word(*s) || *s == '/' ? passing_at(text, s, end) : 0;

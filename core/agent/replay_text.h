@@ -3,11 +3,8 @@
 
 #include "base/buf.h"
 
-/* Appends the text with one mark for each id, date, time, duration and temporary name. Lines stay lines. */
-void replay_steady(const char *text, size_t len, struct buf *out);
-
-/* Whether two texts differ in more than those. If so, gives the first line that does, from 1, and a piece of
- * it as each text has it, which the caller frees. */
+/* Whether two texts differ in more than ids, dates, times, durations and temporary names. If so, gives the
+ * first line that does, from 1, and a piece of it as each text has it, which the caller frees. */
 struct text_difference {
 	size_t line;
 	char *was, *now;

@@ -172,6 +172,11 @@ void strv_sort(struct strv *s)
 	s->v[kept] = NULL;
 }
 
+bool strv_sorted_has(const struct strv *s, const char *item)
+{
+	return s->n && bsearch((const void *)&item, (const void *)s->v, s->n, sizeof(*s->v), by_bytes);
+}
+
 char *strv_join(const struct strv *s, const char *between)
 {
 	struct buf out = { 0 };
@@ -219,6 +224,12 @@ void strv_setenv(struct strv *s, const char *name, const char *value)
 	} else {
 		strv_own(s, item);
 	}
+}
+
+void strv_default_env(struct strv *s, const char *name, const char *value)
+{
+	if (!strv_getenv(s, name))
+		strv_setenv(s, name, value);
 }
 
 void strv_merge_env(struct strv *s, const struct strv *over)

@@ -37,11 +37,13 @@ void strv_add_all(struct strv *s, const char *const *items); /* NULL-terminated,
 const char *const *strv_items(const struct strv *s) NEVER_NULL;
 bool strv_has(const struct strv *s, const char *item);
 void strv_sort(struct strv *s); /* by bytes; drops repeats */
+bool strv_sorted_has(const struct strv *s, const char *item); /* after strv_sort() */
 char *strv_join(const struct strv *s, const char *between) NEVER_NULL;
 /* Adds the non-empty pieces of text, cut at each `at` (which may be NUL). */
 void strv_split(struct strv *s, const char *text, size_t len, char at);
 /* Sets NAME=value in a list of variables, in place of an earlier one. */
 void strv_setenv(struct strv *s, const char *name, const char *value);
+void strv_default_env(struct strv *s, const char *name, const char *value); /* unless it is set */
 void strv_merge_env(struct strv *s, const struct strv *over); /* strv_setenv() for each */
 const char *strv_getenv(const struct strv *s, const char *name);
 void strv_free(struct strv *s);

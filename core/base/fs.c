@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 
 enum { CHUNK = 64 * 1024 };
 
@@ -343,4 +344,35 @@ char *path_parent(const char *path)
 	if (!slash)
 		return xstrdup(".");
 	return xstrndup(path, slash == path ? 1 : (size_t)(slash - path));
+}
+
+char *path_absolute(const char *dir, const char *path)
+{
+	AUTO_FREE char *whole = xformat("%s/%s", *path == '/' ? "" : dir, path);
+	AUTO_STRV struct strv parts = { 0 };
+	struct buf out = { 0 };
+
+	strv_split(&parts, whole, strlen(whole), '/');
+	for (size_t i = 0; i < parts.n; i++)
+		if (text_is(parts.v[i], "..") && out.len)
+			buf_cut(&out, (size_t)((char *)memrchr(out.data, '/', out.len) - out.data));
+		else if (!text_is(parts.v[i], "..") && !text_is(parts.v[i], "."))
+			buf_printf(&out, "/%s", parts.v[i]);
+	if (!out.len)
+		buf_putc(&out, '/');
+	return buf_take(&out);
+}
+
+const char *path_below(const char *path, const char *folder)
+{
+	const char *rest = path && folder ? text_after(path, folder) : NULL;
+
+	return rest && (!*rest || *rest == '/') ? rest : NULL;
+}
+
+const char *path_within(const char *path, const char *folder)
+{
+	const char *rest = path_below(path, folder);
+
+	return rest && *rest ? rest + 1 : rest;
 }

@@ -62,3 +62,11 @@ int open_beneath(int dir, const char *path, int flags, mode_t mode);
 bool path_is_plain(const char *path);
 const char *path_base(const char *path) NEVER_NULL;
 char *path_parent(const char *path) NEVER_NULL; /* "." when there is no slash */
+
+/* These go by the text alone and look at no file. */
+char *path_absolute(const char *dir, const char *path) NEVER_NULL; /* with no empty, "." or ".." part left */
+/* What follows folder in path, which is "" or starts with a slash. NULL
+ * if it lies elsewhere or one is NULL.
+ */
+const char *path_below(const char *path, const char *folder);
+const char *path_within(const char *path, const char *folder); /* the same without that slash */

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/fs.h"
+#include "base/text.h"
 
 enum { STDERR_KEPT = 1200, PLACED_MAX = 32 };
 
@@ -30,6 +31,29 @@ char *proc_which(const char *name)
 			return TAKE(full);
 	}
 	return NULL;
+}
+
+char *proc_which_in(const struct strv *env, const char *name)
+{
+	const char *path = strv_getenv(env, "PATH") ?: "";
+	AUTO_STRV struct strv folders = { 0 };
+
+	strv_split(&folders, path, strlen(path), ':');
+	for (size_t i = 0; i < folders.n; i++) {
+		AUTO_FREE char *program = xformat("%s/%s", folders.v[i], name);
+
+		if (*program == '/' && access(program, X_OK) == 0)
+			return TAKE(program);
+	}
+	return NULL;
+}
+
+char *proc_own_path(void)
+{
+	AUTO_FREE char *self = realpath("/proc/self/exe", NULL), *named = proc_which("wks");
+	AUTO_FREE char *target = named ? realpath(named, NULL) : NULL;
+
+	return text_is(self, target) ? TAKE(named) : self ? TAKE(self) : xstrdup("wks");
 }
 
 int proc_pidfd(pid_t pid)

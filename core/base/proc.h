@@ -36,6 +36,10 @@ int proc_check(const struct proc *p, const struct buf *input, struct buf *output
 
 /* The full path of a program, or NULL. Relative PATH entries are skipped, since we run inside repos. */
 char *proc_which(const char *name);
+/* The same by the PATH of these variables alone. */
+char *proc_which_in(const struct strv *env, const char *name);
+/* How others should start wks: by its name on PATH if it has one, since a link there outlasts an upgrade. */
+char *proc_own_path(void) NEVER_NULL;
 int proc_pidfd(pid_t pid);
 /* For a child before exec: default handlers, nothing blocked. */
 void proc_reset_signals(void);

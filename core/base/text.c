@@ -15,6 +15,18 @@ bool text_ends(const char *s, const char *suffix)
 	return len >= tail && strcmp(s + len - tail, suffix) == 0;
 }
 
+bool text_among(const char *s, const char *const *choices)
+{
+	while (*choices && !text_is(s, *choices))
+		choices++;
+	return *choices;
+}
+
+bool text_made_of(const char *s, const char *letters)
+{
+	return *s && !s[strspn(s, letters)];
+}
+
 size_t utf8_next(const char *s, size_t len, uint32_t *code)
 {
 	static const uint32_t least[] = { 0, 0, 0x80, 0x800, 0x10000 };
@@ -47,6 +59,33 @@ bool utf8_valid(const char *s, size_t len)
 		at += n;
 	}
 	return true;
+}
+
+void utf8_add(struct buf *out, uint32_t code)
+{
+	static const uint32_t leads[] = { 0, 0xc0, 0xe0, 0xf0 };
+	unsigned more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+
+	buf_putc(out, (char)(leads[more] | code >> 6 * more));
+	while (more--)
+		buf_putc(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
+}
+
+void utf8_from_utf16(struct buf *out, const void *data, size_t len, bool big_endian)
+{
+	const uint8_t *b = data;
+	const size_t high = !big_endian, low = big_endian;
+
+	for (size_t i = 0; i + 1 < len; i += 2) {
+		uint32_t code = (uint32_t)b[i + high] << 8 | b[i + low];
+		const uint32_t next = i + 3 < len ? (uint32_t)b[i + 2 + high] << 8 | b[i + 2 + low] : 0;
+
+		if ((code & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
+			code = 0x10000 + ((code & 0x3ff) << 10 | (next & 0x3ff));
+			i += 2;
+		}
+		utf8_add(out, code);
+	}
 }
 
 static wint_t next_folded(const char **text)
@@ -343,4 +382,12 @@ bool glob_covers(const char *pattern, const char *path)
 		}
 	}
 	return want.n > 0;
+}
+
+bool globs_cover(const struct strv *patterns, const char *path)
+{
+	for (size_t i = 0; i < patterns->n; i++)
+		if (glob_covers(patterns->v[i], path))
+			return true;
+	return false;
 }

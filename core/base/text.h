@@ -19,6 +19,9 @@ static inline const char *text_after(const char *s, const char *prefix)
 }
 
 bool text_ends(const char *s, const char *suffix);
+bool text_among(const char *s, const char *const *choices); /* which end with NULL */
+bool text_made_of(const char *s, const char *letters); /* and not empty */
+#define PLURAL(count) ((count) == 1 ? "" : "s")
 
 /* The first match in either case, or NULL. *len, unless NULL, becomes its length. Letters beyond ASCII have
  * a case only in a process that has set a locale, as the dashboard does. */
@@ -27,6 +30,9 @@ const char *text_find(const char *text, const char *wanted, size_t *len);
 /* The length of the well-formed UTF-8 character at s, or 0. */
 size_t utf8_next(const char *s, size_t len, uint32_t *code);
 bool utf8_valid(const char *s, size_t len);
+void utf8_add(struct buf *out, uint32_t code);
+/* Half a pair becomes a character of its own, and an odd last byte is dropped. */
+void utf8_from_utf16(struct buf *out, const void *data, size_t len, bool big_endian);
 
 /* Whether a terminal may obey this character, or reorder text because of it. */
 bool text_is_control(uint32_t c);
@@ -61,3 +67,4 @@ const char *text_nearest(const char *word, const char *const *choices);
  * one part, `**` spans parts, a pattern with no inner slash matches at any depth, and a pattern that
  * matches a folder covers all that is in it. */
 bool glob_covers(const char *pattern, const char *path);
+bool globs_cover(const struct strv *patterns, const char *path); /* whether any does */

@@ -2,16 +2,21 @@
  * which has "error" if it failed. Runs outlive upgrades, so a request's meaning never changes; new ones get
  * new names.
  *
- *   net   "action": allow or deny ("rule", "once"), block, unblock: "count"; waiting: "waiting"
+ *   net            "action": allow or deny ("rule", "once"), block, unblock: "count"; waiting: "waiting"
  *   status         "waiting", "blocked", "keeps"; with "load", also "memory" (bytes) and "cpu" (milliseconds
- * so far). It does not count as a use of the run exec, attach   go on as a run does (request.h); exec is a
- * struct run_request files          "workspace", with a socket to the guest's file service collect saves the
- * changes so far tool           records "fields" as a tool event. The exec of such a call has "for_tool", and
- * if its output is not for the trace, "unrecorded" artifact       keeps the files that "glob" covers:
- * "count", "notes" sync           "sent", "conflicts" db_diff        a socket, on which a second answer
- * brings a file with the result (data/changes.h). It closes without one if the run ends, pauses or is rolled
- * back meanwhile db_shell       "service", "database" (both may be null): "argv", the native client's, for an
- * exec checkpoint, rollback ("name"), pause, stop ("discard": even if it was to be kept) */
+ *                  so far). It does not count as a use of the run
+ *   exec, attach   go on as a run does (request.h); exec is a struct run_request
+ *   files          "workspace", with a socket to the guest's file service
+ *   collect        saves the changes so far
+ *   tool           records "fields" as a tool event. The exec of such a call has "for_tool", and if its
+ *                  output is not for the trace, "unrecorded"
+ *   artifact       keeps the files that "glob" covers: "count", "notes"
+ *   sync           "sent", "conflicts"
+ *   db_diff        a socket, on which a second answer brings a file with the result (data/changes.h). It
+ *                  closes without one if the run ends, pauses or is rolled back meanwhile
+ *   db_shell       "service", "database" (both may be null): "argv", the native client's, for an exec
+ *   rest           pauses a run that rests between visits, unless it is in use
+ *   checkpoint, rollback ("name"), pause, stop ("discard": even if it was to be kept) */
 #pragma once
 
 #include "client/message.h"

@@ -46,6 +46,13 @@ const char *json_get_text(struct json_object *object, const char *key)
 	return json_object_get_string(typed(object, key, json_type_string));
 }
 
+const char *json_get_str(struct json_object *object, const char *key)
+{
+	const char *text = json_get_text(object, key);
+
+	return text ? text : "";
+}
+
 int64_t json_get_int(struct json_object *object, const char *key)
 {
 	return json_object_get_int64(typed(object, key, json_type_int));
@@ -66,6 +73,24 @@ void json_get_list(struct json_object *object, const char *key, struct strv *out
 		if (json_object_is_type(item, json_type_string))
 			strv_add(out, json_object_get_string(item));
 	}
+}
+
+size_t json_length(struct json_object *list)
+{
+	return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
+}
+
+struct json_object *json_item(struct json_object *list, size_t index)
+{
+	return index < json_length(list) ? json_object_array_get_idx(list, index) : NULL;
+}
+
+struct json_object *json_list_of(struct json_object *item)
+{
+	struct json_object *list = json_object_new_array();
+
+	json_object_array_add(list, item);
+	return list;
 }
 
 void json_set(struct json_object *object, const char *key, struct json_object *value)

@@ -19,10 +19,14 @@ const char *json_text(struct json_object *json) NEVER_NULL;
 /* Getters give NULL, 0 or false for a missing key, a value of another type, or a NULL object. */
 struct json_object *json_get(struct json_object *object, const char *key);
 const char *json_get_text(struct json_object *object, const char *key);
+const char *json_get_str(struct json_object *object, const char *key) NEVER_NULL; /* "" in place of NULL */
 int64_t json_get_int(struct json_object *object, const char *key);
 bool json_get_bool(struct json_object *object, const char *key);
 void json_get_list(struct json_object *object, const char *key, struct strv *out);
+size_t json_length(struct json_object *list);
+struct json_object *json_item(struct json_object *list, size_t index);
 
+struct json_object *json_list_of(struct json_object *item); /* takes over item */
 void json_set(struct json_object *object, const char *key, struct json_object *value); /* takes over value */
 void json_set_text(struct json_object *object, const char *key, const char *value); /* NULL gives null */
 void json_set_int(struct json_object *object, const char *key, int64_t value);

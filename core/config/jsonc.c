@@ -19,36 +19,16 @@ struct reader {
 	struct err *e;
 };
 
-static void add_utf8(struct buf *out, uint32_t code)
-{
-	int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-
-	buf_putc(out, (char)(more ? 0xff80U >> more | code >> 6 * more : code));
-	while (more--)
-		buf_putc(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
-}
-
 /* UTF-16 shows by its mark, or by the zero half of its first character. */
 static void decode(const uint8_t *data, size_t len, struct buf *out)
 {
 	bool little = len >= 2 && ((data[0] == 0xff && data[1] == 0xfe) || (data[0] && !data[1]));
 	bool big = len >= 2 && ((data[0] == 0xfe && data[1] == 0xff) || (!data[0] && data[1]));
 
-	if ((!little && !big) || len % 2) {
-		if (len)
-			buf_add(out, data, len);
-		return;
-	}
-	for (size_t i = 0; i < len; i += 2) {
-		uint32_t code = (uint32_t)data[i + little] << 8 | data[i + big];
-		uint32_t next = i + 2 < len ? (uint32_t)data[i + 2 + little] << 8 | data[i + 2 + big] : 0;
-
-		if ((code & 0xfc00) == 0xd800 && (next & 0xfc00) == 0xdc00) {
-			code = 0x10000 + ((code & 0x3ff) << 10 | (next & 0x3ff));
-			i += 2;
-		}
-		add_utf8(out, code);
-	}
+	if ((little || big) && len % 2 == 0)
+		utf8_from_utf16(out, data, len, big);
+	else if (len)
+		buf_add(out, data, len);
 }
 
 static void advance(struct reader *r, size_t len)

@@ -284,9 +284,8 @@ int repo_file_choices(const char *repo_root, struct strv *names, struct err *e)
 static bool is_in_repo(const char *root, const char *path)
 {
 	AUTO_FREE char *real = realpath(path, NULL);
-	const char *rest = real ? text_after(real, root) : NULL;
 
-	return rest && (!*rest || *rest == '/');
+	return path_below(real, root);
 }
 
 bool repo_links_out(const char *repo_root, const char *path)

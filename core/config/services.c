@@ -16,7 +16,7 @@ enum { MEMBERS_MAX = 16, HOST_MAX = 253, PASSWORD_MAX = 256, PORT_MAX = 65535, P
 
 static bool is_made_of(const char *text, const char *letters, size_t max)
 {
-	return *text && *text != '-' && strlen(text) <= max && !text[strspn(text, letters)];
+	return *text != '-' && strlen(text) <= max && text_made_of(text, letters);
 }
 
 bool service_name_is_plain(const char *name)

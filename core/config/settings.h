@@ -87,7 +87,6 @@ void trust_ask(struct trust_request *request, const char *kind, const char *wish
  */
 void trust_decide(const char *repo_root, struct trust_request *request);
 int trust_grant(const char *repo_root, const struct trust_request *request, struct err *e);
-bool trust_is_granted(const char *repo_root, const struct trust_request *request);
 /* Forgets every grant to the repo. */
 int trust_revoke(const char *repo_root, bool *had_any, struct err *e);
 void trust_request_free(struct trust_request *request);

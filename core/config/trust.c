@@ -15,7 +15,7 @@ static char *grants_of(const char *repo_root)
 	return place_path(PLACE_STATE, name);
 }
 
-bool trust_is_granted(const char *repo_root, const struct trust_request *request)
+static bool trust_is_granted(const char *repo_root, const struct trust_request *request)
 {
 	AUTO_FREE char *dir = grants_of(repo_root), *path = xformat("%s/%s", dir, request->hash);
 

@@ -8,9 +8,7 @@
 
 size_t changes_length(struct json_object *object, const char *list)
 {
-	struct json_object *items = json_get(object, list);
-
-	return json_object_is_type(items, json_type_array) ? json_object_array_length(items) : 0;
+	return json_length(json_get(object, list));
 }
 
 struct json_object *changes_item(struct json_object *object, const char *list, size_t i)
@@ -23,11 +21,6 @@ static const char *name_of(struct json_object *service)
 	const char *name = json_get_text(service, "name");
 
 	return name ? name : "";
-}
-
-static const char *plural(int64_t count)
-{
-	return count == 1 ? "" : "s";
 }
 
 const char *changes_unit(struct json_object *service)
@@ -45,7 +38,7 @@ void changes_counts_text(struct json_object *counted, const char *unit, struct b
 		const int64_t n = json_get_int(counted, verbs[i]);
 
 		if (n && first)
-			buf_printf(out, "%" PRId64 " %s%s %s", n, unit, plural(n), verbs[i]);
+			buf_printf(out, "%" PRId64 " %s%s %s", n, unit, PLURAL(n), verbs[i]);
 		else if (n)
 			buf_printf(out, ", %" PRId64 " %s", n, verbs[i]);
 		first &= !n;
@@ -55,7 +48,7 @@ void changes_counts_text(struct json_object *counted, const char *unit, struct b
 static void add_count(struct buf *out, int64_t n, const char *noun, const char *verb)
 {
 	if (n)
-		buf_printf(out, "%s%" PRId64 " %s%s%s", out->len ? ", " : "", n, noun, plural(n), verb);
+		buf_printf(out, "%s%" PRId64 " %s%s%s", out->len ? ", " : "", n, noun, PLURAL(n), verb);
 }
 
 static void call_out(struct buf *out, struct json_object *tally, const char *what)
@@ -66,7 +59,7 @@ static void call_out(struct buf *out, struct json_object *tally, const char *wha
 	if (count <= 0)
 		return;
 	json_get_list(tally, "first", &first);
-	buf_printf(out, "%s%s%s:", out->len ? "; " : "", what, plural(count));
+	buf_printf(out, "%s%s%s:", out->len ? "; " : "", what, PLURAL(count));
 	for (size_t i = 0; i < first.n; i++)
 		buf_printf(out, "%s %s", i ? "," : "", first.v[i]);
 	if (count > (int64_t)first.n)

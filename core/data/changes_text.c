@@ -25,13 +25,6 @@ struct grid {
 	struct span *spans;
 };
 
-static const char *text_of(struct json_object *object, const char *key)
-{
-	const char *text = json_get_text(object, key);
-
-	return text ? text : "";
-}
-
 static const char *item_text(struct json_object *object, const char *list, size_t i)
 {
 	const char *text = json_object_get_string(changes_item(object, list, i));
@@ -342,8 +335,8 @@ static void draw_table(const struct canvas *c, struct json_object *table, const 
 	changes_counts_text(table, unit, &counts);
 	c->put(c->ctx, TONE_PLAIN, "\n");
 	paragraph(c, INDENT, title_tone(table),
-		  xformat("%s%s%s%s", text_of(table, "name"), change_remark(table), counts.len ? ": " : "",
-			  buf_str(&counts)));
+		  xformat("%s%s%s%s", json_get_str(table, "name"), change_remark(table),
+			  counts.len ? ": " : "", buf_str(&counts)));
 	if (!draw_rows_across(c, table))
 		draw_rows_down(c, table);
 	draw_updates(c, table);
@@ -383,17 +376,17 @@ static void draw_schema_item(const struct canvas *c, struct json_object *item)
 				       : (struct span){ "+", TONE_NEW };
 
 	paragraph(c, INDENT, sign.tone,
-		  xformat("%s %s %s", sign.text, text_of(item, "kind"), text_of(item, "name")));
+		  xformat("%s %s %s", sign.text, json_get_str(item, "kind"), json_get_str(item, "name")));
 	draw_definition(c, old, both ? TONE_OLD : TONE_QUIET, both ? "old: " : "");
 	draw_definition(c, new, both ? TONE_NEW : TONE_QUIET, both ? "new: " : "");
 }
 
 static void draw_database(const struct canvas *c, struct json_object *service, struct json_object *database)
 {
-	const char *name = text_of(database, "name");
+	const char *name = json_get_str(database, "name");
 
 	paragraph(c, 0, title_tone(database),
-		  xformat("%s%s%s%s", text_of(service, "name"), *name ? ", database " : "", name,
+		  xformat("%s%s%s%s", json_get_str(service, "name"), *name ? ", database " : "", name,
 			  change_remark(database)));
 	for (size_t i = 0; i < changes_length(database, "schema"); i++)
 		draw_schema_item(c, changes_item(database, "schema", i));

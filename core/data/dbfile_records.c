@@ -8,32 +8,12 @@ static int digit(char c)
 	return c >= '0' && c <= '9' ? c - '0' : c >= 'A' && c <= 'F' ? c - 'A' + 10 : -1;
 }
 
-static void put_utf8(struct buf *out, uint32_t c)
-{
-	static const unsigned char leads[] = { 0, 0xc0, 0xe0, 0xf0 };
-	unsigned more = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
-
-	buf_putc(out, (char)(leads[more] | c >> 6 * more));
-	while (more--)
-		buf_putc(out, (char)(0x80 | (c >> 6 * more & 0x3f)));
-}
-
 static void from_utf16(struct buf *text, bool big)
 {
 	AUTO_BUF struct buf raw = *text;
-	const unsigned char *b = (const unsigned char *)raw.data;
 
 	*text = (struct buf){ 0 };
-	for (size_t i = 0; i + 1 < raw.len; i += 2) {
-		uint32_t c = (uint32_t)(b[i + !big] << 8 | b[i + big]);
-		const uint32_t next = i + 3 < raw.len ? (uint32_t)(b[i + 2 + !big] << 8 | b[i + 2 + big]) : 0;
-
-		if (c >> 10 == 0x36 && next >> 10 == 0x37) {
-			c = 0x10000 + ((c & 0x3ff) << 10 | (next & 0x3ff));
-			i += 2;
-		}
-		put_utf8(text, c);
-	}
+	utf8_from_utf16(text, raw.data, raw.len, big);
 }
 
 static bool read_field(const struct records *r, const char *at, size_t len, struct field *f)

@@ -85,7 +85,6 @@ int pg_catalog_database(struct pg_conn *c, struct pg_catalog *out, struct err *e
 int pg_catalog_relations(struct pg_conn *c, const char *oids, struct pg_catalog *out, struct err *e);
 struct pg_object *pg_catalog_find(const struct pg_catalog *c, const char *id);
 void pg_catalog_free(struct pg_catalog *c);
-#define AUTO_PG_CATALOG __attribute__((cleanup(pg_catalog_free)))
 
 uint32_t pg_oid(const struct pg_object *o);
 

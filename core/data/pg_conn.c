@@ -17,7 +17,6 @@ struct pg_conn {
 	struct buf in;
 	size_t used; /* of `in` */
 	struct datum *cells;
-	char state[6];
 };
 
 struct message {
@@ -163,7 +162,7 @@ static int receive(struct pg_conn *c, struct message *m, struct err *e)
 	return 0;
 }
 
-static int complaint(struct pg_conn *c, const struct message *m, struct err *e)
+static int complaint(const struct message *m, struct err *e)
 {
 	err_msg(e, -EIO, "the server failed, and did not say why");
 	for (size_t at = 0; at < m->len && m->body[at];) {
@@ -172,8 +171,6 @@ static int complaint(struct pg_conn *c, const struct message *m, struct err *e)
 
 		if (m->body[at] == 'M')
 			err_msg(e, -EIO, "%.*s", (int)len, text);
-		if (m->body[at] == 'C' && len == sizeof(c->state) - 1)
-			memcpy(c->state, text, len);
 		at += len + 2;
 	}
 	return e->code;
@@ -207,7 +204,7 @@ static int greet(struct pg_conn *c, const char *database, struct err *e)
 		if (receive(c, &m, e) < 0)
 			return e->code;
 		if (m.type == 'E')
-			return complaint(c, &m, e);
+			return complaint(&m, e);
 		if (m.type == 'R' && (m.len < 4 || number_at(m.body)))
 			return broken(c, -EACCES, "asks for a password: its pg_hba.conf was changed", e);
 		if (m.type == 'S')
@@ -258,18 +255,13 @@ int pg_version(const struct pg_conn *c)
 	return c->version;
 }
 
-const char *pg_state(const struct pg_conn *c)
-{
-	return c->state;
-}
-
 /* The server's complaint stands, even if it hangs up afterwards. */
 static int fail(struct pg_conn *c, const struct message *error, struct err *e)
 {
 	struct message m;
 	struct err later;
 
-	complaint(c, error, e);
+	complaint(error, e);
 	while (c->busy)
 		if (receive(c, &m, &later) < 0)
 			return e->code = -ECONNRESET;

@@ -25,8 +25,8 @@ void pg_close(struct pg_conn *c); /* takes NULL */
 void pg_limit(struct pg_conn *c, int64_t deadline); /* as clock_ms() counts */
 int pg_version(const struct pg_conn *c); /* the major one */
 
-/* A failure is -EIO with the server's words and pg_state(), after which the connection is ready for more. Any
- * other code is the connection's end. */
+/* A failure is -EIO with the server's words, after which the connection is ready for more. Any other
+ * code is the connection's end. */
 
 /* Sends one statement, with $1... from the NULL-terminated `params` (or NULL), and does not wait. Rows of the
  * previous one that were not fetched are dropped. */
@@ -39,7 +39,6 @@ int pg_exec(struct pg_conn *c, const char *sql, const char *const *params,
 /* Appends the cells of the only row, with "" for NULL. */
 int pg_one_row(struct pg_conn *c, const char *sql, const char *const *params, size_t columns,
 	       struct strv *out, struct err *e);
-const char *pg_state(const struct pg_conn *c) NEVER_NULL; /* the SQLSTATE of the last failure */
 
 static inline void pg_drop(struct pg_conn **c)
 {

@@ -146,13 +146,6 @@ size_t pg_touched_blocks(const struct pg_touched *t, uint32_t database, uint32_t
 	return find(t, (struct place){ database, filenode, UINT32_MAX }) - first;
 }
 
-bool pg_touched_database(const struct pg_touched *t, uint32_t database)
-{
-	const size_t first = find(t, (struct place){ database, 0, 0 });
-
-	return first < t->n && t->places[first].database == database;
-}
-
 void pg_touched_free(struct pg_touched *t)
 {
 	if (!t)

@@ -16,7 +16,6 @@ struct pg_touched *pg_touched_read(const struct data_site *d, struct service *s)
 /* Returns how many there are. They rise, and last as long as t. A shared catalog's database is 0. */
 size_t pg_touched_blocks(const struct pg_touched *t, uint32_t database, uint32_t filenode,
 			 const uint32_t **blocks);
-bool pg_touched_database(const struct pg_touched *t, uint32_t database); /* any of its tables or catalogs */
 void pg_touched_free(struct pg_touched *t); /* takes NULL */
 
 /* The same from pg_waldump's text, in pieces of any size. pg_touched_add() fails past the limit. */

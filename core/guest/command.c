@@ -52,12 +52,6 @@ static void provide_terminal(struct strv *env)
 		strv_setenv(env, "TERM", "xterm-256color");
 }
 
-static void set_default(struct strv *env, const char *name, const char *value)
-{
-	if (!strv_getenv(env, name))
-		strv_setenv(env, name, value);
-}
-
 /* On the host's kernel, root keeps what installing packages takes, and nothing that opens more of the kernel.
  */
 static void limit_capabilities(void)
@@ -102,11 +96,11 @@ static void become_user(const char *name, struct strv *env)
 
 	if (!user)
 		give_up(STATUS_WKS, name, "the image has no such user");
-	set_default(env, "HOME", user->pw_dir);
-	set_default(env, "USER", user->pw_name);
-	set_default(env, "LOGNAME", user->pw_name);
-	set_default(env, "SHELL", user->pw_shell);
-	set_default(env, "PATH", GUEST_PATH);
+	strv_default_env(env, "HOME", user->pw_dir);
+	strv_default_env(env, "USER", user->pw_name);
+	strv_default_env(env, "LOGNAME", user->pw_name);
+	strv_default_env(env, "SHELL", user->pw_shell);
+	strv_default_env(env, "PATH", GUEST_PATH);
 	/* So that /dev/stdout and its kin can be opened. */
 	for (int fd = 0; fd < 3 && getuid() == 0; fd++)
 		if (fchown(fd, user->pw_uid, (gid_t)-1) < 0)

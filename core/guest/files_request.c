@@ -157,10 +157,7 @@ static bool is_match(const struct request *q, const char *dir, const char *name)
 {
 	AUTO_FREE char *path = child_path(dir, name);
 
-	for (size_t i = 0; i < q->words.n; i++)
-		if (glob_covers(q->words.v[i], path))
-			return true;
-	return false;
+	return globs_cover(&q->words, path);
 }
 
 static int folder_add(struct request *q, int fd, const char *path, const struct dirent64 *d,

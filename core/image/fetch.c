@@ -48,7 +48,7 @@ struct hop {
 	char error[CURL_ERROR_SIZE];
 };
 
-enum reach reach_of(const struct address *a)
+static enum reach reach_of(const struct address *a)
 {
 	static const struct {
 		const char *first;

@@ -8,7 +8,6 @@
 
 /* A server may send us to its own kind of place, or to a more public one. */
 enum reach { REACH_UNKNOWN, REACH_PUBLIC, REACH_PRIVATE, REACH_LOOPBACK, REACH_NEVER };
-enum reach reach_of(const struct address *a);
 
 struct fetch_url {
 	bool secure;

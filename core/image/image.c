@@ -225,22 +225,3 @@ int image_default_make(const struct sandbox_spec *builder, const struct debian_s
 		return e->code;
 	return builder_export(sb, work->tar, &work->id, source->progress, e);
 }
-
-bool image_is_built(const struct strv *packages)
-{
-	const struct digest_text key = image_default_key(packages);
-	AUTO_FREE char *link = key_path(&key);
-	struct image image;
-	const bool found = find_ready(link, NULL, &image);
-
-	free(image.path);
-	return found;
-}
-
-int image_get(const struct sandbox_spec *builder, const struct debian_source *source,
-	      const struct strv *packages, struct image *out, struct err *e)
-{
-	if (get_default(&(struct request){ builder, source, packages }, out, e) < 0)
-		return err_wrap(e, "cannot build the image");
-	return 0;
-}

@@ -35,10 +35,3 @@ struct json_object *image_notes(const struct image *image); /* NULL if it has no
 struct digest_text image_default_key(const struct strv *packages);
 int image_default_make(const struct sandbox_spec *builder, const struct debian_source *source,
 		       const struct strv *packages, struct image_work *work, struct err *e);
-
-/* Whether image_get() would need no builder. */
-bool image_is_built(const struct strv *packages);
-/* The default image with these packages, built if need be in sandboxes like `builder`, whose own image and
- * workspace are ignored. Processes that want the same image share one build. */
-int image_get(const struct sandbox_spec *builder, const struct debian_source *source,
-	      const struct strv *packages, struct image *out, struct err *e);

@@ -123,9 +123,9 @@ static int find_root(const struct loading *l, struct digest_text *root, struct e
 {
 	AUTO_JSON struct json_object *saved = read_list(json_get(l->files, "manifest.json"));
 
-	if (oci_list_length(saved) > 1)
-		return err_msg(e, -EINVAL, "it holds %zu images; save just one", oci_list_length(saved));
-	if (oci_list_length(saved))
+	if (json_length(saved) > 1)
+		return err_msg(e, -EINVAL, "it holds %zu images; save just one", json_length(saved));
+	if (json_length(saved))
 		return convert_saved(l, json_object_array_get_idx(saved, 0), root, e);
 	if (oci_digest_parse(json_get_text(json_get(l->files, "index.json"), "digest"), root))
 		return 0;
@@ -194,14 +194,6 @@ static struct json_object *save_blob(struct saving *s, struct blob blob, const c
 		packing == PACKING_GZIP ? OCI_TYPE("layer.v1.tar+gzip") : OCI_TYPE("layer.v1.tar"), &blob);
 }
 
-static struct json_object *list_of(struct json_object *item)
-{
-	struct json_object *list = json_object_new_array();
-
-	json_object_array_add(list, item);
-	return list;
-}
-
 static int save_index(struct saving *s, const char *manifest, const char *name, struct err *e)
 {
 	const struct blob blob = { digest_of(manifest, strlen(manifest)), strlen(manifest) };
@@ -212,7 +204,7 @@ static int save_index(struct saving *s, const char *manifest, const char *name, 
 	json_set(member, "annotations", json_object_new_object());
 	json_set_text(json_get(member, "annotations"), "org.opencontainers.image.ref.name", name);
 	json_set_int(index, "schemaVersion", 2);
-	json_set(index, "manifests", list_of(member));
+	json_set(index, "manifests", json_list_of(member));
 	if (tar_add_text(s->writer, path, 0644, manifest, e) < 0 ||
 	    tar_add_text(s->writer, "index.json", 0644, json_text(index), e) < 0)
 		return e->code;
@@ -223,14 +215,14 @@ static int save_index(struct saving *s, const char *manifest, const char *name, 
 static int save_docker_list(struct saving *s, const struct strv *files, const char *name, struct err *e)
 {
 	struct json_object *saved = json_object_new_object();
-	AUTO_JSON struct json_object *list = list_of(saved);
+	AUTO_JSON struct json_object *list = json_list_of(saved);
 	AUTO_FREE char *tag = xformat("%s%s", name, strchr(path_base(name), ':') ? "" : ":latest");
 
 	json_set_text(saved, "Config", files->v[0]);
 	json_set_list(saved, "Layers", &(struct strv){ .v = files->v + 1, .n = files->n - 1 });
 	/* Docker cannot be told the digest of what it loads. */
 	if (!strchr(name, '@'))
-		json_set(saved, "RepoTags", list_of(json_object_new_string(tag)));
+		json_set(saved, "RepoTags", json_list_of(json_object_new_string(tag)));
 	return tar_add_text(s->writer, "manifest.json", 0644, json_text(list), e);
 }
 

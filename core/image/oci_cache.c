@@ -35,7 +35,7 @@ static char *unique_path(void)
 	return cache_path(hex, ".part");
 }
 
-int oci_cache_make(struct err *e)
+static int oci_cache_make(struct err *e)
 {
 	AUTO_FREE char *folder = place_dir(PLACE_CACHE, FOLDER, e);
 

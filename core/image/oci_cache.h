@@ -11,7 +11,6 @@ struct blob {
 	uint64_t size;
 };
 
-int oci_cache_make(struct err *e);
 char *blob_path(const struct digest_text *id) NEVER_NULL;
 /* Marks it as used, too. */
 bool blob_is_cached(const struct digest_text *id);

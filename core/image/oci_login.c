@@ -71,22 +71,12 @@ static void set_basic(struct oci_login *out, const char *user, const char *passw
 	out->basic = buf_take(&encoded);
 }
 
-/* On the user's PATH, which need not be this process's. Relative folders are skipped, as we run inside repos.
- */
+/* On the user's PATH, which need not be this process's. */
 static char *find_helper(const struct strv *env, const char *name)
 {
-	const char *path = strv_getenv(env, "PATH");
-	AUTO_STRV struct strv folders = { 0 };
+	AUTO_FREE char *program = xformat("docker-credential-%s", name);
 
-	if (path && !strchr(name, '/'))
-		strv_split(&folders, path, strlen(path), ':');
-	for (size_t i = 0; i < folders.n; i++) {
-		AUTO_FREE char *program = xformat("%s/docker-credential-%s", folders.v[i], name);
-
-		if (*program == '/' && access(program, X_OK) == 0)
-			return TAKE(program);
-	}
-	return NULL;
+	return strchr(name, '/') ? NULL : proc_which_in(env, program);
 }
 
 static int await_answer(pid_t pid, int from, struct buf *text)

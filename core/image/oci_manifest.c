@@ -16,11 +16,6 @@ static const int64_t BLOB_MAX = 64LL << 30;
 
 enum fit { FIT_EXACT, FIT_UNSTATED, FIT_OTHER_VARIANT, FIT_NONE };
 
-size_t oci_list_length(struct json_object *list)
-{
-	return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
-}
-
 static enum fit platform_fit(struct json_object *platform)
 {
 	const char *os = json_get_text(platform, "os"), *cpu = json_get_text(platform, "architecture");
@@ -64,7 +59,7 @@ int index_choose(struct json_object *index, struct strv *out, struct err *e)
 	AUTO_STRV struct strv others = { 0 };
 
 	for (enum fit wanted = FIT_EXACT; wanted <= FIT_NONE; wanted++) {
-		for (size_t i = 0; i < oci_list_length(members); i++) {
+		for (size_t i = 0; i < json_length(members); i++) {
 			struct json_object *member = json_object_array_get_idx(members, i);
 			struct json_object *platform = json_get(member, "platform");
 			const char *digest = json_get_text(member, "digest");
@@ -103,9 +98,9 @@ int manifest_read(struct json_object *json, struct manifest *out, struct err *e)
 	if (json_get_int(json, "schemaVersion") != 2)
 		return err_msg(e, -EBADMSG,
 			       "its manifest is not of schema 2; push it again with a current tool");
-	if (oci_list_length(layers) > LAYERS_MAX)
+	if (json_length(layers) > LAYERS_MAX)
 		return err_msg(e, -E2BIG, "it has more than %d layers", LAYERS_MAX);
-	out->count = oci_list_length(layers);
+	out->count = json_length(layers);
 	for (size_t i = 0; i < out->count; i++)
 		if (descriptor_read(json_object_array_get_idx(layers, i), BLOB_MAX, &out->layers[i], e) < 0)
 			return e->code;
@@ -124,7 +119,7 @@ int oci_config_read(struct json_object *config, size_t layers, struct strv *diff
 		add_platform(&offered, config);
 		return wrong_platform(&offered, e);
 	}
-	if (oci_list_length(list) != layers)
+	if (json_length(list) != layers)
 		return err_msg(e, -EBADMSG, "its config and its manifest differ on the number of layers");
 	for (size_t i = 0; i < layers; i++) {
 		if (!oci_digest_parse(json_object_get_string(json_object_array_get_idx(list, i)), &id))

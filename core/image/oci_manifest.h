@@ -11,8 +11,6 @@ struct manifest {
 	size_t count;
 };
 
-/* The length of an array, and 0 for anything else. */
-size_t oci_list_length(struct json_object *list);
 /* Adds the digests, as "sha256:HEX", of the members that may suit this machine, the best first. */
 int index_choose(struct json_object *index, struct strv *out, struct err *e);
 int manifest_read(struct json_object *json, struct manifest *out, struct err *e);

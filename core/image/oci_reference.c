@@ -14,16 +14,11 @@
 
 enum { NAME_LEN_MAX = 255 };
 
-static bool is_made_of(const char *text, const char *letters)
-{
-	return *text && !text[strspn(text, letters)];
-}
-
 bool oci_digest_parse(const char *text, struct digest_text *out)
 {
 	const char *hex = text ? text_after(text, "sha256:") : NULL;
 
-	if (!hex || strlen(hex) != sizeof(out->hex) - 1 || !is_made_of(hex, DIGITS "abcdef"))
+	if (!hex || strlen(hex) != sizeof(out->hex) - 1 || !text_made_of(hex, DIGITS "abcdef"))
 		return false;
 	memcpy(out->hex, hex, sizeof(out->hex));
 	return true;
@@ -46,7 +41,7 @@ static bool is_registry(const char *text)
 	uint16_t port;
 	struct err ignored;
 
-	return is_made_of(text, LOWER UPPER DIGITS ".-_:[]") &&
+	return text_made_of(text, LOWER UPPER DIGITS ".-_:[]") &&
 	       host_port_parse(text, host, &port, &ignored) == 0;
 }
 
@@ -75,7 +70,7 @@ static const char *split(char *name, struct oci_reference *out)
 		return "it must start with a host name, without https://";
 	if (!is_repository(path))
 		return "its parts may hold only lower-case letters and digits, with . _ or - between them";
-	if (tag && (strlen(tag) >= sizeof(out->version) || !is_made_of(tag, LOWER UPPER DIGITS "._-") ||
+	if (tag && (strlen(tag) >= sizeof(out->version) || !text_made_of(tag, LOWER UPPER DIGITS "._-") ||
 		    strchr(".-", *tag)))
 		return "a tag is up to 128 letters, digits and . _ -";
 	if (digest && !oci_digest_parse(digest, &ignored))

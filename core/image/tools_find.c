@@ -1,5 +1,6 @@
 /* tools_find.c: from a name to the host's program. */
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/paths.h"
 #include "base/proc.h"
 #include "config/repo_file.h"
@@ -41,9 +42,8 @@ static const struct manager {
 bool tool_in_repo(const struct tool_query *q, const char *path)
 {
 	AUTO_FREE char *real = realpath(path, NULL);
-	const char *rest = q->root ? text_after(real ? real : path, q->root) : NULL;
 
-	return rest && (!*rest || *rest == '/');
+	return path_below(real ? real : path, q->root);
 }
 
 void digest_identity(struct digest *d, const char *path)

@@ -3,6 +3,7 @@
 
 #include <fnmatch.h>
 
+#include "base/fs.h"
 #include "base/paths.h"
 
 static bool matches(const char *const *patterns, const char *text, int flags)
@@ -28,9 +29,8 @@ static bool is_private(const char *name, mode_t mode)
 static bool is_above(const char *folder, const char *path)
 {
 	AUTO_FREE char *real = path ? realpath(path, NULL) : NULL;
-	const char *rest = real ? text_after(real, folder) : NULL;
 
-	return rest && (!*rest || *rest == '/');
+	return path_below(real, folder);
 }
 
 /* Whether a folder holds more than one program's files. */
@@ -104,12 +104,9 @@ static int add_link(const struct walk *w, const char *path, int depth)
 
 static bool was_walked(const struct parcel *p, const char *path)
 {
-	for (size_t i = 0; i < p->folders.n; i++) {
-		const char *rest = text_after(path, p->folders.v[i]);
-
-		if (rest && (!*rest || *rest == '/'))
+	for (size_t i = 0; i < p->folders.n; i++)
+		if (path_below(path, p->folders.v[i]))
 			return true;
-	}
 	return false;
 }
 

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/fs.h"
 #include "base/text.h"
 
 enum {
@@ -198,9 +199,7 @@ static struct habits *repo_around(struct predictor *p, const char *folder)
 	struct habits *best = NULL;
 
 	for (size_t i = 0; i < p->count; i++) {
-		const char *rest = text_after(folder, p->repos[i].root);
-
-		if (rest && (!*rest || *rest == '/') &&
+		if (path_below(folder, p->repos[i].root) &&
 		    (!best || strlen(p->repos[i].root) > strlen(best->root)))
 			best = &p->repos[i];
 	}
@@ -372,9 +371,7 @@ static unsigned load_count(struct json_object *json, const char *key, unsigned m
 
 static struct json_object *item_of(struct json_object *json, const char *key, size_t index)
 {
-	struct json_object *list = json_get(json, key);
-
-	return json_object_is_type(list, json_type_array) ? json_object_array_get_idx(list, index) : NULL;
+	return json_item(json_get(json, key), index);
 }
 
 static void load_program(struct habits *h, struct json_object *json)

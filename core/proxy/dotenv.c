@@ -215,14 +215,8 @@ static uint32_t unit_at(const char *p, bool big_endian)
 /* Each unit becomes a character of its own, half a pair too, so that any text comes back as it was. */
 static void narrow(const struct buf *wide, bool big_endian, struct buf *out)
 {
-	for (size_t at = 0; at + 2 <= wide->len; at += 2) {
-		uint32_t unit = unit_at(wide->data + at, big_endian);
-		unsigned more = unit < 0x80 ? 0 : unit < 0x800 ? 1 : 2;
-
-		buf_putc(out, (char)((more == 2 ? 0xe0U : more ? 0xc0U : 0U) | unit >> 6 * more));
-		while (more--)
-			buf_putc(out, (char)(0x80 | (unit >> 6 * more & 0x3f)));
-	}
+	for (size_t at = 0; at + 2 <= wide->len; at += 2)
+		utf8_add(out, unit_at(wide->data + at, big_endian));
 }
 
 static void widen(const struct buf *text, bool big_endian, struct buf *out)

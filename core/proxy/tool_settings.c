@@ -41,17 +41,6 @@ static int read_tool_file(const char *path, struct buf *out, struct err *e)
 	return 0;
 }
 
-/* Lays `over` on top of out. */
-static void overlay(struct strv *out, const struct strv *over)
-{
-	for (size_t i = 0; i < over->n; i++) {
-		size_t len = strcspn(over->v[i], "=");
-		AUTO_FREE char *key = xstrndup(over->v[i], len);
-
-		strv_setenv(out, key, over->v[i] + len + 1);
-	}
-}
-
 static bool in_repo(const struct user *user, const char *path)
 {
 	const char *rest = user->repo_root ? text_after(path, user->repo_root) : NULL;
@@ -170,12 +159,12 @@ int npm_settings(const struct user *user, struct strv *out, struct err *e)
 	file = strv_getenv(&variables, "userconfig");
 	if (read_npmrc(user, builtin, out, e) < 0 || read_npmrc(user, file ? file : "~/.npmrc", &own, e) < 0)
 		return e->code;
-	overlay(&own, &variables);
-	overlay(out, &own);
+	strv_merge_env(&own, &variables);
+	strv_merge_env(out, &own);
 	global = global_npmrc(user, out);
 	if (read_npmrc(user, global, out, e) < 0)
 		return e->code;
-	overlay(out, &own);
+	strv_merge_env(out, &own);
 	if (strv_getenv(out, "registry"))
 		return 0;
 	if (npm)

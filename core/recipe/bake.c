@@ -9,13 +9,6 @@
 /* Raise this when a change to the code or to workshop.sh alters what a step makes. */
 enum { BAKE_REVISION = 1 };
 
-void bake_digest_list(struct digest *d, const struct strv *list)
-{
-	digest_number(d, list ? list->n : 0);
-	for (size_t i = 0; list && i < list->n; i++)
-		digest_text(d, list->v[i]);
-}
-
 void bake_push(struct bake_step **top, const struct bake_step *step, struct digest *inputs)
 {
 	struct bake_step *copy = xalloc(sizeof(*copy));
@@ -215,14 +208,6 @@ int bake(const struct bakery *b, struct baked *out, struct err *e)
 	out->user = xstrdup(json_get_text(notes, "user"));
 	out->fragments = json_object_get(json_get(notes, "fragments"));
 	return 0;
-}
-
-int bake_default(const struct bakery *b, const struct strv *packages, const struct tier *tier,
-		 struct image *out, struct err *e)
-{
-	AUTO_BAKE_STEPS struct bake_step *top = NULL;
-
-	return bake_push_default(b, packages, &top, e) < 0 ? e->code : bake_obtain(top, tier, out, e);
 }
 
 void baked_free(struct baked *b)

@@ -48,11 +48,6 @@ struct baked {
 int bake(const struct bakery *b, struct baked *out, struct err *e);
 void baked_free(struct baked *b);
 
-/* The default image with these packages alone, in a tier's form (NULL: the tar), also on a host with no apt.
- */
-int bake_default(const struct bakery *b, const struct strv *packages, const struct tier *tier,
-		 struct image *out, struct err *e);
-
 /* Adds the local files that the image is built from (the Dockerfile and what it copies, local Features, an
  * archive), so that an edit of one of them, and no other edit, changes the digest. */
 int bake_inputs(const char *root, const struct recipe *recipe, struct digest *d, struct err *e);

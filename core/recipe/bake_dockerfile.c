@@ -48,7 +48,7 @@ static int digest_inputs(const struct recipe *recipe, const struct inputs *in, s
 {
 	digest_text(d, buf_str(&in->text));
 	digest_text(d, recipe->build.target);
-	bake_digest_list(d, &recipe->build.args);
+	digest_list(d, &recipe->build.args);
 	return context_digest(&in->context, d, e);
 }
 

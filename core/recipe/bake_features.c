@@ -191,8 +191,8 @@ static int prepare(const struct bakery *b, struct features *all, struct digest *
 			return e->code;
 		digest_text(d, f->id);
 		digest_text(d, f->digest.hex);
-		bake_digest_list(d, &f->options);
-		bake_digest_list(d, &f->withheld);
+		digest_list(d, &f->options);
+		digest_list(d, &f->withheld);
 	}
 	return 0;
 }

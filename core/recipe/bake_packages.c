@@ -117,7 +117,7 @@ static void push_wanted(const struct bakery *b, struct wanted *wanted, struct ba
 	digest_text(&d, wanted->job);
 	for (size_t i = 0; i < MANAGERS; i++) {
 		strv_sort(&wanted->names[i]);
-		bake_digest_list(&d, &wanted->names[i]);
+		digest_list(&d, &wanted->names[i]);
 	}
 	bake_push(top,
 		  &(struct bake_step){ b, .make = make_with_own_manager, .own = wanted, .drop = wanted_drop },

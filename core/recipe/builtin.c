@@ -98,7 +98,7 @@ static const char *written_out(int dir)
 	if (file_read(dir, BUILTIN_WRITTEN, JSONC_SIZE_MAX, &text, &ignored) < 0 ||
 	    jsonc_parse("", buf_str(&text), text.len, ARGV("name"), &file, &ignored) < 0)
 		return NULL;
-	name = text_after(json_get_text(file, "name") ?: "", "wks ");
+	name = text_after(json_get_str(file, "name"), "wks ");
 	for (size_t i = 0; builtin_names[i]; i++)
 		if (text_is(name, builtin_names[i]))
 			return builtin_names[i];

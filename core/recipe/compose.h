@@ -25,7 +25,7 @@ struct compose_query {
  *   service     the workspace's name, by which the others reach it
  *   model       a whole Compose file as JSON, in the long syntax, with no variable, env_file, extends or
  *               profile left, and nothing of the workspace's service. Paths in the repo have become paths
- * inside the sandbox. A service that shares the workspace's network has network_mode "host". Each dollar sign
- *               is doubled. An env_file stays, as a list of paths inside, if git ignores it and `include`
- * covers it. */
+ *               inside the sandbox. A service that shares the workspace's network has network_mode "host".
+ *               Each dollar sign is doubled. An env_file stays, as a list of paths inside, if git ignores it
+ *               and `include` covers it. */
 int compose_resolve(const struct compose_query *query, struct recipe *r, struct err *e);

@@ -1,5 +1,6 @@
 /* compose_databases.c: Postgres and Redis services that the sandbox can run itself, without a container. One
  * that asks for anything which a native server would not honour stays in Docker. */
+#include "base/fs.h"
 #include "config/services.h"
 #include "recipe/compose_state.h"
 #include "recipe/docker_services.h"
@@ -154,7 +155,7 @@ static const char *take_seeds(const struct candidate *d, struct strv *found)
 
 	strv_sort(found);
 	for (size_t i = 0; i < found->n; i++) {
-		const char *path = strchr(found->v[i], '/'), *seed = compose_below(path, d->c->query->root);
+		const char *path = strchr(found->v[i], '/'), *seed = path_below(path, d->c->query->root);
 		AUTO_FREE char *name = xstrndup(found->v[i], (size_t)(path - found->v[i]));
 
 		if (text_ends(name, ".sh") || strstr(name, ".sql."))
@@ -174,7 +175,7 @@ static bool holds_data(const struct candidate *d, const char *target)
 {
 	const char *data = text_is(d->engine, "redis") ? "/data" : variable(d, "PGDATA") ?: "/var/lib/postgresql";
 
-	return compose_below(target, "/var/lib/postgresql") || compose_below(data, target);
+	return path_below(target, "/var/lib/postgresql") || path_below(data, target);
 }
 
 static const char *take_mounts(const struct candidate *d)
@@ -182,15 +183,14 @@ static const char *take_mounts(const struct candidate *d)
 	AUTO_STRV struct strv found = { 0 };
 
 	FOR_ITEMS (mount, json_get(d->service, "volumes")) {
-		const char *target = json_get_text(mount, "target") ?: "",
-			   *source = json_get_text(mount, "source");
-		const char *below = compose_below(target, INITDB), *type = json_get_text(mount, "type");
+		const char *target = json_get_str(mount, "target"), *source = json_get_text(mount, "source");
+		const char *below = path_below(target, INITDB), *type = json_get_text(mount, "type");
 
 		if (!below && (holds_data(d, target) || text_is(type, "tmpfs") || compose_is_system(target)))
 			continue;
 		if (!below || !text_is(d->engine, "postgres") || !text_is(type, "bind") || !source ||
 		    (yaml_origin(mount) && yaml_origin(mount)->written) ||
-		    !compose_below(source, d->c->query->root))
+		    !path_below(source, d->c->query->root))
 			return "volumes";
 		list_scripts(source, text_is(below, "/") ? "" : below, &found);
 	}
@@ -275,7 +275,7 @@ int compose_database(struct compose *c, const char *name, struct json_object *se
 	struct candidate d = { .c = c, .name = name, .service = service, .options = options };
 	const char *tag, *why;
 
-	d.engine = engine_of(json_get_text(service, "image") ?: "", &tag);
+	d.engine = engine_of(json_get_str(service, "image"), &tag);
 	if (!d.engine || json_get(service, "build"))
 		return 0;
 	/* Apart, since a container's variables are read in another way. */
@@ -310,7 +310,7 @@ static void name_host(struct json_object *service, const char *host)
 
 void compose_reach_databases(const struct compose *c, struct json_object *service)
 {
-	const char *mode = json_get_text(service, "network_mode") ?: "";
+	const char *mode = json_get_str(service, "network_mode");
 
 	if (!c->r->databases)
 		return;

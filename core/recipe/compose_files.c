@@ -2,38 +2,16 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/fs.h"
+#include "base/text.h"
 #include "recipe/compose_state.h"
 #include "repo/git.h"
 
 enum { FILES_MAX = 256, WARNINGS_MAX = 20 };
 
-char *compose_path(const char *dir, const char *path)
-{
-	AUTO_FREE char *whole = xformat("%s/%s", *path == '/' ? "" : dir, path);
-	AUTO_STRV struct strv parts = { 0 };
-	struct buf out = { 0 };
-
-	strv_split(&parts, whole, strlen(whole), '/');
-	for (size_t i = 0; i < parts.n; i++)
-		if (text_is(parts.v[i], "..") && out.len)
-			buf_cut(&out, (size_t)((char *)memrchr(out.data, '/', out.len) - out.data));
-		else if (!text_is(parts.v[i], "..") && !text_is(parts.v[i], "."))
-			buf_printf(&out, "/%s", parts.v[i]);
-	if (!out.len)
-		buf_putc(&out, '/');
-	return buf_take(&out);
-}
-
-const char *compose_below(const char *path, const char *dir)
-{
-	const char *rest = text_after(path, dir);
-
-	return rest && (!*rest || *rest == '/') ? rest : NULL;
-}
-
 const char *compose_shown(const struct compose *c, const char *path)
 {
-	const char *rest = compose_below(path, c->query->root);
+	const char *rest = path_below(path, c->query->root);
 
 	return rest && *rest ? rest + 1 : path;
 }
@@ -59,10 +37,7 @@ static bool is_ignored(const char *root, const char *real, const char *relative)
 
 static bool is_included(const struct compose *c, const char *relative)
 {
-	for (size_t i = 0; c->query->include && i < c->query->include->n; i++)
-		if (glob_covers(c->query->include->v[i], relative))
-			return true;
-	return false;
+	return c->query->include && globs_cover(c->query->include, relative);
 }
 
 static int hide_secrets(const struct compose *c, struct buf *text, struct err *e)
@@ -78,7 +53,7 @@ static int admit(const struct compose *c, const char *path, char **real, struct 
 
 	if (shown != path && !(*real = realpath(path, NULL)))
 		return err_set(e, -errno, "read %s", shown);
-	relative = root && *real ? compose_below(*real, root) : NULL;
+	relative = root && *real ? path_below(*real, root) : NULL;
 	if (!relative || !*relative++ || git_path_is_reserved(relative))
 		return err_msg(e, -EXDEV, "%s is outside the repo's files, so it is not read; move it in",
 			       shown);

@@ -1,4 +1,5 @@
 /* compose_merge.c: several files, `extends` and `include`, made into one project. */
+#include "base/fs.h"
 #include "recipe/compose_state.h"
 
 enum { CHAIN_MAX = 16 };
@@ -21,7 +22,7 @@ static void merge_lists(const char *key, struct json_object *base, struct json_o
 		struct json_object *place = json_get(places, identity(key, item));
 
 		json_object_array_put_idx(base,
-					  place ? (size_t)json_object_get_int64(place) : compose_length(base),
+					  place ? (size_t)json_object_get_int64(place) : json_length(base),
 					  json_object_get(item));
 	}
 }
@@ -96,7 +97,7 @@ static int extend(struct compose *c, struct json_object *services, const char *n
 	if (depth > CHAIN_MAX)
 		return too_long(extends, "extends", e);
 	if (json_get_text(extends, "file")) {
-		path = compose_path(dir, json_get_text(extends, "file"));
+		path = path_absolute(dir, json_get_text(extends, "file"));
 		other_dir = path_parent(path);
 		if (read_file(c, path, other_dir, &file, e) < 0)
 			return yaml_blame(extends, e);
@@ -121,7 +122,7 @@ static int load(struct compose *c, const struct strv *files, const char *dir, un
 static void add_paths(struct json_object *value, const char *dir, struct strv *out)
 {
 	if (json_is(value, string))
-		strv_own(out, compose_path(dir, json_object_get_string(value)));
+		strv_own(out, path_absolute(dir, json_object_get_string(value)));
 	FOR_ITEMS (item, value)
 		add_paths(item, dir, out);
 }
@@ -142,7 +143,7 @@ static int load_included(struct compose *c, struct json_object *item, const char
 	if (depth > CHAIN_MAX)
 		return too_long(item, "include", e);
 	own_dir = json_get_text(item, "project_directory")
-			  ? compose_path(dir, json_get_text(item, "project_directory"))
+			  ? path_absolute(dir, json_get_text(item, "project_directory"))
 			  : path_parent(files.v[0]);
 	add_paths(json_get(item, "env_file"), dir, &env_files);
 	if (!env_files.n)
@@ -191,7 +192,7 @@ static int load(struct compose *c, const struct strv *files, const char *dir, un
 	AUTO_JSON struct json_object *project = json_object_new_object();
 
 	for (size_t i = 0; i < files->n; i++) {
-		AUTO_FREE char *path = compose_path("/", files->v[i]);
+		AUTO_FREE char *path = path_absolute("/", files->v[i]);
 
 		if (add_file(c, project, path, dir, depth, e) < 0)
 			return e->code;
@@ -203,7 +204,7 @@ static int load(struct compose *c, const struct strv *files, const char *dir, un
 
 int compose_load(struct compose *c, const struct strv *files, struct json_object **out, struct err *e)
 {
-	AUTO_FREE char *dir = compose_path(files->v[0], ".."), *dotenv = compose_path(dir, ".env");
+	AUTO_FREE char *dir = path_absolute(files->v[0], ".."), *dotenv = path_absolute(dir, ".env");
 
 	return compose_load_dotenv(c, dotenv, e) < 0 ? e->code : load(c, files, dir, 0, out, e);
 }

@@ -1,6 +1,7 @@
 /* compose_model.c: the other services, as the dockerd inside is to see them. */
 #include <ctype.h>
 
+#include "base/fs.h"
 #include "recipe/compose_state.h"
 
 enum { ALIAS_COST = 128 };
@@ -15,7 +16,7 @@ struct model {
 
 static const char *network_owner(struct json_object *service)
 {
-	return text_after(json_get_text(service, "network_mode") ?: "", "service:");
+	return text_after(json_get_str(service, "network_mode"), "service:");
 }
 
 static void depend(struct json_object *service, const char *name)
@@ -78,7 +79,7 @@ static int choose(struct model *m, const char *name, struct json_object *asker)
 	if (!json_get_text(service, "image") && !json_get(service, "build"))
 		return yaml_fail(service, m->e, "the service %s needs an image or a build", name);
 	/* This prefix names a file of the host's. */
-	if (text_after(json_get_text(service, "image") ?: "", "archive:"))
+	if (text_after(json_get_str(service, "image"), "archive:"))
 		return yaml_fail(json_get(service, "image"), m->e,
 				 "a service's image must come from a registry");
 	if (compose_is_crowded(json_get(service, "volumes")) ||
@@ -109,7 +110,7 @@ static int choose(struct model *m, const char *name, struct json_object *asker)
 
 static bool is_active(const struct model *m, struct json_object *service)
 {
-	const char *setting = json_get_text(m->c->dotenv, "COMPOSE_PROFILES") ?: "";
+	const char *setting = json_get_str(m->c->dotenv, "COMPOSE_PROFILES");
 	struct json_object *profiles = json_get(service, "profiles");
 	AUTO_STRV struct strv active = { 0 };
 
@@ -117,7 +118,7 @@ static bool is_active(const struct model *m, struct json_object *service)
 	FOR_ITEMS (profile, profiles)
 		if (strv_has(&active, json_object_get_string(profile)))
 			return true;
-	return !compose_length(profiles) || strv_has(&active, "*");
+	return !json_length(profiles) || strv_has(&active, "*");
 }
 
 static int choose_all(struct model *m)
@@ -167,7 +168,7 @@ static bool is_borrowed_from(const struct model *m, const char *name)
 				return true;
 		}
 		for (const char *const *key = ARGV("pid", "ipc"); *key; key++)
-			if (text_is(text_after(json_get_text(other, *key) ?: "", "service:"), name))
+			if (text_is(text_after(json_get_str(other, *key), "service:"), name))
 				return true;
 	}
 	return false;
@@ -202,7 +203,7 @@ static void join_sandbox_network(struct json_object *service)
 /* Rewrites a member that names a path in the repo. False if it lies elsewhere. */
 static bool move_inside(const struct model *m, struct json_object *parent, const char *key)
 {
-	const char *rest = compose_below(json_get_text(parent, key) ?: "", m->c->query->root);
+	const char *rest = path_below(json_get_str(parent, key), m->c->query->root);
 	AUTO_FREE char *inside = rest ? xformat("%s%s", m->c->r->workspace, rest) : NULL;
 
 	if (inside)
@@ -237,7 +238,7 @@ static void move_mount(const struct model *m, struct json_object *mount)
 	}
 	if (move_inside(m, mount, "source") || compose_is_system(source))
 		return;
-	above = compose_below(m->c->query->root, source);
+	above = path_below(m->c->query->root, source);
 	if (above) {
 		AUTO_FREE char *target = xformat("%s%s", json_get_text(mount, "target"), above);
 
@@ -252,7 +253,7 @@ static void move_mount(const struct model *m, struct json_object *mount)
 
 static void move_context(const struct model *m, struct json_object *parent, const char *key)
 {
-	if (text_after(json_get_text(parent, key) ?: "", "/") && !move_inside(m, parent, key)) {
+	if (text_after(json_get_str(parent, key), "/") && !move_inside(m, parent, key)) {
 		err_msg(m->e, -EXDEV, "the build's context must be in the repo");
 		compose_defer(m->c, parent, m->e);
 	}
@@ -285,7 +286,7 @@ static int adapt(const struct model *m, const char *name, struct json_object *se
 		move_mount(m, mount);
 	if (json_get(service, "build"))
 		move_build(m, json_get(service, "build"));
-	for (size_t i = compose_length(from); i--;) {
+	for (size_t i = json_length(from); i--;) {
 		const char *rest =
 			text_after(json_object_get_string(json_object_array_get_idx(from, i)), m->name);
 
@@ -296,7 +297,7 @@ static int adapt(const struct model *m, const char *name, struct json_object *se
 		}
 	}
 	for (const char *const *key = ARGV("pid", "ipc"); *key; key++)
-		if (text_is(text_after(json_get_text(service, *key) ?: "", "service:"), m->name))
+		if (text_is(text_after(json_get_str(service, *key), "service:"), m->name))
 			json_set_text(service, *key, "host");
 	json_object_object_foreach (service, key, value)
 		if (text_after(key, "x-") || text_is(key, "profiles") || text_is(key, "develop") ||
@@ -326,7 +327,7 @@ static void move_source(const struct model *m, struct json_object *parent, const
 
 	if (!path)
 		return;
-	if (compose_below(path, m->c->query->root) && !text_is(path, m->c->query->root))
+	if (path_below(path, m->c->query->root) && !text_is(path, m->c->query->root))
 		compose_need(m->c, path, parent, m->e);
 	if (move_inside(m, parent, key))
 		return;
@@ -385,7 +386,7 @@ static char *project_name(const struct compose *c, struct json_object *project)
 {
 	const char *given =
 		json_get_text(c->dotenv, "COMPOSE_PROJECT_NAME") ?: json_get_text(project, "name");
-	AUTO_FREE char *dir = compose_path(c->query->files.v[0], ".."), *above = path_parent(dir);
+	AUTO_FREE char *dir = path_absolute(c->query->files.v[0], ".."), *above = path_parent(dir);
 	AUTO_FREE char *text = given ? xstrdup(given)
 			       : text_is(path_base(dir), ".devcontainer")
 				       ? xformat("%s_devcontainer", path_base(above))

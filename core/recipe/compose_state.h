@@ -27,28 +27,19 @@ enum { COMPOSE_ITEMS_MAX = 1000 }; /* in one list or mapping of a service */
 
 #define json_is(value, type) json_object_is_type(value, json_type_##type)
 #define FOR_ITEMS(item, list) \
-	for (size_t item##_at = 0; item##_at < compose_length(list); item##_at++) \
+	for (size_t item##_at = 0; item##_at < json_length(list); item##_at++) \
 		for (struct json_object * (item) = json_object_array_get_idx(list, item##_at), \
 					  **once = &(item); \
 		     once; once = NULL)
 
-static inline size_t compose_length(struct json_object *list)
-{
-	return json_is(list, array) ? json_object_array_length(list) : 0;
-}
-
 static inline bool compose_is_crowded(struct json_object *value)
 {
-	return (json_is(value, object) ? (size_t)json_object_object_length(value) : compose_length(value)) >
+	return (json_is(value, object) ? (size_t)json_object_object_length(value) : json_length(value)) >
 	       COMPOSE_ITEMS_MAX;
 }
 
 /* compose_files.c */
 enum { FILE_TRACKED, FILE_INCLUDED };
-/* Absolute, with no "." or ".." left. */
-char *compose_path(const char *dir, const char *path) NEVER_NULL;
-/* What follows dir in path, which is "" or starts with a slash; NULL if it lies elsewhere. */
-const char *compose_below(const char *path, const char *dir);
 /* From the repo's top, for people. */
 const char *compose_shown(const struct compose *c, const char *path) NEVER_NULL;
 /* Reads a file of the repo's. One that git ignores gives -EPERM unless the setting `include`

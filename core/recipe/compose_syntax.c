@@ -1,4 +1,5 @@
 /* compose_syntax.c: one spelling for all that Compose lets one write in several. */
+#include "base/fs.h"
 #include "recipe/compose_state.h"
 
 enum { PORT_MAX = 65535, RANGE_MAX = 1024, PORT_COST = 1024, NAME_LENGTH_MAX = 200 };
@@ -53,12 +54,12 @@ static void make_absolute(const struct syntax *s, struct json_object *parent, co
 		return;
 	if (origin && !origin->written && yaml_origin(value) && yaml_origin(value)->written)
 		origin->written = xstrdup(yaml_origin(value)->written);
-	if (compose_below(path, "~")) {
+	if (path_below(path, "~")) {
 		if (origin && !origin->written)
 			origin->written = xstrdup(path);
 		whole = xformat("%s%s", compose_variable(s->c, "HOME") ?: "/~", path + 1);
 	}
-	absolute = compose_path(s->dir, whole ?: path);
+	absolute = path_absolute(s->dir, whole ?: path);
 	json_object_set_string(value, absolute);
 }
 
@@ -147,8 +148,8 @@ static int volume_item(const struct syntax *s, struct json_object *item, struct 
 			return yaml_fail(item, s->e, "a bind needs a source");
 		make_absolute(s, entry, "source");
 	}
-	target = json_get_text(entry, "target") ?: "";
-	plain = compose_path("/", target);
+	target = json_get_str(entry, "target");
+	plain = path_absolute("/", target);
 	if (*target == '/' && plain[1] && (entry == item || *json_object_get_string(item) != ':')) {
 		json_set_text(entry, "target", plain);
 		return 0;
@@ -362,8 +363,8 @@ struct json_object *compose_bound_device(struct json_object *volume)
 {
 	struct json_object *options = json_get(volume, "driver_opts");
 
-	return strstr(json_get_text(options, "o") ?: "", "bind") && json_get_text(options, "device") ? options
-												     : NULL;
+	return strstr(json_get_str(options, "o"), "bind") && json_get_text(options, "device") ? options
+											      : NULL;
 }
 
 int compose_lengthen(struct compose *c, struct json_object *document, const char *dir, struct err *e)

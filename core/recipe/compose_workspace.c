@@ -1,4 +1,5 @@
 /* compose_workspace.c: the service that the sandbox itself stands for. */
+#include "base/fs.h"
 #include "recipe/compose_state.h"
 
 #define COPIES "/var/lib/wks-binds"
@@ -19,7 +20,7 @@ bool compose_is_system(const char *path)
 	for (const char *const *dir = ARGV("/dev", "/proc", "/sys", "/lib/modules", "/etc/localtime",
 					   "/etc/timezone", "/var/lib/docker", "/tmp/.X11-unix");
 	     *dir; dir++)
-		if (compose_below(path, *dir))
+		if (path_below(path, *dir))
 			return true;
 	return text_is(path, "/");
 }
@@ -63,7 +64,7 @@ static int read_env_file(struct compose *c, struct json_object *entry, struct js
 		return 0;
 	}
 	/* The files after one that is left are left too, so that their order holds. */
-	if (!left || (status != FILE_INCLUDED && !compose_length(left)))
+	if (!left || (status != FILE_INCLUDED && !json_length(left)))
 		return compose_env_text(c, compose_shown(c, path), buf_str(&text),
 					text_is(json_get_text(entry, "format"), "raw"), into, e);
 	inside = xformat("%s/%s", c->r->workspace, compose_shown(c, path));
@@ -96,7 +97,7 @@ int compose_environment(struct compose *c, struct json_object *service, bool ins
 		return yaml_fail(service, e, "more than the limit of %d variables", COMPOSE_ITEMS_MAX);
 	json_set(service, "environment", TAKE(all));
 	json_object_object_del(service, "env_file");
-	if (compose_length(left))
+	if (json_length(left))
 		json_set(service, "env_file", TAKE(left));
 	return 0;
 }
@@ -112,8 +113,8 @@ static void add_pairs(struct json_object *map, struct strv *out)
 
 static void take_build(struct compose *c, struct json_object *build, struct err *e)
 {
-	const char *context = json_get_text(build, "context") ?: json_get_text(build, "x-folder") ?: "";
-	AUTO_FREE char *file = compose_path(context, json_get_text(build, "dockerfile") ?: "Dockerfile");
+	const char *context = json_get_text(build, "context") ?: json_get_str(build, "x-folder");
+	AUTO_FREE char *file = path_absolute(context, json_get_text(build, "dockerfile") ?: "Dockerfile");
 	struct dockerfile *out = &c->r->build;
 
 	if (json_get(build, "dockerfile_inline")) {
@@ -124,7 +125,7 @@ static void take_build(struct compose *c, struct json_object *build, struct err 
 		err_msg(e, -ENOTSUP,
 			"the workspace's build cannot have additional_contexts; copy from its context");
 		compose_defer(c, build, e);
-	} else if (!compose_below(context, c->query->root) || !compose_below(file, c->query->root)) {
+	} else if (!path_below(context, c->query->root) || !path_below(file, c->query->root)) {
 		err_msg(e, -EXDEV, "the build's context and Dockerfile must be in the repo");
 		compose_defer(c, build, e);
 	} else {
@@ -148,7 +149,7 @@ static struct json_object *place_workspace(struct compose *c, struct json_object
 
 	FOR_ITEMS (mount, mounts) {
 		const char *below =
-			bind_source(mount) ? compose_below(c->query->root, bind_source(mount)) : NULL;
+			bind_source(mount) ? path_below(c->query->root, bind_source(mount)) : NULL;
 
 		if (below && (!rest || below > rest)) {
 			best = mount;
@@ -167,7 +168,7 @@ static struct json_object *place_workspace(struct compose *c, struct json_object
 static void take_mount(struct compose *c, struct json_object *mount)
 {
 	const char *source = bind_source(mount), *target = json_get_text(mount, "target");
-	const char *in_repo = source ? compose_below(source, c->query->root) : NULL;
+	const char *in_repo = source ? path_below(source, c->query->root) : NULL;
 	AUTO_FREE char *key = xformat("volumes[%s]", target);
 	struct stat st;
 
@@ -180,9 +181,9 @@ static void take_mount(struct compose *c, struct json_object *mount)
 		compose_aside(c, c->query->service, key, "the sandbox has a Docker of its own instead");
 	} else if (compose_is_system(source)) {
 		compose_aside(c, c->query->service, key, "the sandbox has its own system");
-	} else if (compose_below(c->query->root, source)) {
+	} else if (path_below(c->query->root, source)) {
 		compose_aside(c, c->query->service, key, "the repo lies in one place only");
-	} else if (!in_repo || !text_is(in_repo, compose_below(target, c->r->workspace))) {
+	} else if (!in_repo || !text_is(in_repo, path_below(target, c->r->workspace))) {
 		compose_bind(c, mount, target);
 		if (in_repo && stat(source, &st) == 0 && S_ISDIR(st.st_mode))
 			compose_warn(c,
@@ -191,25 +192,18 @@ static void take_mount(struct compose *c, struct json_object *mount)
 	}
 }
 
-static bool is_among(const char *key, const char *const *keys)
-{
-	while (*keys && !text_is(key, *keys))
-		keys++;
-	return *keys;
-}
-
 static const char *why_aside(const char *key)
 {
 	if (text_after(key, "x-") ||
-	    is_among(key, ARGV("image", "build", "user", "environment", "volumes", "depends_on", "links",
-			       "networks", "network_mode", "profiles")))
+	    text_among(key, ARGV("image", "build", "user", "environment", "volumes", "depends_on", "links",
+				 "networks", "network_mode", "profiles")))
 		return NULL;
-	if (is_among(key, ARGV("privileged", "cap_add", "security_opt", "devices", "pid", "ipc",
-			       "userns_mode", "sysctls", "cgroup", "gpus", "runtime")))
+	if (text_among(key, ARGV("privileged", "cap_add", "security_opt", "devices", "pid", "ipc",
+				 "userns_mode", "sysctls", "cgroup", "gpus", "runtime")))
 		return "a recipe cannot widen the sandbox";
-	if (is_among(key, ARGV("command", "entrypoint")))
+	if (text_among(key, ARGV("command", "entrypoint")))
 		return "the sandbox runs your command instead; start programs in postStartCommand";
-	if (is_among(key, ARGV("ports", "expose")))
+	if (text_among(key, ARGV("ports", "expose")))
 		return "ports reach the host through forwardPorts or --publish";
 	return "the workspace is the sandbox itself, not a container";
 }

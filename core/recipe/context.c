@@ -25,14 +25,6 @@ struct walk {
 	struct strv parts; /* of the source at hand */
 };
 
-/* What follows the folder in path, or NULL. */
-static const char *beneath(const char *folder, const char *path)
-{
-	const char *rest = folder ? text_after(path, folder) : NULL;
-
-	return !rest || (*rest && *rest != '/') ? NULL : rest + (*rest == '/');
-}
-
 char *context_confine(const char *root, const struct recipe *recipe, const char *path, struct err *e)
 {
 	AUTO_FREE char *parent = recipe->file ? path_parent(recipe->file) : NULL;
@@ -41,9 +33,9 @@ char *context_confine(const char *root, const struct recipe *recipe, const char 
 
 	if (!real)
 		err_set(e, -errno, "find %s", path);
-	else if (beneath(top, real) && git_path_is_reserved(beneath(top, real)))
+	else if (path_within(real, top) && git_path_is_reserved(path_within(real, top)))
 		err_msg(e, -EPERM, "%s lies in .git, which no build gets", path);
-	else if (beneath(top, real) || (parent && !beneath(root, parent) && beneath(own, real)))
+	else if (path_within(real, top) || (parent && !path_within(parent, root) && path_within(real, own)))
 		return TAKE(real);
 	else
 		err_msg(e, -EPERM,
@@ -249,24 +241,6 @@ static bool looks_secret(const char *path)
 	return false;
 }
 
-static bool any_covers(const struct strv *patterns, const char *path)
-{
-	for (size_t i = 0; i < patterns->n; i++)
-		if (glob_covers(patterns->v[i], path))
-			return true;
-	return false;
-}
-
-static int by_text(const void *key, const void *item)
-{
-	return strcmp(key, *(const char *const *)item);
-}
-
-static bool sorted_has(const struct strv *list, const char *path)
-{
-	return list->n && bsearch(path, (const void *)list->v, list->n, sizeof(*list->v), by_text);
-}
-
 static bool is_folder(const struct context *c, const char *path)
 {
 	AUTO_FREE char *full = xformat("%s/%s", c->folder, path);
@@ -294,7 +268,8 @@ static int list_visible(const struct context *c, const char *from_root, const ch
 		AUTO_FREE char *whole = xformat("%s/%s", from_root, path), *inner = xformat("%s/", path);
 		AUTO_FREE char *own_git = xformat("%s/%s.git", c->folder, inner);
 
-		if (!sorted_has(&c->paths, path) || (lines.v[i][0] == '?' && any_covers(exclude, whole)))
+		if (!strv_sorted_has(&c->paths, path) ||
+		    (lines.v[i][0] == '?' && globs_cover(exclude, whole)))
 			continue;
 		strv_add(out, path);
 		if (strlen(inner) > strlen(prefix) && file_exists(AT_FDCWD, own_git) && is_folder(c, path) &&
@@ -319,7 +294,7 @@ int context_withhold(struct context *c, const char *root, const struct settings 
 		     struct strv *withheld, struct err *e)
 {
 	AUTO_FREE char *top = realpath(root, NULL);
-	const char *from_root = beneath(top, c->folder);
+	const char *from_root = path_within(c->folder, top);
 	AUTO_STRV struct strv visible = { 0 };
 	struct strv kept = { 0 };
 
@@ -333,7 +308,7 @@ int context_withhold(struct context *c, const char *root, const struct settings 
 		AUTO_FREE char *whole = xformat("%s/%s", from_root ?: "", path);
 
 		/* A recipe's own folder outside the repo has no git to ask. */
-		if (from_root ? sorted_has(&visible, path) || any_covers(&settings->include, whole)
+		if (from_root ? strv_sorted_has(&visible, path) || globs_cover(&settings->include, whole)
 			      : !looks_secret(path))
 			strv_add(&kept, path);
 		else if (!is_folder(c, path))
@@ -357,7 +332,7 @@ void context_tell_withheld(const struct strv *withheld, const struct strv *sourc
 	for (size_t i = 0; sources && i < sources->n; i++) {
 		AUTO_FREE char *source = tidy(sources->v[i]);
 
-		if (sorted_has(withheld, source))
+		if (strv_sorted_has(withheld, source))
 			example = sources->v[i];
 	}
 	more = withheld->n > 1 ? xformat(" and %zu more", withheld->n - 1) : xstrdup("");

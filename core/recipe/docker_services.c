@@ -97,9 +97,9 @@ static void dockerfile_drop(struct dockerfile *f)
 /* The host's path for one in the workspace, or NULL. */
 static char *host_path(const char *root, const struct recipe *r, const char *inside)
 {
-	const char *rest = inside ? text_after(inside, r->workspace) : NULL;
+	const char *rest = path_below(inside, r->workspace);
 
-	return rest && (!*rest || *rest == '/') ? xformat("%s%s", root, rest) : NULL;
+	return rest ? xformat("%s%s", root, rest) : NULL;
 }
 
 static void read_args(struct json_object *build, struct strv *out)

@@ -131,7 +131,8 @@ static bool is_object(struct json_object *json)
 	return json_object_is_type(json, json_type_object);
 }
 
-int feature_take_options(struct feature *f, struct json_object *given, struct err *e)
+/* Sets f->options from f->json and what a recipe gives: an object, a version or nothing. */
+static int feature_take_options(struct feature *f, struct json_object *given, struct err *e)
 {
 	struct json_object *declared = json_get(f->json, "options");
 	const struct renamed *old = find_renamed(f->id);

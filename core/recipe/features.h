@@ -37,8 +37,6 @@ char *features_lock_path(const struct recipe *recipe);
 
 /* The variable that stands for an option. */
 char *feature_variable(const char *option) NEVER_NULL;
-/* Sets f->options from f->json and what a recipe gives: an object, a version or nothing. */
-int feature_take_options(struct feature *f, struct json_object *given, struct err *e);
 
 /* features_order.c: `first` holds names. after[i] holds those that v[i] follows if they are there. */
 int features_order(struct features *all, const struct strv *after, const struct strv *first, struct err *e);

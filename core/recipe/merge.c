@@ -82,8 +82,7 @@ int recipe_merge(struct recipe *r, struct json_object *fragments, struct err *e)
 					   .file = copy_of(r->file),
 					   .folder = copy_of(r->folder) };
 	struct reading in = { .r = &weak, .file = "/", .host = HOST_DENIED, .e = e };
-	const size_t n =
-		json_object_is_type(fragments, json_type_array) ? json_object_array_length(fragments) : 0;
+	const size_t n = json_length(fragments);
 
 	if (r->unusable)
 		return err_msg(e, -ENOENT, "%s", r->unusable);

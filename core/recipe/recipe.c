@@ -142,7 +142,7 @@ static int guard_arguments(const struct layers *l, enum host_values host, struct
 		AUTO_FREE char *name = xstrndup(*argument, strcspn(*argument, "="));
 		AUTO_BUF struct buf line = { 0 };
 
-		if (!note_given(r, json_get_text(written, name) ?: "") || host != HOST_SHOWN)
+		if (!note_given(r, json_get_str(written, name)) || host != HOST_SHOWN)
 			continue;
 		buf_puts(&line, *argument);
 		if (recipe_hide_secrets(r->root, l->query->env, &line, e) < 0)

@@ -79,18 +79,6 @@ static struct json_object *add_object(struct json_object *array)
 	return object;
 }
 
-static size_t length_of(struct json_object *array)
-{
-	return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
-}
-
-static const char *text_or_empty(struct json_object *object, const char *key)
-{
-	const char *text = json_get_text(object, key);
-
-	return text ? text : "";
-}
-
 static struct json_object *variables_to_json(const struct strv *list)
 {
 	struct json_object *json = json_object_new_object();
@@ -128,10 +116,10 @@ static struct json_object *pairs_to_json(const struct field *f, const struct str
 
 static void pairs_from_json(const struct field *f, struct json_object *json, struct strv *out)
 {
-	for (size_t i = 0; i < length_of(json); i++) {
+	for (size_t i = 0; i < json_length(json); i++) {
 		struct json_object *pair = json_object_array_get_idx(json, i);
 
-		STRV_ADD(out, text_or_empty(pair, f->first), text_or_empty(pair, f->second));
+		STRV_ADD(out, json_get_str(pair, f->first), json_get_str(pair, f->second));
 	}
 }
 
@@ -156,18 +144,18 @@ static struct json_object *steps_to_json(const struct steps *steps)
 
 static void steps_from_json(struct json_object *json, struct steps *out)
 {
-	for (size_t i = 0; i < length_of(json); i++) {
+	for (size_t i = 0; i < json_length(json); i++) {
 		struct json_object *item = json_object_array_get_idx(json, i),
 				   *commands = json_get(item, "commands");
-		struct step *step = steps_add(out, text_or_empty(item, "origin"));
+		struct step *step = steps_add(out, json_get_str(item, "origin"));
 
-		for (size_t k = 0; k < length_of(commands); k++) {
+		for (size_t k = 0; k < json_length(commands); k++) {
 			struct json_object *command = json_object_array_get_idx(commands, k);
 			struct strv argv = { 0 };
 
 			json_get_list(command, "argv", &argv);
 			if (argv.n)
-				step_add(step, text_or_empty(command, "name"), &argv);
+				step_add(step, json_get_str(command, "name"), &argv);
 		}
 	}
 }

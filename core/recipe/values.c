@@ -301,9 +301,7 @@ char *path_tidy(const char *path)
 
 const char *path_under(const char *path, const char *top)
 {
-	const char *rest = text_after(path, strcmp(top, "/") == 0 && strcmp(path, "/") != 0 ? "" : top);
-
-	return rest && (!*rest || *rest == '/') ? rest : NULL;
+	return path_below(path, strcmp(top, "/") == 0 && strcmp(path, "/") != 0 ? "" : top);
 }
 
 void text_replace(char **field, char *text)

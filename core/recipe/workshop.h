@@ -23,7 +23,6 @@ int bake_obtain(const struct bake_step *step, const struct tier *tier, struct im
 /* NULL, with the cause, if the cache has lost them. */
 struct json_object *bake_notes(const struct bake_step *step, const struct image *image, struct err *e);
 struct json_object *bake_notes_of_config(struct json_object *config, const struct progress *progress);
-void bake_digest_list(struct digest *d, const struct strv *list); /* list may be NULL */
 
 /* Each of these pushes the steps that it needs, which may be none. */
 int bake_push_pulled(const struct bakery *b, const char *reference, struct bake_step **top, struct err *e);

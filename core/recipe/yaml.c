@@ -166,22 +166,15 @@ static int advance(struct reader *r)
 	return blame_mark(r, mark);
 }
 
-static bool is_one_of(const char *text, const char *const *words)
-{
-	while (*words && !text_is(text, *words))
-		words++;
-	return *words;
-}
-
 static struct json_object *plain_scalar(const char *text)
 {
 	const char *octal = text_after(text, "0o");
 	char *end;
 	long long number;
 
-	if (is_one_of(text, ARGV("", "~", "null", "Null", "NULL")))
+	if (text_among(text, ARGV("", "~", "null", "Null", "NULL")))
 		return NULL;
-	if (is_one_of(text, ARGV("true", "True", "TRUE", "false", "False", "FALSE")))
+	if (text_among(text, ARGV("true", "True", "TRUE", "false", "False", "FALSE")))
 		return json_object_new_boolean(*text == 't' || *text == 'T');
 	errno = 0;
 	number = octal && *octal ? strtoll(octal, &end, 8) : strtoll(text, &end, 0);

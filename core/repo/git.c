@@ -31,7 +31,7 @@ static bool is_named(const char *variable, const char *const *list)
 	return false;
 }
 
-void git_prepare(const struct git *g, const char *const *args, struct strv *argv, struct strv *env)
+static void git_prepare(const struct git *g, const char *const *args, struct strv *argv, struct strv *env)
 {
 	/* An empty list of protocols stops a partial clone's fetches where GIT_NO_LAZY_FETCH is unknown. */
 	const char *const *ours =

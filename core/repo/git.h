@@ -25,8 +25,6 @@ int git_check(const struct git *g, const char *const *args, const struct buf *in
 /* For a command that prints one object id. */
 int git_id(const struct git *g, const char *const *args, const struct buf *input, char id[GIT_ID_MAX + 1],
 	   struct err *e);
-/* The command line and environment of the calls above, for a caller that starts the process itself. */
-void git_prepare(const struct git *g, const char *const *args, struct strv *argv, struct strv *env);
 
 /* Whether text is a whole SHA-1 or SHA-256 id in lower case. */
 bool git_is_id(const char *text, size_t len);

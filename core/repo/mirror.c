@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "repo/gitdir.h"
 #include "repo/watch.h"
 
@@ -393,11 +394,11 @@ static bool holds_too_much(const struct mirror *m, const struct manifest *now)
 static bool touches_inputs(const struct mirror *m, const struct manifest *was, const struct manifest *now)
 {
 	for (size_t i = 0; m->inputs.n && i < now->n; i++)
-		if (now->v[i].unsent && any_covers(&m->inputs, now->v[i].path))
+		if (now->v[i].unsent && globs_cover(&m->inputs, now->v[i].path))
 			return true;
 	for (size_t i = 0; m->inputs.n && i < was->n; i++)
 		if (is_there(&was->v[i]) && !is_there(manifest_find(now, was->v[i].path)) &&
-		    any_covers(&m->inputs, was->v[i].path))
+		    globs_cover(&m->inputs, was->v[i].path))
 			return true;
 	return false;
 }

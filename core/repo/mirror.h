@@ -167,7 +167,6 @@ int scan_paths(const struct mirror *m, struct workspace *next, struct clone *c, 
 int64_t recent_until(const struct signature *seen);
 bool is_recent(const struct mirror *m, const struct signature *seen);
 bool holds_blob(int fd, uint64_t size, const struct oid *id);
-bool any_covers(const struct strv *globs, const char *path);
 enum { DOTENV_MAX = 1 << 20 };
 bool is_dotenv(const char *path); /* by its name */
 int item_send(const struct mirror *m, struct item *item, int root, struct files *guest, struct err *e);
@@ -209,7 +208,6 @@ void stage_line(struct buf *out, const struct clone *c, uint32_t mode, const str
 		const char *path);
 int stage_lines(const struct harvest *h, const struct buf *lines, struct err *e);
 int stage_write_tree(const struct harvest *h, struct oid *tree, struct err *e);
-bool sorted_has(const struct strv *sorted, const char *item);
 
 /* mirror_publish.c: commits the workshop's index, and stores that in the user's repository. */
 int harvest_publish(struct harvest *h, const char *run_id, const struct buf *trailers,

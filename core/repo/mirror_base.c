@@ -194,14 +194,6 @@ static int write_files(const struct clone *c, const char *tree, const struct str
 	return status;
 }
 
-int store_finish(struct files *guest, int status, struct err *e)
-{
-	struct err later;
-	const int end = files_store_end(guest, status < 0 ? &later : e);
-
-	return status < 0 ? status : end;
-}
-
 int tree_send(const struct mirror *m, const struct clone *c, const char *tree, const struct strv *removed,
 	      const struct strv *written, struct files *guest, struct err *e)
 {
@@ -210,5 +202,5 @@ int tree_send(const struct mirror *m, const struct clone *c, const char *tree, c
 	if (files_store_begin(guest, m->guest_root, e) < 0)
 		return e->code;
 	status = remove_files(c, removed, guest, e);
-	return store_finish(guest, status < 0 ? status : write_files(c, tree, written, guest, e), e);
+	return files_store_finish(guest, status < 0 ? status : write_files(c, tree, written, guest, e), e);
 }

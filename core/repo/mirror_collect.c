@@ -51,9 +51,9 @@ static void remove_unless_listed(const struct collection *all, const struct item
 	struct harvest *h = &all->harvests[item->clone];
 	const char *path = item->path + strlen(h->clone->prefix);
 
-	if (item->kind == ITEM_GITLINK ? !sorted_has(&all->folders, item->path)
+	if (item->kind == ITEM_GITLINK ? !strv_sorted_has(&all->folders, item->path)
 				       : (item->kind == ITEM_CLEAN || item->kind == ITEM_DIRTY) &&
-						 !sorted_has(&h->written, path))
+						 !strv_sorted_has(&h->written, path))
 		strv_add(&h->removed, path);
 }
 
@@ -108,10 +108,11 @@ static bool is_gone(const struct collection *all, const struct harvest *h)
 	const struct harvest *parent = &all->harvests[h->clone->parent];
 	AUTO_FREE char *path = path_in_parent(all, h->clone);
 	AUTO_FREE char *dir = xstrndup(h->clone->prefix, strlen(h->clone->prefix) - 1);
-	bool lost_git = sorted_has(&h->git_changes, "") || sorted_has(&all->cleared, dir);
+	bool lost_git = strv_sorted_has(&h->git_changes, "") || strv_sorted_has(&all->cleared, dir);
 	size_t first, end, files = 0;
 
-	if (parent->gone || sorted_has(&parent->removed, path) || sorted_has(&parent->written, path))
+	if (parent->gone || strv_sorted_has(&parent->removed, path) ||
+	    strv_sorted_has(&parent->written, path))
 		return true;
 	if (!h->clone->is_submodule || !lost_git || h->written.n)
 		return false;
@@ -213,8 +214,9 @@ static void list_unseen(const struct harvest *h, struct buf *lines)
 			continue;
 		item = base_item(h, entry->path);
 		/* The base has no item for a gitlink whose folder the user deleted. */
-		if (item ? !oid_same(&item->id, &entry->id) && !sorted_has(&h->removed, entry->path)
-			 : index_find(&h->committed, entry->path) || sorted_has(&h->written, ".gitmodules"))
+		if (item ? !oid_same(&item->id, &entry->id) && !strv_sorted_has(&h->removed, entry->path)
+			 : index_find(&h->committed, entry->path) ||
+				    strv_sorted_has(&h->written, ".gitmodules"))
 			stage_line(lines, h->clone, entry->mode, &entry->id, entry->path);
 	}
 }

@@ -8,7 +8,7 @@ enum { REFS_FILE_MAX = 64 << 20, INDEX_FILE_MAX = 256 << 20, BRANCHES_MAX = 64, 
 
 static bool git_file_changed(const struct harvest *h, const char *name)
 {
-	return sorted_has(&h->git_changes, "") || sorted_has(&h->git_changes, name);
+	return strv_sorted_has(&h->git_changes, "") || strv_sorted_has(&h->git_changes, name);
 }
 
 struct small_file {

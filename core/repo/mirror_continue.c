@@ -165,7 +165,7 @@ static int send_commits(const struct sequel *s, const char *branch, struct err *
 	if (make_index(s, &index, e) < 0 || pack_commits(s, e) < 0 ||
 	    files_store_begin(s->guest, s->mirror->guest_root, e) < 0)
 		return e->code;
-	return store_finish(s->guest, put_git_files(s, &index, e), e);
+	return files_store_finish(s->guest, put_git_files(s, &index, e), e);
 }
 
 static int note_change(const struct sequel *s, const struct change *c, struct manifest *added, struct err *e)

@@ -21,7 +21,6 @@ int tree_edit(const struct clone *c, const char *tree, const struct buf *edits, 
 /* Removes files from the guest's copy of c, and writes others as the tree has them. */
 int tree_send(const struct mirror *m, const struct clone *c, const char *tree, const struct strv *removed,
 	      const struct strv *written, struct files *guest, struct err *e);
-int store_finish(struct files *guest, int status, struct err *e); /* keeps the first failure */
 
 /* mirror_applied.c: the tree that `wks apply` last took from the run; "" if it took none. */
 int applied_read(const struct clone *c, const char *run_id, struct oid_text *tree, struct err *e);

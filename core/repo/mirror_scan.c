@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "repo/gitdir.h"
 #include "repo/watch.h"
 
@@ -19,14 +20,6 @@ struct scan {
 	int64_t index_time;
 	bool trust_mode, has_symlinks;
 };
-
-bool any_covers(const struct strv *globs, const char *path)
-{
-	for (size_t i = 0; i < globs->n; i++)
-		if (glob_covers(globs->v[i], path))
-			return true;
-	return false;
-}
 
 /* As lstat(), but a path that leads through a symlink is not there, as for git. */
 static int look(struct scan *s, const char *path, struct stat *st)
@@ -297,7 +290,7 @@ static int scan_untracked(struct scan *s, struct err *e)
 		AUTO_FREE char *full = xformat("%s%s", s->clone->prefix, path);
 		struct stat st;
 
-		if (any_covers(&s->mirror->exclude, full) && !any_covers(&s->mirror->include, full))
+		if (globs_cover(&s->mirror->exclude, full) && !globs_cover(&s->mirror->include, full))
 			continue;
 		if (text_ends(path, "/")) {
 			path[strlen(path) - 1] = '\0';
@@ -326,7 +319,7 @@ static int scan_included(struct scan *s, struct err *e)
 		char *path = paths.v[i];
 		AUTO_FREE char *full = xformat("%s%s", s->clone->prefix, path);
 		AUTO_STRV struct strv inside = { 0 };
-		bool wanted = any_covers(&s->mirror->include, full);
+		bool wanted = globs_cover(&s->mirror->include, full);
 		struct stat st;
 
 		if (text_ends(path, "/"))

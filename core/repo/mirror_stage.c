@@ -1,16 +1,6 @@
 /* Files become objects: they are laid out in a private folder and added to the workshop's index. */
 #include "repo/mirror.h"
 
-static int compare_text(const void *text, const void *slot)
-{
-	return strcmp(text, *(char *const *)slot);
-}
-
-bool sorted_has(const struct strv *sorted, const char *item)
-{
-	return sorted->n && bsearch(item, sorted->v, sorted->n, sizeof(*sorted->v), compare_text);
-}
-
 static void replace_list(struct strv *list, struct strv *with)
 {
 	strv_free(list);

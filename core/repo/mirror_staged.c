@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "repo/mirror.h"
 #include "repo/result.h"
 #include "repo/staged.h"
@@ -151,7 +152,7 @@ static bool place(struct aim *a, struct index_entry *entry, struct item *item)
 static void leave_out(const struct aim *a, const struct item *item)
 {
 	if (item->kind != ITEM_DROPPED &&
-	    !(item->kind == ITEM_EXTRA && any_covers(&a->mirror->include, item->path)))
+	    !(item->kind == ITEM_EXTRA && globs_cover(&a->mirror->include, item->path)))
 		manifest_add(&a->out->was.files, item);
 }
 

@@ -1,5 +1,6 @@
 /* Which folders need watching, and which noticed paths need sending. Both go down one level at a time, and
  * ask git once a level about the names that it does not track, so that an ignored folder is never read. */
+#include "base/text.h"
 #include "repo/gitdir.h"
 #include "repo/watch.h"
 
@@ -109,10 +110,10 @@ static void sort_out(struct triage *t, const char *path)
 {
 	if (is_tracked(t, path) || is_gitlink(t, path))
 		want(t, path);
-	else if (!sorted_has(&t->watch->ignored, path)) {
+	else if (!strv_sorted_has(&t->watch->ignored, path)) {
 		AUTO_FREE char *bare = xstrndup(path, strlen(path) - text_ends(path, "/"));
 
-		if (!any_covers(&t->mirror->exclude, bare))
+		if (!globs_cover(&t->mirror->exclude, bare))
 			strv_add(&t->unknown, path);
 	}
 }

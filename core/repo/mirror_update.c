@@ -273,14 +273,14 @@ static int update_extra(const struct update *u, struct item *now, const struct s
 
 	if (!c || c->removed || (was && (was->kind != ITEM_EXTRA || was->seen.ctime == now->seen.ctime)))
 		return 0;
-	if (sorted_has(written, now->path)) {
+	if (strv_sorted_has(written, now->path)) {
 		strv_add(u->conflicts, now->path);
 		return 0;
 	}
 	root = dir_open(AT_FDCWD, u->host->root, e);
 	strv_add(&path, now->path);
 	if (root < 0 || files_store_begin(u->guest, u->mirror->guest_root, e) < 0 ||
-	    store_finish(u->guest, item_send(u->host, now, root, u->guest, e), e) < 0 ||
+	    files_store_finish(u->guest, item_send(u->host, now, root, u->guest, e), e) < 0 ||
 	    files_mark(u->guest, &path, e) < 0)
 		return e->code;
 	strv_add(u->sent, now->path);

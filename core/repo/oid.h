@@ -48,4 +48,3 @@ void oids_sort(struct oids *s); /* drops repeats */
 bool oids_has(const struct oids *sorted, const struct oid *id);
 void oids_print(const struct oids *s, const char *lead, struct buf *out); /* one a line */
 void oids_free(struct oids *s);
-#define AUTO_OIDS __attribute__((cleanup(oids_free)))

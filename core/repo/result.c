@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
+#include "base/fs.h"
 #include "base/text.h"
 
 char *result_ref(const char *run_id)
@@ -202,9 +203,7 @@ bool paths_select(const struct strv *paths, const char *path)
 	if (!paths || !paths->n)
 		return true;
 	for (size_t i = 0; i < paths->n; i++) {
-		const char *rest = text_after(path, paths->v[i]);
-
-		if (!*paths->v[i] || (rest && (!*rest || *rest == '/')) || fnmatch(paths->v[i], path, 0) == 0)
+		if (!*paths->v[i] || path_below(path, paths->v[i]) || fnmatch(paths->v[i], path, 0) == 0)
 			return true;
 	}
 	return false;

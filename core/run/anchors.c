@@ -235,12 +235,6 @@ int anchors_prepare(struct sandbox *sb, struct files *guest, struct err *e)
 	return file_replace(AT_FDCWD, path, mark, strlen(mark), 0600, e);
 }
 
-static void set_default(struct strv *env, const char *name, const char *value)
-{
-	if (!strv_getenv(env, name))
-		strv_setenv(env, name, value);
-}
-
 /* For the programs that bring authorities of their own. */
 static void add_variables(struct strv *env, bool for_java)
 {
@@ -248,10 +242,10 @@ static void add_variables(struct strv *env, bool for_java)
 	AUTO_FREE char *java = xformat("-Djavax.net.ssl.trustStore=/" ANCHOR_JAVA_STORE "%s%s",
 				       options ? " " : "", options ? options : "");
 
-	set_default(env, "SSL_CERT_FILE", "/" ANCHOR_BUNDLE);
-	set_default(env, "REQUESTS_CA_BUNDLE", "/" ANCHOR_BUNDLE);
-	set_default(env, "AWS_CA_BUNDLE", "/" ANCHOR_BUNDLE);
-	set_default(env, "NODE_EXTRA_CA_CERTS", "/" ANCHOR_ADDED);
+	strv_default_env(env, "SSL_CERT_FILE", "/" ANCHOR_BUNDLE);
+	strv_default_env(env, "REQUESTS_CA_BUNDLE", "/" ANCHOR_BUNDLE);
+	strv_default_env(env, "AWS_CA_BUNDLE", "/" ANCHOR_BUNDLE);
+	strv_default_env(env, "NODE_EXTRA_CA_CERTS", "/" ANCHOR_ADDED);
 	if (for_java)
 		strv_setenv(env, "JAVA_TOOL_OPTIONS", java);
 }

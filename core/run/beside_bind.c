@@ -19,13 +19,6 @@ struct survey {
 	struct err *e;
 };
 
-const char *path_within(const char *path, const char *folder)
-{
-	const char *rest = text_after(path, folder);
-
-	return rest && *rest == '/' ? rest + 1 : rest && !*rest ? rest : NULL;
-}
-
 static uint64_t stamp_of(const struct survey *s, const struct stat *st)
 {
 	const int64_t changed = timespec_ns(st->st_ctim);
@@ -146,16 +139,6 @@ static int send_item(const struct survey *s, const char *item, struct files *gue
 	return files_store_fd(guest, &entry, fd, e);
 }
 
-static int by_text(const void *key, const void *item)
-{
-	return strcmp(key, *(char *const *)item);
-}
-
-static bool sorted_holds(const struct strv *sorted, const char *text)
-{
-	return sorted->n && bsearch(text, sorted->v, sorted->n, sizeof(*sorted->v), by_text);
-}
-
 static int send_difference(const struct survey *s, const struct strv *held, struct files *guest,
 			   struct err *e)
 {
@@ -168,7 +151,7 @@ static int send_difference(const struct survey *s, const struct strv *held, stru
 	for (size_t i = 0; i < held->n; i++) {
 		const struct entry gone = { .kind = ENTRY_GONE, .path = held->v[i] + STAMP_LEN };
 
-		if (strlen(held->v[i]) <= STAMP_LEN || sorted_holds(&paths, gone.path))
+		if (strlen(held->v[i]) <= STAMP_LEN || strv_sorted_has(&paths, gone.path))
 			continue;
 		removed = true;
 		if (files_store_data(guest, &gone, NULL, 0, e) < 0)
@@ -176,7 +159,7 @@ static int send_difference(const struct survey *s, const struct strv *held, stru
 	}
 	/* A removal takes along the folders that it leaves empty. */
 	for (size_t i = 0; i < s->items.n; i++)
-		if ((!sorted_holds(held, s->items.v[i]) || (removed && *s->items.v[i] == 'd')) &&
+		if ((!strv_sorted_has(held, s->items.v[i]) || (removed && *s->items.v[i] == 'd')) &&
 		    send_item(s, s->items.v[i], guest, e) < 0)
 			return e->code;
 	return 0;
@@ -185,7 +168,7 @@ static int send_difference(const struct survey *s, const struct strv *held, stru
 static bool is_held(const struct strv *items, const struct strv *held)
 {
 	for (size_t i = 0; i < items->n; i++)
-		if (!sorted_holds(held, items->v[i]))
+		if (!strv_sorted_has(held, items->v[i]))
 			return false;
 	return items->n == held->n;
 }

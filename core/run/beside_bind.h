@@ -15,5 +15,3 @@ struct bind {
 /* `held` says what the sandbox has, in a sorted list of texts that the caller keeps from call to call. */
 int bind_sync(const struct beside *b, const struct bind *bind, struct site *site, struct strv *held,
 	      struct err *e);
-/* What follows folder and a slash in path, "" if they are the same, or NULL. */
-const char *path_within(const char *path, const char *folder);

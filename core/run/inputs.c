@@ -147,14 +147,6 @@ static void digest_steps(const struct plan *plan, struct digest *d)
 		digest_list(d, lists[i]);
 }
 
-static bool covers(const struct strv *globs, const char *path)
-{
-	for (size_t i = 0; i < globs->n; i++)
-		if (glob_covers(globs->v[i], path))
-			return true;
-	return false;
-}
-
 /* Adds the files that `git ls-files` finds with these flags. index is NULL for the repo's own. */
 static int list_files(const struct plan *plan, const char *index, const char *const *flags,
 		      const struct strv *globs, struct strv *paths, struct err *e)
@@ -204,7 +196,7 @@ static int digest_included(const struct plan *plan, const struct strv *data, str
 	for (size_t i = 0; i < paths.n; i++) {
 		AUTO_FREE char *path = xformat("%s/%s", plan->root, paths.v[i]);
 
-		if (covers(&includes, paths.v[i]))
+		if (globs_cover(&includes, paths.v[i]))
 			digest_stamp(paths.v[i], path, -1, d);
 	}
 	return 0;
@@ -236,7 +228,8 @@ int setup_digest(const struct plan *plan, const char *index, struct digest *d, s
 		AUTO_FREE char *path = xformat("%s/%s", differs ? staged.dir : plan->root, paths.v[i]);
 		int r;
 
-		if (!differs && covers(&data, paths.v[i]) && digest_stamp(paths.v[i], path, SEED_READ_MAX, d))
+		if (!differs && globs_cover(&data, paths.v[i]) &&
+		    digest_stamp(paths.v[i], path, SEED_READ_MAX, d))
 			continue;
 		buf_cut(&text, 0);
 		r = file_read(AT_FDCWD, path, INPUT_MAX, &text, e);

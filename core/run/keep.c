@@ -105,7 +105,7 @@ int keep_from_pin(struct supervisor *s, struct err *e)
 	if (!saved || supervisor_plan_saved(s, json_get(saved, "recipe"), e) < 0)
 		return e->code;
 	/* A rerun is compared with the image that this one really had. */
-	snprintf(image->hex, sizeof(image->hex), "%s", json_get_text(saved, "image") ?: "");
+	snprintf(image->hex, sizeof(image->hex), "%s", json_get_str(saved, "image"));
 	if (site_restore(&s->site, &s->plan, s->pin_from, NULL, e) < 0)
 		return err_wrap(e, "cannot clone the sandbox");
 	return s->site.sandbox->booted ? setup_start(&s->plan, &s->site, true, e) : 0;

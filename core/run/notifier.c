@@ -33,21 +33,6 @@ struct notifier {
 	int64_t turn_settles, next_question; /* 0: never, and at once */
 };
 
-static char *find_program(const struct strv *env)
-{
-	const char *path = strv_getenv(env, "PATH") ?: "";
-	AUTO_STRV struct strv folders = { 0 };
-
-	strv_split(&folders, path, strlen(path), ':');
-	for (size_t i = 0; i < folders.n; i++) {
-		AUTO_FREE char *program = xformat("%s/notify-send", folders.v[i]);
-
-		if (*program == '/' && access(program, X_OK) == 0)
-			return TAKE(program);
-	}
-	return NULL;
-}
-
 static bool has_desktop(const struct strv *env)
 {
 	for (const char *const *name = ARGV("DBUS_SESSION_BUS_ADDRESS", "WAYLAND_DISPLAY", "DISPLAY"); *name;
@@ -82,7 +67,7 @@ static void *reap(void *ctx)
 
 static void call_desktop(const struct notifier *n, const char *text)
 {
-	AUTO_FREE char *program = has_desktop(&n->env) ? find_program(&n->env) : NULL;
+	AUTO_FREE char *program = has_desktop(&n->env) ? proc_which_in(&n->env, "notify-send") : NULL;
 	AUTO_FREE char *title = xformat("wks: %s", n->repo), *body = as_body(text);
 	AUTO_FREE pid_t *pid = xalloc(sizeof(*pid));
 	pthread_t thread;

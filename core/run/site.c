@@ -22,12 +22,9 @@ int site_open_files(struct site *s, struct err *e)
 
 bool site_is_cached(const struct strv *folders, const char *path)
 {
-	for (size_t i = 0; i < folders->n; i++) {
-		const char *rest = text_after(path, folders->v[i]);
-
-		if (rest && (!*rest || *rest == '/'))
+	for (size_t i = 0; i < folders->n; i++)
+		if (path_below(path, folders->v[i]))
 			return true;
-	}
 	return false;
 }
 

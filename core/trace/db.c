@@ -8,7 +8,7 @@
 
 enum { PATIENCE_MS = 15000, CHECKPOINT_PATIENCE_MS = 1000, WAL_PAGES_MAX = 4096 };
 
-int db_fail(struct store *s, struct err *e)
+static int db_fail(struct store *s, struct err *e)
 {
 	const char *cause = sqlite3_errmsg(s->db);
 	const int system = sqlite3_system_errno(s->db);

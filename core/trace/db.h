@@ -21,7 +21,6 @@ static inline void stmt_drop(sqlite3_stmt **stmt)
 }
 #define AUTO_STMT __attribute__((cleanup(stmt_drop)))
 
-int db_fail(struct store *s, struct err *e); /* describes the connection's last error */
 int db_exec(struct store *s, const char *sql, struct err *e);
 sqlite3_stmt *db_prepare(struct store *s, const char *sql, struct err *e);
 /* Returns 1 for a row, 0 at the end, or a negative errno. */

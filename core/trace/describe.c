@@ -25,10 +25,10 @@ static void describe_loss(struct buf *out, struct json_object *fields)
 
 	buf_puts(out, "left out of the trace: ");
 	if (bytes)
-		buf_printf(out, "%" PRId64 " byte%s of output%s", bytes, bytes == 1 ? "" : "s",
+		buf_printf(out, "%" PRId64 " byte%s of output%s", bytes, PLURAL(bytes),
 			   events ? " and " : "");
 	if (events)
-		buf_printf(out, "%" PRId64 " event%s", events, events == 1 ? "" : "s");
+		buf_printf(out, "%" PRId64 " event%s", events, PLURAL(events));
 }
 
 static void describe_start(struct buf *out, struct json_object *fields)
@@ -120,13 +120,6 @@ static void describe_db(struct buf *out, struct json_object *fields)
 	buf_puts(out, lines.n ? text : "no changes any more");
 }
 
-static const char *text_of(struct json_object *fields, const char *key)
-{
-	const char *text = json_get_text(fields, key);
-
-	return text ? text : "";
-}
-
 static struct short_text duration_of(struct json_object *fields)
 {
 	const double seconds = json_object_get_double(json_get(fields, "duration"));
@@ -158,8 +151,8 @@ static void describe_reply(struct buf *out, struct json_object *fields)
 	buf_puts(out, "reply");
 	if (status >= 300)
 		buf_printf(out, " failed with status %" PRId64, status);
-	if (*text_of(fields, "stop"))
-		buf_printf(out, " (%s)", text_of(fields, "stop"));
+	if (*json_get_str(fields, "stop"))
+		buf_printf(out, " (%s)", json_get_str(fields, "stop"));
 	buf_printf(out, ": %" PRId64 " tokens in", json_get_int(fields, "input_tokens"));
 	if (cached)
 		buf_printf(out, " (%" PRId64 " cached)", cached);
@@ -169,16 +162,16 @@ static void describe_reply(struct buf *out, struct json_object *fields)
 
 static void describe_model(struct buf *out, struct json_object *fields)
 {
-	const char *event = text_of(fields, "event"), *model = text_of(fields, "model");
+	const char *event = json_get_str(fields, "event"), *model = json_get_str(fields, "model");
 
 	if (text_is(event, "request")) {
 		buf_printf(out, "turn %" PRId64 "%s%s%s", json_get_int(fields, "turn"), *model ? ", " : "",
-			   model, *text_of(fields, "prompt") ? ": " : "");
-		text_excerpt(out, text_of(fields, "prompt"));
+			   model, *json_get_str(fields, "prompt") ? ": " : "");
+		text_excerpt(out, json_get_str(fields, "prompt"));
 	} else if (text_is(event, "reply")) {
 		describe_reply(out, fields);
 	} else if (text_is(event, "text")) {
-		text_excerpt(out, text_of(fields, "text"));
+		text_excerpt(out, json_get_str(fields, "text"));
 	} else {
 		describe_fields(out, fields);
 	}
@@ -186,17 +179,18 @@ static void describe_model(struct buf *out, struct json_object *fields)
 
 static void describe_tool(struct buf *out, struct json_object *fields)
 {
-	const char *event = text_of(fields, "event");
+	const char *event = json_get_str(fields, "event");
 	const bool is_call = text_is(event, "call");
-	const char *text = json_object_get_string(json_get(fields, !is_call                      ? "output"
-								   : *text_of(fields, "summary") ? "summary"
-												 : "input"));
+	const char *text =
+		json_object_get_string(json_get(fields, !is_call                           ? "output"
+							: *json_get_str(fields, "summary") ? "summary"
+											   : "input"));
 
 	if (!is_call && !text_is(event, "result")) {
 		describe_fields(out, fields);
 		return;
 	}
-	buf_puts(out, is_call                          ? text_of(fields, "name")
+	buf_puts(out, is_call                          ? json_get_str(fields, "name")
 		      : json_get_bool(fields, "error") ? "failed"
 						       : "result");
 	if (text && *text) {
@@ -210,13 +204,13 @@ static void describe_process(struct buf *out, struct json_object *fields)
 	AUTO_STRV struct strv argv = { 0 };
 	AUTO_FREE char *command = NULL;
 
-	if (text_is(text_of(fields, "event"), "exec")) {
+	if (text_is(json_get_str(fields, "event"), "exec")) {
 		json_get_list(fields, "argv", &argv);
 		command = text_command(strv_items(&argv));
 		text_excerpt(out, command);
 		buf_printf(out, "  [pid %" PRId64 "%s]", json_get_int(fields, "pid"),
 			   json_get_bool(fields, "container") ? ", in a container" : "");
-	} else if (text_is(text_of(fields, "event"), "exit")) {
+	} else if (text_is(json_get_str(fields, "event"), "exit")) {
 		buf_printf(out, "exit %" PRId64 " after %s", json_get_int(fields, "status"),
 			   duration_of(fields).s);
 	} else {
@@ -226,20 +220,20 @@ static void describe_process(struct buf *out, struct json_object *fields)
 
 static void describe_file(struct buf *out, struct json_object *fields)
 {
-	const char *event = text_of(fields, "event"), *to = text_of(fields, "to");
+	const char *event = json_get_str(fields, "event"), *to = json_get_str(fields, "to");
 
 	if (*event)
-		buf_printf(out, "%s %s%s%s", event, text_of(fields, "path"), *to ? " to " : "", to);
+		buf_printf(out, "%s %s%s%s", event, json_get_str(fields, "path"), *to ? " to " : "", to);
 	else
 		describe_fields(out, fields);
 }
 
 static void describe_checkpoint(struct buf *out, struct json_object *fields)
 {
-	if (!text_is(text_of(fields, "event"), "turn"))
+	if (!text_is(json_get_str(fields, "event"), "turn"))
 		describe_fields(out, fields);
-	else if (*text_of(fields, "error"))
-		buf_printf(out, "files not saved: %s", text_of(fields, "error"));
+	else if (*json_get_str(fields, "error"))
+		buf_printf(out, "files not saved: %s", json_get_str(fields, "error"));
 	else
 		buf_printf(out, "files saved %s turn %" PRId64,
 			   json_get_bool(fields, "late") ? "late in" : "before",

@@ -95,17 +95,12 @@ static int insert_events(struct store *s, const char *run_id, const struct event
 	return 0;
 }
 
-int store_append_linked(struct store *s, const char *run_id, const struct event *events, size_t count,
-			struct lineage *lineage, struct err *e)
+int store_append(struct store *s, const char *run_id, const struct event *events, size_t count,
+		 struct lineage *lineage, struct err *e)
 {
 	int r = db_exec(s, "BEGIN IMMEDIATE", e);
 
 	return r < 0 ? r : db_finish(s, insert_events(s, run_id, events, count, lineage, e), e);
-}
-
-int store_append(struct store *s, const char *run_id, const struct event *events, size_t count, struct err *e)
-{
-	return store_append_linked(s, run_id, events, count, NULL, e);
 }
 
 #define MATCHING_EVENTS \

@@ -33,14 +33,11 @@ void event_free(struct event *event); /* its fields and data */
 bool event_is(const struct event *event, enum event_kind kind);
 struct json_object *event_fields(const struct event *event); /* NULL if they are no object */
 
-/* Appends all of the events or none, and numbers them itself. */
-int store_append(struct store *s, const char *run_id, const struct event *events, size_t count,
-		 struct err *e);
-
-/* The same, but the lineage gives each its parent. After a failure it has seen events that are not stored. */
+/* Appends all of the events or none, and numbers them itself. The lineage, unless NULL, gives each its
+ * parent; after a failure it has seen events that are not stored. */
 struct lineage;
-int store_append_linked(struct store *s, const char *run_id, const struct event *events, size_t count,
-			struct lineage *lineage, struct err *e);
+int store_append(struct store *s, const char *run_id, const struct event *events, size_t count,
+		 struct lineage *lineage, struct err *e);
 
 struct event_query {
 	int64_t after; /* a seq; 0 for the beginning */

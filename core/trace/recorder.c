@@ -260,7 +260,7 @@ static int append(struct recorder *r, const struct event *events, size_t count, 
 		result = lineage_recall(r->lineage, r->store, r->run_id, e);
 	}
 	if (result == 0)
-		result = store_append_linked(r->store, r->run_id, events, count, r->lineage, e);
+		result = store_append(r->store, r->run_id, events, count, r->lineage, e);
 	if (result < 0)
 		lineage_free(TAKE(r->lineage));
 	return result;

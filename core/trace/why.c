@@ -1,19 +1,12 @@
 #include "trace/why.h"
 
+#include "base/fs.h"
 #include "base/text.h"
 #include "trace/db.h"
 
 enum { NAMES_MAX = 256 };
 
 #define OF_RUN " run = (SELECT number FROM run WHERE id = ?1)"
-
-/* What follows `folder` in `path`: "" if they are the same, and NULL if it is not inside. */
-static const char *within(const char *path, const char *folder)
-{
-	const char *rest = path && folder ? text_after(path, folder) : NULL;
-
-	return rest && (!*rest || *rest == '/') ? rest : NULL;
-}
 
 /* One step back in time. The first name is the one that was asked for; the others are earlier ones. */
 static bool touches(struct strv *names, struct json_object *fields)
@@ -24,22 +17,22 @@ static bool touches(struct strv *names, struct json_object *fields)
 	bool touched = false;
 
 	for (size_t i = 0; path && i < names->n; i++) {
-		const char *name = names->v[i], *rest = within(name, to);
+		const char *name = names->v[i], *rest = path_below(name, to);
 
-		if (rest || within(to, name)) {
+		if (rest || path_below(to, name)) {
 			touched = true;
 			strv_addf(&earlier, "%s%s", path, rest ? rest : "");
 		}
 		/* What had an earlier name before that was last vacated is another file. */
-		if (i && removes && within(name, path))
+		if (i && removes && path_below(name, path))
 			continue;
-		touched |= within(path, name) || (removes && within(name, path));
+		touched |= path_below(path, name) || (removes && path_below(name, path));
 		strv_add(&kept, name);
 	}
 	if (!path)
 		return false;
 	for (size_t i = 0; i < earlier.n && kept.n < NAMES_MAX; i++)
-		if (!within(earlier.v[i], kept.v[0]) && !strv_has(&kept, earlier.v[i]))
+		if (!path_below(earlier.v[i], kept.v[0]) && !strv_has(&kept, earlier.v[i]))
 			strv_add(&kept, earlier.v[i]);
 	strv_free(names);
 	*names = kept;

@@ -11,15 +11,17 @@
  *   network     starts to answer DNS and to catch connections
  *   seal        ends all processes, and makes the workspace's content the lower layer for clones
  *   freeze      writes out the disk and holds the stream, for a template. With `live`, for a snapshot: the
- * disk gets the file service's baseline, and in namespaces all processes stop. thaw        undoes that
+ *               disk gets the file service's baseline, and in namespaces all processes stop.
+ *   thaw        undoes that
  *
  * Channels that the host opens:
  *   files       the file service (files.h)
  *   probe       reports of processes and files (probe.h), for each later exec that is `traced`
  *   dial        port: a connection to a server on the guest's localhost
- *   exec        arg..., env..., cwd, user, and the channels `io` (stdin and stdout) and `err`. With
- * `terminals`, a mask of the descriptors 0 to 2 that get a pty, also the channel `tty`, rows, cols and
- * termios. With `merged`, stderr is stdout. With `last`, every other process is stopped when this one ends.
+ *   exec        arg..., env..., cwd, user, and the channels `io` (stdin and stdout) and `err`.
+ *               With `terminals`, a mask of the descriptors 0 to 2 that get a pty, also the channel `tty`,
+ *               rows, cols and termios. With `merged`, stderr is stdout. With `last`, every other process is
+ *               stopped when this one ends.
  *               The channel itself carries struct job_record; its end kills the command, unless that `stays`.
  *
  * The channel that the guest opens:

@@ -14,7 +14,7 @@ static void make_settings(const struct profile *p, const struct buf *users)
 				      .mcp = &(struct strv){ 0 } };
 	struct json_object *rules = json_get(p->json, "settings");
 
-	for (size_t i = 0; i < profile_count(rules); i++) {
+	for (size_t i = 0; i < json_length(rules); i++) {
 		AUTO_BUF struct buf made = { 0 };
 		struct err e;
 

@@ -5,8 +5,7 @@
  *
  * Each HOST:PORT gets a loopback port, whose connections reach the proxy as connections to it. Secrets are
  * those stored under WKS_HOME. --authority writes the local authority's certificate. Output is JSON lines:
- * first
- * {"ports":{"HOST:PORT":N},"env":["NAME=placeholder"]}, then events (unless --quiet) and
+ * first {"ports":{"HOST:PORT":N},"env":["NAME=placeholder"]}, then events (unless --quiet) and
  * {"asking":"HOST","port":N}. Each line of input is answered by {"result":...}: "allow RULE", "deny RULE",
  * "yes RULE", "no RULE", "waiting", "block" or "unblock". It ends at SIGTERM or SIGINT. */
 #include <getopt.h>

@@ -1,10 +1,10 @@
 /* trace_driver.c: the recorder with no sandbox. It prints the id of its run, and records until its input
  * ends.
  *
- *   trace_driver [RUN]     each line is an event's members, with "kind", and "age" in milliseconds if it is
- * late; with RUN, that run goes on trace_driver -n COUNT RATE makes up the events of a busy build, RATE a
- * second, without waiting for the store
- */
+ *   trace_driver [RUN]           each line is an event's members, with "kind", and "age" in milliseconds
+ *                                if it is late; with RUN, that run goes on
+ *   trace_driver -n COUNT RATE   makes up the events of a busy build, RATE a second, without waiting for
+ *                                the store */
 #include <stdio.h>
 #include <unistd.h>
 

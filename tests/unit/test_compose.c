@@ -5,6 +5,7 @@
 
 #include <cmocka.h>
 
+#include "base/fs.h"
 #include "recipe/compose_state.h"
 #include "repo/git.h"
 
@@ -16,7 +17,7 @@ static struct err e;
 
 static void put(const char *name, const char *text)
 {
-	AUTO_FREE char *path = compose_path(root, name), *dir = path_parent(path);
+	AUTO_FREE char *path = path_absolute(root, name), *dir = path_parent(path);
 
 	assert_int_equal(dir_make(AT_FDCWD, dir, 0700, &e), 0);
 	assert_int_equal(file_replace(AT_FDCWD, path, text, strlen(text), 0600, &e), 0);
@@ -53,7 +54,7 @@ static int stop(void **state)
 static void add(const char *name, const char *text)
 {
 	put(name, text);
-	strv_own(&query.files, compose_path(root, name));
+	strv_own(&query.files, path_absolute(root, name));
 }
 
 static int attempt(void)

@@ -73,8 +73,8 @@ static void assert_events(const char *name, const char *member, const char *expe
 {
 	AUTO_BUF struct buf all = { 0 };
 
-	for (size_t i = 0; i < list_length(rig.events); i++) {
-		struct json_object *event = list_item(rig.events, i), *value = json_get(event, member);
+	for (size_t i = 0; i < json_length(rig.events); i++) {
+		struct json_object *event = json_item(rig.events, i), *value = json_get(event, member);
 
 		if (member_is(event, "event", name))
 			buf_printf(&all, "%s|", value ? json_object_get_string(value) : "");

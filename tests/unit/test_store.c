@@ -175,7 +175,7 @@ TEST(a_killed_run_reads_as_interrupted)
 		const struct event event = { .time = 77, .kind = "run", .source = "host", .fields = "{}" };
 
 		s = store_open(&e);
-		if (s && store_begin(s, &run, &e) == 0 && store_append(s, run.id, &event, 1, &e) == 0 &&
+		if (s && store_begin(s, &run, &e) == 0 && store_append(s, run.id, &event, 1, NULL, &e) == 0 &&
 		    write(ends[1], "", 1) == 1)
 			sleep(60);
 		_exit(1);
@@ -389,15 +389,16 @@ TEST(events_are_read_by_kind_from_the_end_and_onwards)
 					{ .kind = "network", .source = "host", .fields = "{}" } };
 
 	for (int i = 0; i < 3; i++)
-		assert_int_equal(
-			store_append(s, run.id, events, 2, &e) | store_append(s, other.id, events, 1, &e), 0);
+		assert_int_equal(store_append(s, run.id, events, 2, NULL, &e) |
+					 store_append(s, other.id, events, 1, NULL, &e),
+				 0);
 	assert_reads(s, run.id, &(struct event_query){ .last = 99 }, "1 2 3 4 5 6 ");
 	strv_add(&kinds, "net");
 	assert_reads(s, run.id, &query, "3 5 ");
 	assert_reads(s, run.id, &query, "");
-	assert_int_equal(store_append(s, run.id, events, 2, &e), 0);
+	assert_int_equal(store_append(s, run.id, events, 2, NULL, &e), 0);
 	assert_reads(s, run.id, &query, "7 ");
-	assert_int_equal(store_append(s, "00", events, 1, &e), -ENOENT);
+	assert_int_equal(store_append(s, "00", events, 1, NULL, &e), -ENOENT);
 }
 
 /* What a trace holds, in sums. */
