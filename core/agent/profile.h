@@ -1,5 +1,5 @@
 /* profile.h: what wks knows of an agent's CLI: recipes/agents/NAME.json, or in its place the user's
- * agents/NAME.json under PLACE_CONFIG. wks-config(5) describes the keys.
+ * agents/NAME.json under PLACE_CONFIG. wks-agents(7) describes the keys.
  *   profile.c         reading one, and what it makes of a command line
  *   profile_login.c   the user's credential and base URL
  *   profile_files.c   the user's instructions, skills and settings */

@@ -6,21 +6,10 @@
 #include <errno.h>
 
 #include "base/text.h"
-
-struct place {
-	unsigned line, column;
-};
-
-struct reader {
-	const char *name;
-	const char *at, *end; /* a NUL follows end */
-	struct place place;
-	struct json_tokener *tokener;
-	struct err *e;
-};
+#include "config/jsonc_reader.h"
 
 /* UTF-16 shows by its mark, or by the zero half of its first character. */
-static void decode(const uint8_t *data, size_t len, struct buf *out)
+void reader_decode(const uint8_t *data, size_t len, struct buf *out)
 {
 	bool little = len >= 2 && ((data[0] == 0xff && data[1] == 0xfe) || (data[0] && !data[1]));
 	bool big = len >= 2 && ((data[0] == 0xfe && data[1] == 0xff) || (!data[0] && data[1]));
@@ -31,7 +20,7 @@ static void decode(const uint8_t *data, size_t len, struct buf *out)
 		buf_add(out, data, len);
 }
 
-static void advance(struct reader *r, size_t len)
+void reader_advance(struct reader *r, size_t len)
 {
 	for (; len && r->at < r->end; len--, r->at++) {
 		if (*r->at == '\n' || (*r->at == '\r' && r->at[1] != '\n'))
@@ -68,25 +57,25 @@ static int expected(const struct reader *r, const char *what)
 	return refuse(r, why);
 }
 
-static int skip_blanks(struct reader *r)
+int reader_skip_blanks(struct reader *r)
 {
 	for (;;) {
 		const char *close = r->at;
 
 		if (isspace((unsigned char)*r->at)) {
-			advance(r, 1);
+			reader_advance(r, 1);
 		} else if (text_after(r->at, "\u00a0")) {
-			advance(r, 2);
+			reader_advance(r, 2);
 		} else if (text_after(r->at, "\ufeff")) {
 			r->at += 3;
 		} else if (text_after(r->at, "//")) {
-			advance(r, strcspn(r->at, "\r\n"));
+			reader_advance(r, strcspn(r->at, "\r\n"));
 		} else if (text_after(r->at, "/*")) {
 			for (close += 2; close < r->end && !(close[0] == '*' && close[1] == '/');)
 				close++;
 			if (close == r->end)
 				return refuse(r, "this comment is not closed with */");
-			advance(r, (size_t)(close + 2 - r->at));
+			reader_advance(r, (size_t)(close + 2 - r->at));
 		} else {
 			return 0;
 		}
@@ -101,7 +90,7 @@ static struct json_object *decode_token(const struct reader *r, size_t len)
 	return json_tokener_parse_ex(r->tokener, token, (int)len + 1);
 }
 
-static int read_string(struct reader *r, bool in_scope, struct json_object **out)
+int reader_string(struct reader *r, bool in_scope, struct json_object **out)
 {
 	AUTO_JSON struct json_object *value = NULL;
 	size_t len = 1;
@@ -118,7 +107,7 @@ static int read_string(struct reader *r, bool in_scope, struct json_object **out
 		return refuse(r, "this text has a bad escape; a backslash is written \\\\");
 	if (strlen(json_object_get_string(value)) != (size_t)json_object_get_string_len(value))
 		return refuse(r, "text cannot hold \\u0000");
-	advance(r, len + 1);
+	reader_advance(r, len + 1);
 	*out = TAKE(value);
 	return 0;
 }
@@ -170,7 +159,7 @@ static int read_word(struct reader *r, struct json_object **out)
 	} else if (len != 4 || !text_after(r->at, "null")) {
 		return refuse(r, "this is not a number, true, false or null; text needs double quotes");
 	}
-	advance(r, len);
+	reader_advance(r, len);
 	return 0;
 }
 
@@ -184,9 +173,6 @@ static void set_place(struct json_object *value, struct place place)
 	json_object_set_userdata(value, kept, json_object_free_userdata);
 }
 
-/* In these, scope is what is left of the caller's path: empty inside it, and NULL off it. */
-static int read_value(struct reader *r, const char *const *scope, int depth, struct json_object **out);
-
 static int read_member(struct reader *r, const char *const *scope, int depth, struct json_object *object)
 {
 	AUTO_JSON struct json_object *name = NULL, *value = NULL;
@@ -196,15 +182,15 @@ static int read_member(struct reader *r, const char *const *scope, int depth, st
 
 	if (*r->at != '"')
 		return expected(r, "a key in double quotes, or }");
-	if (read_string(r, scope && !*scope, &name) < 0 || skip_blanks(r) < 0)
+	if (reader_string(r, scope && !*scope, &name) < 0 || reader_skip_blanks(r) < 0)
 		return r->e->code;
 	key = json_object_get_string(name);
 	if (scope && *scope)
 		scope = text_is(*scope, key) ? scope + 1 : NULL;
 	if (*r->at != ':')
 		return expected(r, "a colon");
-	advance(r, 1);
-	if (skip_blanks(r) < 0 || read_value(r, scope, depth, &value) < 0)
+	reader_advance(r, 1);
+	if (reader_skip_blanks(r) < 0 || reader_value(r, scope, depth, &value) < 0)
 		return r->e->code;
 	if (scope && !text_after(key, "//") && json_object_object_get_ex(object, key, &earlier) &&
 	    !json_object_equal(earlier, value)) {
@@ -222,7 +208,7 @@ static int read_item(struct reader *r, const char *const *scope, int depth, stru
 	struct json_object *value = NULL;
 	struct place place = r->place;
 
-	if (read_value(r, scope, depth, &value) < 0)
+	if (reader_value(r, scope, depth, &value) < 0)
 		return r->e->code;
 	set_place(value, place);
 	if (json_object_array_add(array, value) < 0)
@@ -242,40 +228,40 @@ static int read_container(struct reader *r, const char *const *scope, int depth,
 		return refuse(r, why);
 	}
 	do {
-		advance(r, 1);
-		if (skip_blanks(r) < 0)
+		reader_advance(r, 1);
+		if (reader_skip_blanks(r) < 0)
 			return r->e->code;
 		if (*r->at == close)
 			break;
 		if ((is_object ? read_member : read_item)(r, scope, depth + 1, value) < 0 ||
-		    skip_blanks(r) < 0)
+		    reader_skip_blanks(r) < 0)
 			return r->e->code;
 	} while (*r->at == ',');
 	if (*r->at != close)
 		return expected(r, is_object ? "a comma or }" : "a comma or ]");
-	advance(r, 1);
+	reader_advance(r, 1);
 	*out = TAKE(value);
 	return 0;
 }
 
-static int read_value(struct reader *r, const char *const *scope, int depth, struct json_object **out)
+int reader_value(struct reader *r, const char *const *scope, int depth, struct json_object **out)
 {
 	if (*r->at == '{' || *r->at == '[')
 		return read_container(r, scope, depth, out);
-	return *r->at == '"' ? read_string(r, scope, out) : read_word(r, out);
+	return *r->at == '"' ? reader_string(r, scope, out) : read_word(r, out);
 }
 
 static int read_document(struct reader *r, const char *const *scope, struct json_object **out)
 {
 	AUTO_JSON struct json_object *value = NULL;
 
-	if (skip_blanks(r) < 0)
+	if (reader_skip_blanks(r) < 0)
 		return r->e->code;
 	if (r->at == r->end)
 		value = json_object_new_object();
 	else if (*r->at != '{')
 		return expected(r, "{ at the start of the settings");
-	else if (read_container(r, scope, 0, &value) < 0 || skip_blanks(r) < 0)
+	else if (read_container(r, scope, 0, &value) < 0 || reader_skip_blanks(r) < 0)
 		return r->e->code;
 	if (r->at != r->end)
 		return expected(r, "nothing after the closing }");
@@ -295,7 +281,7 @@ int jsonc_parse(const char *name, const char *data, size_t len, const char *cons
 	if (len > JSONC_SIZE_MAX)
 		return err_msg(e, -EFBIG, "%s is larger than the limit of %s", name,
 			       text_size(JSONC_SIZE_MAX).s);
-	decode((const uint8_t *)data, len, &text);
+	reader_decode((const uint8_t *)data, len, &text);
 	r.at = buf_str(&text);
 	r.end = r.at + text.len;
 	r.tokener = json_tokener_new();
@@ -311,185 +297,4 @@ int jsonc_blame(const char *name, struct json_object *value, struct err *e)
 	const struct place *place = value ? json_object_get_userdata(value) : NULL;
 
 	return place ? err_wrap(e, "%s:%u:%u", name, place->line, place->column) : err_wrap(e, "%s", name);
-}
-
-/* Where the parts of a list or an object are. */
-struct layout {
-	const char *open, *close;
-	const char *last, *last_end; /* its last item or member, or NULL */
-	bool final_comma;
-	const char *value, *value_end; /* of the member that was asked for, or NULL */
-};
-
-static int survey(struct reader *r, const char *key, struct layout *out)
-{
-	*out = (struct layout){ .open = r->at };
-	for (advance(r, 1); skip_blanks(r) == 0; advance(r, out->final_comma)) {
-		AUTO_JSON struct json_object *name = NULL, *value = NULL;
-		const char *start;
-
-		out->close = r->at;
-		if (*r->at == '}' || *r->at == ']')
-			return 0;
-		out->last = r->at;
-		if (*out->open == '{' && (read_string(r, false, &name) < 0 || skip_blanks(r) < 0))
-			break;
-		advance(r, name != NULL);
-		if (skip_blanks(r) < 0)
-			break;
-		start = r->at;
-		if (read_value(r, NULL, 0, &value) < 0)
-			break;
-		out->last_end = r->at;
-		if (name && text_is(json_object_get_string(name), key)) {
-			out->value = start;
-			out->value_end = r->at;
-		}
-		if (skip_blanks(r) < 0)
-			break;
-		out->final_comma = *r->at == ',';
-	}
-	return r->e->code;
-}
-
-/* Copies text to out, with `added` as the last entry of a list or an object, in the manner of the one before.
- */
-static void insert(const char *text, const struct layout *l, const char *added, struct buf *out)
-{
-	const char *line_end = strstr(text, "\r\n") ? "\r\n" : "\n", *indent = l->last, *tail = l->close;
-
-	if (!l->last) {
-		buf_add(out, text, (size_t)(l->open + 1 - text));
-		if (*l->open == '{')
-			buf_printf(out, "%s  %s%s%s", line_end, added,
-				   strchr("\r\n", l->open[1]) ? "" : line_end, l->open + 1);
-		else
-			buf_printf(out, "%s%s", added, l->open + 1);
-		return;
-	}
-	while (indent[-1] == ' ' || indent[-1] == '\t')
-		indent--;
-	buf_add(out, text, (size_t)(l->last_end - text));
-	if (indent[-1] != '\n') {
-		buf_printf(out, ", %s%s", added, l->last_end);
-		return;
-	}
-	while (isspace((unsigned char)tail[-1]))
-		tail--;
-	buf_printf(out, "%s%.*s%s%.*s%s%s%s", l->final_comma ? "" : ",", (int)(tail - l->last_end),
-		   l->last_end, line_end, (int)(l->last - indent), indent, added, l->final_comma ? "," : "",
-		   tail);
-}
-
-/* Adds `member` if the top object lacks `key`. Otherwise returns 1, and *top tells where that is. */
-static int add_or_find(struct reader *r, const char *key, const char *member, struct layout *top,
-		       struct buf *out)
-{
-	const char *text = r->at;
-
-	if (skip_blanks(r) < 0)
-		return r->e->code;
-	if (r->at == r->end) {
-		buf_printf(out, "%s%s{\n  %s\n}\n", text, !*text || text_ends(text, "\n") ? "" : "\n",
-			   member);
-		return 0;
-	}
-	if (survey(r, key, top) < 0)
-		return r->e->code;
-	if (!top->value)
-		insert(text, top, member, out);
-	return top->value != NULL;
-}
-
-struct edit {
-	int (*make)(struct reader *r, const struct edit *edit, struct buf *out);
-	const char *key, *inner, *value; /* the value is JSON */
-};
-
-static int append_to_document(struct reader *r, const struct edit *edit, struct buf *out)
-{
-	const char *text = r->at, *quoted = edit->value;
-	AUTO_FREE char *member = xformat("\"%s\": [%s]", edit->key, quoted);
-	struct layout top = { 0 }, list;
-	const int found = add_or_find(r, edit->key, member, &top, out);
-
-	if (!top.value || found < 0)
-		return found;
-	if (*top.value == '[') {
-		r->at = top.value;
-		if (survey(r, NULL, &list) < 0)
-			return r->e->code;
-		insert(text, &list, quoted, out);
-	} else {
-		int kept = text_after(top.value, "null") ? 0 : (int)(top.value_end - top.value);
-
-		buf_printf(out, "%.*s[%.*s%s%s]%s", (int)(top.value - text), text, kept, top.value,
-			   kept ? ", " : "", quoted, top.value_end);
-	}
-	return 0;
-}
-
-static int put_in_document(struct reader *r, const struct edit *edit, struct buf *out)
-{
-	AUTO_FREE char *inner = xformat("\"%s\": %s", edit->inner, edit->value);
-	AUTO_FREE char *member = xformat("\"%s\": { %s }", edit->key, inner);
-	const char *text = r->at;
-	struct layout top = { 0 }, object;
-	const int found = add_or_find(r, edit->key, member, &top, out);
-
-	if (!top.value || found < 0)
-		return found;
-	if (text_after(top.value, "null")) {
-		buf_printf(out, "%.*s{ %s }%s", (int)(top.value - text), text, inner, top.value_end);
-		return 0;
-	}
-	if (*top.value != '{')
-		return err_msg(r->e, -EINVAL, "%s: \"%s\" must be an object", r->name, edit->key);
-	r->at = top.value;
-	if (survey(r, edit->inner, &object) < 0)
-		return r->e->code;
-	if (object.value)
-		buf_printf(out, "%.*s%s%s", (int)(object.value - text), text, edit->value, object.value_end);
-	else
-		insert(text, &object, inner, out);
-	return 0;
-}
-
-static int edit_text(const char *name, struct buf *text, const struct edit *edit, struct err *e)
-{
-	AUTO_JSON struct json_object *whole = NULL;
-	struct reader r = { .name = name, .place = { 1, 1 }, .e = e };
-	AUTO_BUF struct buf old = { 0 }, changed = { 0 };
-	int result;
-
-	if (jsonc_parse(name, text->data, text->len, NULL, &whole, e) < 0)
-		return e->code;
-	decode((const uint8_t *)text->data, text->len, &old);
-	r.at = buf_str(&old);
-	r.end = r.at + old.len;
-	if (strlen(r.at) != old.len)
-		return err_msg(e, -EINVAL, "%s holds a NUL byte; remove it", name);
-	r.tokener = json_tokener_new();
-	if (!r.tokener)
-		abort();
-	result = edit->make(&r, edit, &changed);
-	json_tokener_free(r.tokener);
-	if (result == 0) {
-		buf_cut(text, 0);
-		buf_add(text, changed.data, changed.len);
-	}
-	return result;
-}
-
-int jsonc_append(const char *name, struct buf *text, const char *key, const char *item, struct err *e)
-{
-	AUTO_JSON struct json_object *string = json_object_new_string(item);
-
-	return edit_text(name, text, &(struct edit){ append_to_document, key, NULL, json_text(string) }, e);
-}
-
-int jsonc_put(const char *name, struct buf *text, const char *key, const char *inner,
-	      struct json_object *value, struct err *e)
-{
-	return edit_text(name, text, &(struct edit){ put_in_document, key, inner, json_text(value) }, e);
 }

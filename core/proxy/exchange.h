@@ -47,6 +47,10 @@ struct exchange {
 /* request.c */
 void exchange_free(struct exchange *x);
 
+/* forward.c */
+bool forward_step(struct conn *c); /* in any stage */
+void forward_drop(struct exchange *x); /* the attempt under way, and what has come of its response */
+
 /* response.c */
 /* Forwards interim heads, and parses the final one into x->response. Returns whether it has come. */
 bool response_await(struct conn *c);

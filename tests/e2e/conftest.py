@@ -18,6 +18,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import Repo, Wks, host  # noqa: E402
+from support.models import mock_models  # noqa: E402
 from support.network import Network  # noqa: E402
 from support.registry import running_registry  # noqa: E402
 from support.servers import Servers  # noqa: E402
@@ -179,6 +180,13 @@ def servers(tmp_path_factory):
 def registry(tmp_path_factory):
     with running_registry(tmp_path_factory.mktemp("registry")) as running:
         yield running
+
+
+@pytest.fixture
+def models():
+    """The model APIs on loopback, with no turn scripted yet."""
+    with mock_models() as server:
+        yield server
 
 
 @pytest.fixture

@@ -32,12 +32,6 @@ def key():
     return f"made-up-{secrets.token_hex(16)}"
 
 
-@pytest.fixture
-def models():
-    with mock_models() as running:
-        yield running
-
-
 @pytest.fixture(scope="module")
 def scripts(shared_dir) -> Path:
     """Stand-ins that run the script in STEPS."""

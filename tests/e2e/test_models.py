@@ -43,12 +43,6 @@ APIS = {
 HELLO = json.dumps({"model": "m1", "stream": True, "messages": [ASK]})
 
 
-@pytest.fixture
-def models():
-    with mock_models() as server:
-        yield server
-
-
 def events(wks, name):
     """The latest run's model and tool events of this name. Each has its data as `data`."""
     with closing(sqlite3.connect(f"file:{wks.home / 'state/wks.db'}?mode=ro", uri=True)) as db:

@@ -32,12 +32,6 @@ exit 9
 TITLE = """ask small '{"role":"user","content":"give this chat a title"}' || true"""
 
 
-@pytest.fixture
-def models():
-    with mock_models() as server:
-        yield server
-
-
 def record(wks, models, *turns, flags=(), **options):
     models.script(*turns)
     wks("run", *models.flags, *flags, "--", "sh", "-c", AGENT, "agent", models.url, **options)

@@ -6,18 +6,12 @@ import subprocess
 import pytest
 from support.data import services
 from support.host import read_line, wait_until
-from support.models import INPUT_TOKENS, OUTPUT_TOKENS, mock_models
+from support.models import INPUT_TOKENS, OUTPUT_TOKENS
 
 only_ns = pytest.mark.tiers("ns")
 
 PER_TURN = INPUT_TOKENS + OUTPUT_TOKENS
 BODY = '{"model":"mock","messages":[{"role":"user","content":"go"}]}'
-
-
-@pytest.fixture
-def models():
-    with mock_models() as server:
-        yield server
 
 
 def agent(models, script: str) -> str:

@@ -1,15 +1,11 @@
 /* mirror_fixture.h: a real repo at ~/repo, and a real file service on the plain folder ~/guest. */
 #pragma once
 
-#include <pthread.h>
-#include <setjmp.h>
-#include <signal.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <sys/socket.h>
+#include "check.h"
 
-#include <cmocka.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/socket.h>
 
 #include "base/fs.h"
 #include "base/proc.h"

@@ -1,24 +1,14 @@
 /* packages.h: small Debian packages for tests, put together byte by byte, and a folder to keep them in. */
 #pragma once
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "scratch_home.h"
+
 #include <stdio.h>
 #include <sys/mman.h>
-
-#include <cmocka.h>
 
 #include "base/fs.h"
 #include "base/proc.h"
 #include "base/text.h"
-
-static inline void assert_says(const char *text, const char *part)
-{
-	if (!strstr(text, part))
-		fail_msg("\"%s\" lacks \"%s\"", text, part);
-}
 
 enum { TAR_FILE = '0', TAR_LINK = '1', TAR_SYMLINK = '2', TAR_DEVICE = '3', TAR_DIR = '5' };
 
@@ -100,20 +90,6 @@ static inline int fd_holding(const void *data, size_t len)
 	return fd;
 }
 
-static inline void put_file(const char *path, const void *data, size_t len)
-{
-	AUTO_FREE char *parent = path_parent(path);
-	struct err e;
-
-	assert_int_equal(dir_make(AT_FDCWD, parent, 0700, &e), 0);
-	assert_int_equal(file_replace(AT_FDCWD, path, data, len, 0600, &e), 0);
-}
-
-static inline void put_text(const char *path, const char *text)
-{
-	put_file(path, text, strlen(text));
-}
-
 /* A cmocka fixture: a new folder that is both the current one and WKS_HOME. */
 static inline int home_enter(void **state)
 {
@@ -123,10 +99,4 @@ static inline int home_enter(void **state)
 	return mkdtemp(path) && chdir(path) == 0 ? setenv("WKS_HOME", path, 1) : -1;
 }
 
-static inline int home_leave(void **state)
-{
-	AUTO_FREE char *path = *state;
-
-	return chdir("/") == 0 ? tree_remove(AT_FDCWD, path) : -1;
-}
-#define HOME_TEST(name) cmocka_unit_test_setup_teardown(name, home_enter, home_leave)
+#define HOME_TEST(name) cmocka_unit_test_setup_teardown(name, home_enter, scratch_home_leave)

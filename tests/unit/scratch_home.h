@@ -1,15 +1,7 @@
-/* scratch_home.h: cmocka, and a test that runs in an empty folder which is also its WKS_HOME. */
+/* scratch_home.h: a test that runs in an empty folder which is also its WKS_HOME. */
 #pragma once
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
-#include "base/fs.h"
-#include "base/text.h"
+#include "check.h"
 
 static inline int scratch_home_enter(void **state)
 {
@@ -28,17 +20,3 @@ static inline int scratch_home_leave(void **state)
 }
 
 #define SCRATCH_TEST(test) cmocka_unit_test_setup_teardown(test, scratch_home_enter, scratch_home_leave)
-#define TEST(name) static void name(void **state __attribute__((unused)))
-
-static inline void assert_contains(const char *text, const char *part)
-{
-	if (!strstr(text, part))
-		fail_msg("'%s' is not in '%s'", part, text);
-}
-
-/* Takes over text. */
-static inline void assert_made(char *text, const char *expected)
-{
-	assert_string_equal(text, expected);
-	free(text);
-}

@@ -74,7 +74,7 @@ static void only_debians_own_archive_counts(void **state)
 	put_text("lists/vpn.test_a%5fb_debian_dists_bookworm_InRelease", "\nOrigin: Debian VPN\n");
 	put_text("parts/old.list.disabled", "deb http://old.test/debian bookworm main\n");
 	assert_int_equal(mirrors_find(&places, &m, &e), -ENOENT);
-	assert_says(e.msg, "the setting `mirror`");
+	assert_contains(e.msg, "the setting `mirror`");
 
 	put_text("debootstrap",
 		 "#!/bin/sh\nDEF_HTTPS_MIRROR=\"https://no.test\"\nDEF_MIRROR=\"http://default.test/d\"\n");
@@ -215,8 +215,8 @@ static void an_unsigned_mirror_is_refused_whatever_apt_is_told(void **state)
 	setenv("APT_CONFIG", "apt.conf", 1);
 	assert_int_equal(debian_seed(&(struct debian_source){ .mirror = mirror }, "seed", "kit", &e), -EIO);
 	unsetenv("APT_CONFIG");
-	assert_says(e.msg, "is not signed");
-	assert_says(e.msg, "the setting `mirror`");
+	assert_contains(e.msg, "is not signed");
+	assert_contains(e.msg, "the setting `mirror`");
 	assert_false(file_exists(AT_FDCWD, "hooked") || file_exists(AT_FDCWD, "seed"));
 	free(mirror);
 	free(settings);

@@ -5,15 +5,6 @@
 
 static char file_name[] = "Dockerfile";
 
-static void put(const char *path, const char *text)
-{
-	AUTO_FREE char *folder = path_parent(path);
-	struct err e;
-
-	assert_int_equal(dir_make(AT_FDCWD, folder, 0700, &e), 0);
-	assert_int_equal(file_replace(AT_FDCWD, path, text, strlen(text), 0600, &e), 0);
-}
-
 static void assert_needs(const char *text, const char *images, const char *sources)
 {
 	AUTO_DOCKERFILE_NEEDS struct dockerfile_needs needs = { 0 };
@@ -84,10 +75,10 @@ static void assert_listed(const char *source, const char *ignore, const char *ex
 
 TEST(a_context_holds_what_is_copied_and_not_ignored)
 {
-	put("top/.git/config", "");
-	put("top/a.md", "");
-	put("top/d/b.md", "");
-	put("top/d/c", "");
+	put_text("top/.git/config", "");
+	put_text("top/a.md", "");
+	put_text("top/d/b.md", "");
+	put_text("top/d/c", "");
 	assert_listed(".", NULL, "a.md d d/b.md d/c");
 	assert_listed("./d/*.md", NULL, "d d/b.md");
 	assert_listed("/", "*.md\r\n", "d d/b.md d/c");
@@ -97,8 +88,8 @@ TEST(a_context_holds_what_is_copied_and_not_ignored)
 
 TEST(no_source_leads_out_of_the_context)
 {
-	put("outside/secret", "");
-	put("top/real/f", "");
+	put_text("outside/secret", "");
+	put_text("top/real/f", "");
 	assert_int_equal(symlink("../outside", "top/out"), 0);
 	assert_int_equal(symlink("real", "top/in"), 0);
 	assert_int_equal(symlink("loop/x", "top/loop"), 0);
@@ -124,13 +115,13 @@ TEST(inputs_change_with_what_is_copied_alone)
 {
 	struct digest_text first;
 
-	put("Dockerfile", "FROM a\nCOPY src /");
-	put("src/f", "one");
+	put_text("Dockerfile", "FROM a\nCOPY src /");
+	put_text("src/f", "one");
 	first = inputs_now();
-	put("other", "");
-	put("src/f", "one");
+	put_text("other", "");
+	put_text("src/f", "one");
 	assert_memory_equal(inputs_now().hex, first.hex, sizeof(first.hex));
-	put("src/f", "two");
+	put_text("src/f", "two");
 	assert_memory_not_equal(inputs_now().hex, first.hex, sizeof(first.hex));
 }
 
@@ -150,10 +141,10 @@ TEST(a_feature_is_installed_once_for_each_set_of_options)
 	struct features all;
 	struct err e;
 
-	put("a/" FEATURE_SCRIPT, "");
-	put("a/" FEATURE_JSON, "{\"options\": {\"version\": {\"default\": \"1\"}}}");
-	put("b/" FEATURE_SCRIPT, "");
-	put("b/" FEATURE_JSON, "{\"dependsOn\": {\"./a\": {}, \"./a/\": {\"version\": \"2\"}}}");
+	put_text("a/" FEATURE_SCRIPT, "");
+	put_text("a/" FEATURE_JSON, "{\"options\": {\"version\": {\"default\": \"1\"}}}");
+	put_text("b/" FEATURE_SCRIPT, "");
+	put_text("b/" FEATURE_JSON, "{\"dependsOn\": {\"./a\": {}, \"./a/\": {\"version\": \"2\"}}}");
 	assert_int_equal(features_resolve(root, &(struct recipe){ .features = features },
 					  &(struct oci_client){ .cached_only = true }, &all, &e),
 			 0);
@@ -199,12 +190,12 @@ TEST(a_build_gets_what_a_run_gets)
 	struct settings settings = { 0 };
 	struct err e;
 
-	put("r/.gitignore", "*.db\nout/\n");
-	put("r/c/sub/.gitignore", "own\n");
+	put_text("r/.gitignore", "*.db\nout/\n");
+	put_text("r/c/sub/.gitignore", "own\n");
 	for (const char *const *path = ARGV("r/c/a", "r/c/a.db", "r/c/forced.db", "r/c/out/x", "r/c/out/in/y",
 					    "r/c/big", "r/c/sub/own", "r/c/sub/s");
 	     *path; path++)
-		put(*path, "");
+		put_text(*path, "");
 	assert_int_equal(git_check(&(struct git){ .dir = "r" }, ARGV("init", "-q"), NULL, NULL, &e), 0);
 	assert_int_equal(git_check(&(struct git){ .dir = "r/c/sub" }, ARGV("init", "-q"), NULL, NULL, &e), 0);
 	assert_int_equal(

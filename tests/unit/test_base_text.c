@@ -175,6 +175,28 @@ TEST(errors_gain_context_and_never_overflow)
 	assert_int_equal(err_msg(&e, 0, "no code"), -EIO);
 }
 
+TEST(a_path_lies_below_a_folder_only_by_whole_parts)
+{
+	assert_string_equal(path_below("/a/b/c", "/a"), "/b/c");
+	assert_string_equal(path_within("/a/b/c", "/a"), "b/c");
+	assert_string_equal(path_within("/a", "/a"), "");
+	assert_null(path_below("/ab", "/a"));
+	assert_null(path_within("/a", NULL));
+	assert_null(path_within(NULL, "/a"));
+	assert_made(path_absolute("/a/b", ".././c//d/"), "/a/c/d");
+	assert_made(path_absolute("/a/b", "/x/../.."), "/");
+}
+
+TEST(utf16_joins_its_pairs_in_either_order)
+{
+	struct buf out = { 0 };
+
+	utf8_from_utf16(&out, "a\0\xe9\0\x3d\xd8\x00\xde!", 9, false);
+	assert_made(buf_take(&out), "a\u00e9\U0001f600");
+	utf8_from_utf16(&out, "\xd8\x3d\xde\x00\xd8\x3d", 6, true);
+	assert_made(buf_take(&out), "\U0001f600\xed\xa0\xbd");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -189,6 +211,8 @@ int main(void)
 		cmocka_unit_test(buffers_stay_terminated),
 		cmocka_unit_test(lists_split_sort_and_hold_variables),
 		cmocka_unit_test(errors_gain_context_and_never_overflow),
+		cmocka_unit_test(a_path_lies_below_a_folder_only_by_whole_parts),
+		cmocka_unit_test(utf16_joins_its_pairs_in_either_order),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,9 +1,4 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "check.h"
 
 #include "base/fs.h"
 #include "base/text.h"
@@ -13,11 +8,9 @@ static char top[] = "/tmp/wks-builtin-XXXXXX";
 
 static void put(const char *name, const char *text)
 {
-	AUTO_FREE char *path = xformat("%s/%s", top, name), *dir = path_parent(path);
-	struct err e;
+	AUTO_FREE char *path = xformat("%s/%s", top, name);
 
-	assert_int_equal(dir_make(AT_FDCWD, dir, 0700, &e), 0);
-	assert_int_equal(file_replace(AT_FDCWD, path, text, strlen(text), 0700, &e), 0);
+	put_executable(path, text);
 }
 
 static void put_program(const char *name, const char *answer)

@@ -1,9 +1,4 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "check.h"
 
 #include "base/fs.h"
 #include "recipe/compose_state.h"
@@ -17,10 +12,9 @@ static struct err e;
 
 static void put(const char *name, const char *text)
 {
-	AUTO_FREE char *path = path_absolute(root, name), *dir = path_parent(path);
+	AUTO_FREE char *path = path_absolute(root, name);
 
-	assert_int_equal(dir_make(AT_FDCWD, dir, 0700, &e), 0);
-	assert_int_equal(file_replace(AT_FDCWD, path, text, strlen(text), 0600, &e), 0);
+	put_text(path, text);
 }
 
 static int start(void **state)
@@ -76,13 +70,6 @@ static void has(const char *text, const char *part)
 		fail_msg("'%s' lacks '%s'", text ?: "(null)", part);
 }
 
-static void list_is(const struct strv *list, const char *expected)
-{
-	AUTO_FREE char *text = strv_join(list, " ");
-
-	assert_string_equal(text, expected);
-}
-
 /* Compares part of the model, with ' for each " of the JSON. */
 static void model_is(const char *pointer, const char *expected)
 {
@@ -114,11 +101,11 @@ static void the_workspace_comes_from_its_service(void **state)
 	has(r.build.file, "/App/Dockerfile");
 	assert_string_equal(r.build.target, "dev");
 	assert_string_equal(r.container_user, "1000");
-	list_is(&r.build.args, "A=1");
-	list_is(&r.container_env, "N=1.10 B=yes");
-	list_is(&r.volumes, "/deps");
-	list_is(&r.binds, "/home/u/.m2 /m2");
-	list_is(&r.host_variables, "HOME");
+	assert_words(&r.build.args, "A=1");
+	assert_words(&r.container_env, "N=1.10 B=yes");
+	assert_words(&r.volumes, "/deps");
+	assert_words(&r.binds, "/home/u/.m2 /m2");
+	assert_words(&r.host_variables, "HOME");
 	assert_true(r.docker && !r.compose && !r.unusable && strv_has(&r.aside, "services.app.privileged"));
 }
 
@@ -132,8 +119,8 @@ static void variables_are_filled_in(void **state)
 	    "    environment:\n    - A=${SET:-d}${EMPTY:-d}${EMPTY-d}${NONE-${SET:+p}{}}$NONE$$5$\n"
 	    "    - B=$TWO$BARE\n    - KEPT\n    - GONE\n");
 	resolve();
-	list_is(&r.container_env, "A=sdp{}$5$ B=a$b\n$x#y KEPT=k");
-	list_is(&r.host_variables, "SET EMPTY NONE KEPT GONE");
+	assert_words(&r.container_env, "A=sdp{}$5$ B=a$b\n$x#y KEPT=k");
+	assert_words(&r.host_variables, "SET EMPTY NONE KEPT GONE");
 	has(r.warnings.v[0], "NONE is not set");
 	model_is("/services/db/command", "'echo $$X s'");
 }
@@ -183,7 +170,7 @@ static void only_what_is_needed_starts(void **state)
 	model_is("/services/side/network_mode", "'host'");
 	model_is("/services/side/volumes/0/source", "'/v'");
 	model_is("/services/side/volumes/1/source", "'/var/lib/wks-binds/0'");
-	list_is(&r.binds, "/srv/d /var/lib/wks-binds/0");
+	assert_words(&r.binds, "/srv/d /var/lib/wks-binds/0");
 	model_is("/services/tool", "null");
 	strv_add(&query.run_services, "tool");
 	resolve();
@@ -210,7 +197,7 @@ static void ignored_files_need_include(void **state)
 	resolve();
 	assert_null(r.unusable);
 	assert_string_equal(r.image, "ihidden");
-	list_is(&r.container_env, "KEY=hidden");
+	assert_words(&r.container_env, "KEY=hidden");
 	model_is("/services/db",
 		 "{'image':'i','environment':{'MORE':'1'},'env_file':['/workspaces/App/a.local']}");
 }
@@ -239,10 +226,10 @@ static void variables_cannot_hide_a_bind(void **state)
 	STRV_ADD(&env, "DATA=/srv", "ON=db");
 	add("c.yml", "services: {app: {image: i, volumes: ['${DATA}:/d']}}");
 	resolve();
-	list_is(&r.binds, "/srv /d");
+	assert_words(&r.binds, "/srv /d");
 	query.env = NULL;
 	resolve();
-	list_is(&r.binds, "${DATA}:/d /d");
+	assert_words(&r.binds, "${DATA}:/d /d");
 	query.env = &env;
 	put("c.yml", "services:\n  app: {image: i, depends_on: ['${ON:-app}']}\n"
 		     "  db: {image: i, profiles: [p], volumes: ['/srv:/d']}");
@@ -305,7 +292,7 @@ static void an_ignored_compose_file_needs_include(void **state)
 	has(e.msg, "`include`");
 	strv_add(&include, "c.local");
 	resolve();
-	list_is(&r.container_env, "KEY=mine");
+	assert_words(&r.container_env, "KEY=mine");
 }
 
 static void side_services_name_nothing_of_the_hosts(void **state)
@@ -345,24 +332,24 @@ static void private_build_arguments_are_listed(void **state)
 		     "  base: {profiles: [no], build: {args: {B: x$FILED}}}\n  db: {extends: base, profiles: "
 		     "!reset []}\n");
 	resolve();
-	list_is(&r.build_variables, "MINE BARE FILED");
+	assert_words(&r.build_variables, "MINE BARE FILED");
 }
 
 int main(void)
 {
-#define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
+#define IN_REPO(name) cmocka_unit_test_setup_teardown(name, start, stop)
 	const struct CMUnitTest tests[] = {
-		TEST(the_workspace_comes_from_its_service),
-		TEST(variables_are_filled_in),
-		TEST(files_merge),
-		TEST(only_what_is_needed_starts),
-		TEST(ignored_files_need_include),
-		TEST(nothing_outside_the_repo_is_read),
-		TEST(variables_cannot_hide_a_bind),
-		TEST(errors_say_where),
-		TEST(an_ignored_compose_file_needs_include),
-		TEST(side_services_name_nothing_of_the_hosts),
-		TEST(private_build_arguments_are_listed),
+		IN_REPO(the_workspace_comes_from_its_service),
+		IN_REPO(variables_are_filled_in),
+		IN_REPO(files_merge),
+		IN_REPO(only_what_is_needed_starts),
+		IN_REPO(ignored_files_need_include),
+		IN_REPO(nothing_outside_the_repo_is_read),
+		IN_REPO(variables_cannot_hide_a_bind),
+		IN_REPO(errors_say_where),
+		IN_REPO(an_ignored_compose_file_needs_include),
+		IN_REPO(side_services_name_nothing_of_the_hosts),
+		IN_REPO(private_build_arguments_are_listed),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

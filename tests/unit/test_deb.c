@@ -91,8 +91,8 @@ static void dpkg_reads_a_repacked_package(void **state)
 	to = fd_holding("", 0);
 	assert_int_equal(deb_repack(from, to, &e), 0);
 	list = output_of(ARGV("dpkg-deb", "--contents", "/dev/stdin"), to);
-	assert_says(list, "-rwsr-xr-x 0/42 ");
-	assert_says(list, " ./usr/bin/a\n");
+	assert_contains(list, "-rwsr-xr-x 0/42 ");
+	assert_contains(list, " ./usr/bin/a\n");
 	free(list);
 	close(from);
 	close(to);
@@ -104,7 +104,7 @@ static void assert_refused(int deb, int code, const char *words)
 	struct err e;
 
 	assert_int_equal(deb_repack(deb, to, &e), code);
-	assert_says(e.msg, words);
+	assert_contains(e.msg, words);
 	close(deb);
 }
 
@@ -225,7 +225,7 @@ static void a_kit_is_whole_or_absent(void **state)
 	deb_make(&deb, &data, "");
 	put_file("archives/a_1%3a2_all.deb", deb.data, deb.len / 2);
 	assert_int_equal(kit_write(&apt, &kit, &e), -EBADMSG);
-	assert_says(e.msg, "package a: ");
+	assert_contains(e.msg, "package a: ");
 	assert_false(file_exists(AT_FDCWD, "archives/a_1%3a2_all.deb"));
 	assert_false(file_exists(AT_FDCWD, "kit.tar") || file_exists(AT_FDCWD, "kit.tar.partial"));
 

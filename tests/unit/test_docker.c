@@ -57,7 +57,7 @@ static void the_host_pulls_what_is_not_built_inside(void **state)
 
 	(void)state;
 	assert_true(services_images(".", &r, &images, &e) < 0);
-	assert_says(e.msg, "the service web");
+	assert_contains(e.msg, "the service web");
 	put_text("Dockerfile", "ARG V=20\nFROM node:$V\nCOPY --from=docs . .\n");
 	assert_int_equal(services_images(".", &r, &images, &e), 0);
 	list = strv_join(&images, " ");

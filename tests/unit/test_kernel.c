@@ -130,8 +130,8 @@ static void assert_refused(const char *path, int code, const char *words)
 	struct err e;
 
 	assert_int_equal(kernel_get(&no_source, path, &k, &e), code);
-	assert_says(e.msg, words);
-	assert_says(e.msg, "the setting `kernel`");
+	assert_contains(e.msg, words);
+	assert_contains(e.msg, "the setting `kernel`");
 	assert_null(k.image);
 }
 

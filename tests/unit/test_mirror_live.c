@@ -10,13 +10,6 @@ static void start_with_long_file(void)
 	send_repo();
 }
 
-static void assert_list(const struct strv *list, const char *want)
-{
-	AUTO_FREE char *text = strv_join(list, " ");
-
-	assert_string_equal(text, want);
-}
-
 static void update(const char *want_sent, const char *want_conflicts)
 {
 	AUTO_STRV struct strv sent = { 0 }, conflicts = { 0 };
@@ -25,8 +18,8 @@ static void update(const char *want_sent, const char *want_conflicts)
 	if (mirror_update(t.mirror, t.files, "run", 1 << 30, &sent, &conflicts, &e) < 0)
 		fail_msg("%s", e.msg);
 	collect();
-	assert_list(&sent, want_sent);
-	assert_list(&conflicts, want_conflicts);
+	assert_words(&sent, want_sent);
+	assert_words(&conflicts, want_conflicts);
 }
 
 static void apply(const char *want_conflicts)
@@ -37,7 +30,7 @@ static void apply(const char *want_conflicts)
 	collect();
 	if (apply_result(&(struct apply_options){ .root = t.root, .run_id = "run" }, &report, &e) < 0)
 		fail_msg("%s", e.msg);
-	assert_list(&report.conflicts, want_conflicts);
+	assert_words(&report.conflicts, want_conflicts);
 }
 
 static void suspend(void)

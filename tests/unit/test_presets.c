@@ -5,14 +5,6 @@
 
 static char top[PATH_MAX];
 
-static void put(const char *path, const char *text)
-{
-	AUTO_FREE char *parent = path_parent(path);
-
-	assert_int_equal(dir_make(AT_FDCWD, parent, 0700, &e), 0);
-	assert_int_equal(file_replace(AT_FDCWD, path, text, strlen(text), 0700, &e), 0);
-}
-
 static void set_path(const char *name, const char *path)
 {
 	AUTO_FREE char *full = xformat("%s/%s", top, path);
@@ -49,9 +41,10 @@ static void assert_guest_has(const char *name, const char *value)
 TEST(npm_allows_downloads_from_the_users_registries)
 {
 	strv_setenv(&user_env, "TEAM", "team.test");
-	put("home/.npmrc", "\ufeff; mine\r\nregistry = \"https://me:made-up@npm.test/r/\" ; note\r\n"
-			   "@team:registry=https://${TEAM}\r\n//npm.test/r/"
-			   ":_authToken=made-up\r\n#registry=http://old.test\r\n");
+	put_executable("home/.npmrc",
+		       "\ufeff; mine\r\nregistry = \"https://me:made-up@npm.test/r/\" ; note\r\n"
+		       "@team:registry=https://${TEAM}\r\n//npm.test/r/"
+		       ":_authToken=made-up\r\n#registry=http://old.test\r\n");
 	use(ARGV("@npm"), NULL, NULL);
 	ALLOWED("GET", "https://npm.test/r/@a%2fb", "https://npm.test/r/a/-/a-1.tgz",
 		"https://team.test/@team%2fa");
@@ -70,12 +63,12 @@ TEST(npm_allows_downloads_from_the_users_registries)
 
 TEST(a_repos_npmrc_opens_nothing)
 {
-	put("home/.npmrc", "registry=https://npm.test\n");
-	put("repo/.npmrc", "registry=http://10.0.0.1\n@x:registry=http://x.test\n");
+	put_executable("home/.npmrc", "registry=https://npm.test\n");
+	put_executable("repo/.npmrc", "registry=http://10.0.0.1\n@x:registry=http://x.test\n");
 	use(ARGV("@npm"), NULL, NULL);
 	DENIED(NULL, "http://10.0.0.1", "http://x.test");
 	assert_guest_has("NPM_CONFIG_REGISTRY", "unset");
-	put("repo/bin/npm", "#!/bin/sh\necho http://x.test\n");
+	put_executable("repo/bin/npm", "#!/bin/sh\necho http://x.test\n");
 	set_path("PATH", "repo/bin");
 	strv_setenv(&user_env, "NPM_CONFIG_USERCONFIG", "repo/.npmrc");
 	use(NULL, NULL, NULL);
@@ -85,9 +78,9 @@ TEST(a_repos_npmrc_opens_nothing)
 
 TEST(npm_settings_have_npms_order)
 {
-	put("usr/bin/node", "");
-	put("usr/bin/npm",
-	    "#!/bin/sh\necho >> \"$HOME.asked\"\ntest \"$PWD\" = / && echo https://asked.test/\n");
+	put_executable("usr/bin/node", "");
+	put_executable("usr/bin/npm",
+		       "#!/bin/sh\necho >> \"$HOME.asked\"\ntest \"$PWD\" = / && echo https://asked.test/\n");
 	for (int i = 0; i < 2; i++) {
 		struct stat st;
 
@@ -98,7 +91,7 @@ TEST(npm_settings_have_npms_order)
 	for (const char *const *file = ARGV("usr/npmrc", "usr/etc/npmrc", "home/.npmrc"); *file; file++) {
 		AUTO_FREE char *line = xformat("registry=https://npm.test/%s", *file);
 
-		put(*file, line);
+		put_executable(*file, line);
 		use(ARGV("@npm"), NULL, NULL);
 		assert_guest_has("NPM_CONFIG_REGISTRY", strchr(line, '=') + 1);
 	}
@@ -135,10 +128,11 @@ TEST(pypi_follows_pip)
 	DENIED("POST", "https://upload.pypi.org/legacy/", "https://pypi.org/legacy/");
 	assert_false(permits(NULL, "https://pypi.org", "10.0.0.1"));
 	set_path("PIP_CONFIG_FILE", "pip.conf");
-	put("pip.conf",
-	    "[install]\r\nindex_url: http://me:made-up@localhost:81/py/simple/\r\nextra-index-url =\r\n"
-	    "  https://a.test/x/+simple\r\n# no\r\n  https://b.test\r\n[global]\r\nindex-url = "
-	    "https://c.test\r\n");
+	put_executable(
+		"pip.conf",
+		"[install]\r\nindex_url: http://me:made-up@localhost:81/py/simple/\r\nextra-index-url =\r\n"
+		"  https://a.test/x/+simple\r\n# no\r\n  https://b.test\r\n[global]\r\nindex-url = "
+		"https://c.test\r\n");
 	use(ARGV("@pypi"), NULL, NULL);
 	ALLOWED("GET", "http://localhost:81/py/packages/a.whl", "https://a.test/y/+f/a.whl",
 		"https://b.test/a");
@@ -157,12 +151,12 @@ TEST(go_and_cargo_follow_their_settings)
 		"https://index.crates.io/config.json");
 	DENIED("PUT", "https://crates.io/api/v1/crates/new");
 	DENIED("GET", "https://storage.googleapis.com/other/a");
-	put("home/.config/go/env",
-	    "GOPROXY=https://me:made-up@go.test/p|file:///x,b.test,direct\nGOSUMDB=off\n");
-	put("home/.cargo/config.toml",
-	    "[source.crates-io]\nreplace-with = 'm'\n[source.\"m\"] # ours\n"
-	    "registry = \"sparse+https://m.test/index/\"\n[registries]\n"
-	    "my-own = { token = \"made-up\", index = \"https://git.test/i.git\" }\n");
+	put_executable("home/.config/go/env",
+		       "GOPROXY=https://me:made-up@go.test/p|file:///x,b.test,direct\nGOSUMDB=off\n");
+	put_executable("home/.cargo/config.toml",
+		       "[source.crates-io]\nreplace-with = 'm'\n[source.\"m\"] # ours\n"
+		       "registry = \"sparse+https://m.test/index/\"\n[registries]\n"
+		       "my-own = { token = \"made-up\", index = \"https://git.test/i.git\" }\n");
 	use(ARGV("@go", "@crates"), NULL, NULL);
 	ALLOWED("GET", "https://go.test/p/a", "https://b.test/a", "https://m.test/dl/a",
 		"https://git.test/i.git/info/refs");
@@ -213,7 +207,7 @@ TEST(appending_keeps_comments_and_layout)
 	for (size_t i = 0; i < COUNT(cases); i++) {
 		AUTO_BUF struct buf text = { 0 };
 
-		put("linked", cases[i][0]);
+		put_executable("linked", cases[i][0]);
 		assert_int_equal(settings_append("allow", "b.test", &e), cases[i][1] ? 0 : -EINVAL);
 		assert_int_equal(file_read(AT_FDCWD, "linked", 1000, &text, &e), 0);
 		assert_string_equal(buf_str(&text), cases[i][cases[i][1] != NULL]);

@@ -1,9 +1,4 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "check.h"
 
 #include "base/text.h"
 #include "config/digest.h"
@@ -36,13 +31,6 @@ static void read_and_merge(const char *file, const char *fragments)
 		fail_msg("%s", e.msg);
 }
 
-static void expect_list(const struct strv *list, const char *wanted)
-{
-	AUTO_FREE char *joined = strv_join(list, " ");
-
-	assert_string_equal(joined, wanted);
-}
-
 static void the_file_wins_over_features_and_they_over_the_image(void **state)
 {
 	const struct steps *steps = &recipe.steps[STAGE_ON_CREATE];
@@ -59,14 +47,14 @@ static void the_file_wins_over_features_and_they_over_the_image(void **state)
 	assert_string_equal(recipe.container_user, "file");
 	assert_string_equal(recipe.remote_user, "last");
 	assert_int_equal(recipe.probe, PROBE_NONE);
-	expect_list(&recipe.container_env, "A=file B=2");
-	expect_list(&recipe.remote_env, "R");
-	expect_list(&recipe.entrypoints, "/start");
-	expect_list(&recipe.volumes, "/w/v");
+	assert_words(&recipe.container_env, "A=file B=2");
+	assert_words(&recipe.remote_env, "R");
+	assert_words(&recipe.entrypoints, "/start");
+	assert_words(&recipe.volumes, "/w/v");
 	assert_int_equal(steps->n, 3);
 	assert_string_equal(steps->v[0].origin, "onCreateCommand of the image");
 	assert_string_equal(steps->v[1].origin, "onCreateCommand of the Feature f");
-	expect_list(&steps->v[2].argv[0], "/bin/sh -c c");
+	assert_words(&steps->v[2].argv[0], "/bin/sh -c c");
 	assert_int_equal(recipe.cpus, 8);
 	assert_int_equal(recipe.memory, UINT64_C(4) << 30);
 }
@@ -78,7 +66,7 @@ static void a_label_reaches_nothing_of_the_host(void **state)
 	read_and_merge("{}", "[{'initializeCommand': 'x', 'forwardPorts': [22], 'privileged': true,"
 			     "  'remoteEnv': {'A': '${localEnv:MADE_UP:none}'}, 'remoteUser': 7,"
 			     "  'mounts': ['type=bind,src=/srv,dst=/h'], 'image': 'other'}, 3, null]");
-	expect_list(&recipe.remote_env, "A=none");
+	assert_words(&recipe.remote_env, "A=none");
 	assert_int_equal(recipe.steps[STAGE_INITIALIZE].n + recipe.ports.n + recipe.binds.n, 0);
 	assert_int_equal(recipe.host_variables.n, 0);
 	assert_null(recipe.image);
@@ -105,7 +93,7 @@ static void remote_env_lies_over_the_containers(void **state)
 		       "[]");
 	STRV_ADD(&container, "P=/a", "GONE=1", "E=");
 	recipe_remote_env(&recipe, &container, &env);
-	expect_list(&env, "P=/a:/b E= OLD=/a D=d");
+	assert_words(&env, "P=/a:/b E= OLD=/a D=d");
 }
 
 /* Grants from before there were recipes must go on counting. */
@@ -144,7 +132,7 @@ static void a_recipe_survives_the_trip_to_another_process(void **state)
 	assert_int_equal(recipe_from_json(sent, &copy, &e), 0);
 	second = recipe_to_json(&copy);
 	assert_string_equal(json_text(first), json_text(second));
-	expect_list(&copy.binds, "/r/a /a");
+	assert_words(&copy.binds, "/r/a /a");
 	recipe_free(&recipe);
 }
 

@@ -1,9 +1,5 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "check.h"
 
-#include <cmocka.h>
 #include <stdio.h>
 
 #include "base/fs.h"
@@ -20,19 +16,11 @@ static struct trust_request trust;
 static struct buf notes;
 static struct err e;
 
-static void put(const char *path, const char *text)
-{
-	AUTO_FREE char *parent = path_parent(path);
-
-	assert_int_equal(dir_make(AT_FDCWD, parent, 0700, &e), 0);
-	assert_int_equal(file_put(AT_FDCWD, path, text), 0);
-}
-
 static void put_wks(const char *path, const char *members)
 {
 	AUTO_FREE char *text = xformat("{\"customizations\": {\"wks\": {\n%s}}}", members);
 
-	put(path, text);
+	put_text(path, text);
 }
 
 static void add_note(void *ctx, const char *text)
@@ -153,9 +141,9 @@ static void later_places_win_and_lists_add_up(void **state)
 	(void)state;
 	expect_settings("{}");
 	assert_true(trust.granted);
-	put(USER_FILE,
-	    "{\"$schema\": \"x\", \"cpus\": 2, \"memory\": \"1.5 GB\", \"disk\": null, \"packages\": \"jq\","
-	    "\"kernel\": \"~/vmlinux\", \"isolation\": \"NS\"}");
+	put_text(USER_FILE, "{\"$schema\": \"x\", \"cpus\": 2, \"memory\": \"1.5 GB\", \"disk\": null, "
+			    "\"packages\": \"jq\","
+			    "\"kernel\": \"~/vmlinux\", \"isolation\": \"NS\"}");
 	put_wks(REPO_FILE, "\"cpus\": \"3\", \"disk\": 2147483648, \"packages\": [\"g++\", \"jq\"]");
 	assert_int_equal(settings_set(&flags, "cpus", "4", &e), 0);
 	assert_int_equal(settings_set(&flags, "include", ".env", &e), 0);
@@ -193,7 +181,7 @@ static void a_repo_only_raises_isolation(void **state)
 	};
 
 	(void)state;
-	put(USER_FILE, "{\"isolation\": \"kvm\"}");
+	put_text(USER_FILE, "{\"isolation\": \"kvm\"}");
 	for (size_t i = 0; i < COUNT(cases); i++) {
 		AUTO_FREE char *wish = xformat("\"isolation\": \"%s\"", cases[i][1]);
 
@@ -255,9 +243,9 @@ static void bad_settings_name_the_cause(void **state)
 		put_wks(REPO_FILE, cases[i][0]);
 		expect_error(load(), cases[i][1]);
 	}
-	put(REPO_FILE, "{\"wks\": {}}");
+	put_text(REPO_FILE, "{\"wks\": {}}");
 	expect_error(load(), "belong in \"customizations\"");
-	put(REPO_FILE, "{\"customisations\": {\"wks\": {}}}");
+	put_text(REPO_FILE, "{\"customisations\": {\"wks\": {}}}");
 	expect_error(load(), "belong in \"customizations\"");
 	expect_error(settings_set(&flags, "kernel", "vmlinux", &e), "not a full path");
 	expect_error(settings_set(&flags, "mirror", "http://a.test/x y", &e), "URL");
@@ -291,15 +279,15 @@ static void requests_wait_for_trust(void **state)
 static void the_repos_file_is_found_in_three_places(void **state)
 {
 	(void)state;
-	put("repo/.devcontainer/a/devcontainer.json", "{\"name\": \"caf\xe9\", \"name\": \"twice\"}");
-	put("repo/.devcontainer/broken/devcontainer.json", "{{ template }}");
+	put_text("repo/.devcontainer/a/devcontainer.json", "{\"name\": \"caf\xe9\", \"name\": \"twice\"}");
+	put_text("repo/.devcontainer/broken/devcontainer.json", "{{ template }}");
 	put_wks("repo/.devcontainer/b/devcontainer.json", "\"cpus\": 3");
 	expect_settings("{\"cpus\":\"3\"}");
 	put_wks("repo/.devcontainer/c/devcontainer.json", "");
 	expect_error(load(), "(a, b, broken, c); choose one, as in --recipe a");
 	put_wks("repo/.devcontainer.json", "\"cpus\": 2");
 	expect_settings("{\"cpus\":\"2\"}");
-	put(REPO_FILE, "");
+	put_text(REPO_FILE, "");
 	expect_settings("{}");
 	assert_non_null(strstr(buf_str(&notes), "not the settings for wks in .devcontainer.json"));
 	put_wks(REPO_FILE, "\"cpus\": 1");
@@ -326,7 +314,7 @@ static void a_hostile_file_is_refused(void **state)
 static void a_later_service_replaces_its_namesake(void **state)
 {
 	(void)state;
-	put(USER_FILE, "{\"services\": {\"docker\": {\"//\": \"mine\"}}}");
+	put_text(USER_FILE, "{\"services\": {\"docker\": {\"//\": \"mine\"}}}");
 	put_wks(REPO_FILE, "\"services\": {\"docker\": { }}");
 	expect_settings("{\"services\":[\"docker={}\"]}");
 	assert_true(trust.granted);
@@ -334,16 +322,21 @@ static void a_later_service_replaces_its_namesake(void **state)
 	expect_error(settings_set(&flags, "defaultImage", "https://r.test/a", &e), "expected an image");
 }
 
-#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+#define IN_REPO(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(json_reads_as_people_save_it),      TEST(json_errors_name_their_place),
-		TEST(later_places_win_and_lists_add_up), TEST(settings_survive_the_trip_to_another_process),
-		TEST(a_repo_only_raises_isolation),      TEST(bad_settings_name_the_cause),
-		TEST(requests_wait_for_trust),           TEST(the_repos_file_is_found_in_three_places),
-		TEST(a_hostile_file_is_refused),         TEST(a_later_service_replaces_its_namesake),
+		IN_REPO(json_reads_as_people_save_it),
+		IN_REPO(json_errors_name_their_place),
+		IN_REPO(later_places_win_and_lists_add_up),
+		IN_REPO(settings_survive_the_trip_to_another_process),
+		IN_REPO(a_repo_only_raises_isolation),
+		IN_REPO(bad_settings_name_the_cause),
+		IN_REPO(requests_wait_for_trust),
+		IN_REPO(the_repos_file_is_found_in_three_places),
+		IN_REPO(a_hostile_file_is_refused),
+		IN_REPO(a_later_service_replaces_its_namesake),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

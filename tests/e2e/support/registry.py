@@ -140,11 +140,6 @@ class Registry:
         assert response.status < 300, f"{method} {path}: {response.status} {text!r}"
         return response
 
-    def blob_path(self, name: str) -> Path:
-        """Where the registry keeps the blob with that digest."""
-        hashed = name.removeprefix("sha256:")
-        return self.folder / "docker/registry/v2/blobs/sha256" / hashed[:2] / hashed / "data"
-
     def push_blob(self, name: str, blob: Blob, media_type: str) -> dict[str, Any]:
         """Returns its descriptor."""
         hashed, size = digest(blob), blob.stat().st_size if isinstance(blob, Path) else len(blob)
