@@ -60,6 +60,13 @@ static void keep_socket(struct transfer *t)
 		buf_grew(&t->reply.body, len);
 }
 
+/* Such a server ends the handshake with an alert, or answers with what is no status line. */
+static bool lacks_http1(const struct transfer *t, CURLcode code)
+{
+	return (code == CURLE_SSL_CONNECT_ERROR && strstr(t->error, "alert no application protocol")) ||
+	       (code == CURLE_UNSUPPORTED_PROTOCOL && t->reply.connected);
+}
+
 static void finish(struct transfer *t, CURLcode code)
 {
 	/* The details of these may quote the proxy's URL, with its password. */
@@ -78,6 +85,10 @@ static void finish(struct transfer *t, CURLcode code)
 		AUTO_FREE char *why = xformat("%s (the setting caFile adds an authority to trust)", t->error);
 
 		fail(t, why);
+	} else if (lacks_http1(t, code)) {
+		fail(t,
+		     "it does not speak HTTP/1.1 (only HTTP/2, perhaps), which wks needs to put in a secret "
+		     "or to read a request");
 	} else if (code) {
 		fail(t, *t->error && !discreet ? t->error : libcurl.curl_easy_strerror(code));
 	} else if (t->dial) {

@@ -14,6 +14,9 @@ from urllib.parse import quote
 import pytest
 import test_duckdb
 from support.data import PACKAGES, services
+from support.host import read_line
+from support.wks import IMAGE_TIMEOUT
+from test_redis import FAR
 
 PASSWORD = "made-up p@ss/w:rd"
 SECRET = "alice@private.example"
@@ -158,6 +161,38 @@ def test_redis_is_copied_without_its_password(here, redis, tmp_path):
     assert "made-up" not in (tmp_path / "spy/argv").read_text() and not holders(here, "made-up")
     assert output(*client, "dbsize") == "2\n"
     assert "WRONGPASS" in here("db", "import", url.replace("made-up", "other"), status=1).err
+
+
+@pytest.mark.slow
+def test_runs_at_once_leave_the_source_and_its_open_session_alone(wks, postgres):
+    session = subprocess.Popen(["psql", "-XqAt", postgres], stdin=-1, stdout=-1, text=True, bufsize=1)
+    session.stdin.write("begin; insert into people values (2); select pg_backend_pid();\n")
+    backend = session.stdout.readline()
+    wks.configure(packages=PACKAGES)
+    wks("db", "import", postgres)
+    ids = "select string_agg(id::text, ' ' order by id) from people"
+    script = f"""psql -qc "insert into people values (1$0)"; echo ready; read _; psql -Atc "{ids}" """
+    runs = [wks.start("run", "--", "sh", "-ec", script, str(n), stdin=-1) for n in range(4)]
+    assert [read_line(run.stdout, IMAGE_TIMEOUT) for run in runs] == [b"ready\n"] * 4
+    assert [run.communicate(b"\n", 240)[0] for run in runs] == [b"1 1%d\n" % n for n in range(4)]
+    assert session.communicate(f"commit; select pg_backend_pid(); {ids};\n")[0] == f"{backend}1 2\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("append_only", ["yes", "no"])
+def test_every_redis_database_arrives_with_its_expiries(wks, redis, append_only):
+    url, client = redis
+    output(*client, "config", "set", "appendonly", append_only)
+    output(*client, input=f"SET soon 0 PXAT {FAR}\nSELECT 5\nSET plain five\nSET soon 5 PXAT {FAR + 5}\n")
+    look = "DBSIZE\nMGET plain soon\nPEXPIRETIME plain\nPEXPIRETIME soon\n"
+    look += f"SELECT 5\n{look}"
+    expected = f"3 kept 0 -1 {FAR} OK 2 five 5 -1 {FAR + 5}".split()
+    wks.configure(packages=PACKAGES)
+    wks("db", "import", url)
+    writes = "FLUSHALL\nSET plain branch\n"
+    seen = wks.sh('redis-cli -u "$REDIS_URL"', input=look + writes, timeout=IMAGE_TIMEOUT).out
+    assert seen.split() == [*expected, "OK", "OK"]
+    assert output(*client, input=look).split() == expected
 
 
 def test_sqlite_is_copied_with_what_its_log_has_committed(here, tmp_path):

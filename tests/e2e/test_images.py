@@ -356,6 +356,14 @@ def test_a_musl_image_without_git_from_an_archive(wks, repo, registry):
     assert "+made" in wks("diff").out
 
 
+@pytest.mark.slow
+def test_a_new_folder_of_a_musl_image_can_become_a_repo(wks, repo, registry):
+    use_image(wks, repo, registry.musl)
+    wks.configure(tools=["git"])
+    done = wks.sh("mkdir new; cd new; pwd -P; musl-hello; git init -q; git rev-parse --show-toplevel")
+    assert done.out.replace("musl in ", "").split() == ["/workspaces/repo/new"] * 3
+
+
 @pytest.mark.tiers("ns")
 def test_a_run_pulls_with_a_helper_and_then_works_offline(wks, repo, pull, tmp_path):
     with running_registry(tmp_path / "own", "me:made-up") as own:
@@ -371,7 +379,8 @@ def test_a_run_pulls_with_a_helper_and_then_works_offline(wks, repo, pull, tmp_p
 @pytest.mark.slow
 def test_a_debian_image(wks, repo, registry):
     use_image(wks, repo, registry.debian)
-    assert "README.md" in wks.sh("mkdir new; cd new; pwd -P; git init -q; git -C .. ls-files").out
+    folder, *files = wks.sh("mkdir new; cd new; pwd -P; git init -q; git -C .. ls-files").out.split()
+    assert folder == "/workspaces/repo/new" and "README.md" in files
 
 
 @pytest.mark.slow

@@ -10,10 +10,11 @@ import shlex
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from support import wait_until
-from support.servers import CA_NAME, CompanyProxy, free_ports, listens, serving
+from support.servers import CA_NAME, CompanyProxy, OnlyHttp2, free_ports, listens, serving
 
 pytestmark = pytest.mark.slow_when_emulated
 
@@ -246,9 +247,10 @@ def test_an_unanswered_question_is_a_denial(net):
 @pytest.mark.parametrize("pause", [0, pytest.param(90, marks=pytest.mark.slow)])
 def test_events_arrive_one_by_one(net, pause):
     net.add_secret()
+    net.route("other.test")
     shell = net.shell()
-    for form in ("plain", "gzip"):
-        shell.begin(f"curl -sSN --compressed https://api.test/events?form={form}")
+    for name, form in (("api.test", "plain"), ("api.test", "gzip"), ("other.test", "plain")):
+        shell.begin(f"curl -sSN --compressed https://{name}/events?form={form}")
         for number in range(3):
             assert shell.line(30) + shell.line(30) == f"data: {number}\n\n"
             if number < 2:
@@ -287,8 +289,53 @@ def test_the_users_own_proxy_carries_the_traffic(net, resolver):
         variables = {"https_proxy": f"http://127.0.0.1:{company.server_address[1]}", "no_proxy": "other.test"}
         shell = net.shell(env=variables | resolver("127.0.0.1 outside.test", "127.0.0.1 other.test"))
         for name in ("outside.test", "other.test"):
-            assert shell.curl(f"--cacert ca.pem https://{name}:{port}/").body == "ok"
+            assert shell.curl(f"https://{name}:{port}/").body == "ok"  # caFile names the company's authority
         assert company.asked == [f"CONNECT outside.test:{port}"]
+
+
+@pytest.mark.parametrize("strict", [True, False], ids=["alert", "preface"])
+def test_a_server_with_only_http2_works_or_is_named(net, strict):
+    net.add_secret()
+    with serving(OnlyHttp2(net.servers.tls, strict)) as server:
+        address = f"127.0.0.1:{server.server_address[1]}"
+        net.configure(routes={"api.test:443": address, "other.test:443": address})
+        shell = net.shell()
+        assert shell("curl -sS -D - https://other.test/").split() == ["HTTP/2", "200", "okx-sum:", "2"]
+        refused = shell.curl('-H "Authorization: Bearer $TOKEN" https://api.test/')
+        assert refused.status == 502 and "HTTP/1.1" in refused.body and "secret" in refused.body, refused
+        shell.end()
+    assert "HTTP/1.1" in net.log(host="api.test")[0]["reason"]
+
+
+@pytest.mark.tiers("ns")
+def test_warm_and_kept_sandboxes_follow_a_change_of_resolver(fresh_wks, tmp_path):
+    # In namespaces of its own, resolver N knows mock.test as 127.0.0.N, where a server answers N.
+    for n in (2, 3):
+        (tmp_path / str(n)).mkdir()
+        (tmp_path / f"{n}/index.html").write_text(f"{n}\n")
+    (tmp_path / "resolv.conf").write_text("nameserver 127.0.0.2\n")
+    (tmp_path / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: dns\n")
+    fresh_wks.configure(routes={"api.test:80": "mock.test:80"})
+    script = f"""busybox ip link set lo up
+        mount --bind /dev/null /etc/subuid
+        for file in resolv.conf nsswitch.conf; do mount --bind {tmp_path}/$file /etc/$file; done
+        for n in 3 2; do
+            busybox httpd -p 127.0.0.$n:80 -h {tmp_path}/$n
+            resolver=$(python3 {Path(__file__).with_name("data")}/resolver.py 127.0.0.$n)
+        done
+        exec unshare --map-user={os.getuid()} --map-group={os.getgid()} sh -ec "$0" $resolver"""
+    user = f"""wks run -q --keep --name kept -- curl -s api.test
+        wks pool warm >&2
+        echo nameserver 127.0.0.3 >{tmp_path}/resolv.conf; kill $0
+        wks run -q -- curl -s api.test
+        wks show --json >{tmp_path}/shown
+        wks exec kept -- timeout 60 sh -c 'until curl -s api.test | grep -x 3; do sleep 0.2; done'"""
+    env = {name: value for name, value in fresh_wks.env.items() if name != "WKS_POOL"}
+    with open(tmp_path / "out", "w") as out:
+        alone = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-ec", script, user]
+        subprocess.run(alone, cwd=fresh_wks.cwd, env=env, stdout=out, timeout=600, check=True)
+    assert (tmp_path / "out").read_text().split() == ["2", "3", "3"]
+    assert json.loads((tmp_path / "shown").read_text())["start"] == "warm"
 
 
 # Inbound

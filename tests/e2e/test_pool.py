@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from support import host
+from support.servers import Certificates
+from support.wks import IMAGE_TIMEOUT, network_env
 
 pytestmark = pytest.mark.tiers("ns")
 EVERY_TIER = pytest.mark.tiers("ns", "emulated", "kvm")
@@ -96,6 +98,43 @@ def test_warm_clones_are_fresh_and_have_the_last_save(wks, repo):
     assert len(set(seen)) == 6
 
 
+@EVERY_TIER
+@pytest.mark.slow
+def test_sandboxes_that_sat_for_minutes_have_the_time_and_accept_a_new_certificate(wks, repo, tmp_path):
+    wks.configure(pool={"size": 1})
+    wks("run", "--keep", "--name", "paused", "--", "true")
+    wks("pause", "paused")
+    wks("pool", "warm")
+    time.sleep(180)
+    issued = Certificates(tmp_path)
+    script = f"""echo '{issued.ca.read_text()}' >/tmp/ca; echo '{issued.certificate.read_text()}' >/tmp/new
+        echo ready; read -r go; date +%s.%N; openssl verify -CAfile /tmp/ca /tmp/new"""
+
+    def check(*command):
+        process = wks.start(*command, "--", "sh", "-ec", script, stdin=-1)
+        host.read_line(process.stdout)
+        before = time.time()
+        process.stdin.write(b"\n")
+        process.stdin.flush()
+        assert before - 2 <= float(host.read_line(process.stdout)) <= time.time() + 2
+        assert process.communicate(timeout=240)[0] == b"/tmp/new: OK\n"
+
+    check("run")
+    assert start(wks) == "warm"
+    wks("continue", "paused")
+    check("exec", "paused")
+
+
+def test_a_long_home_with_a_space_has_a_daemon_warm_sandboxes_and_kept_runs(make_wks, tmp_path, repo, tier):
+    wks = make_wks(tmp_path / ("a b" + "x" * 200), repo, tier)
+    del wks.env["WKS_POOL"]
+    wks("pool", "warm")
+    wks("run", "--", "true")
+    assert start(wks) == "warm"
+    wks.sh("echo kept >/tmp/note", "--keep")
+    assert wks("exec", "last", "--", "cat", "/tmp/note").out == "kept\n"
+
+
 def test_twelve_runs_at_once_with_a_pool_of_two(wks):
     wks.configure(pool={"size": 2})
     wks("pool", "warm")
@@ -134,6 +173,32 @@ def test_a_changed_lockfile_is_built_in_the_background_and_never_stale(wks, repo
     host.wait_until(lambda: set(wks.templates()) - known, "the build for the new settings")
     wks("pool", "warm")
     assert wks.sh("cat ~/pooled").out == "four\n" and start(wks) == "warm"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["feature", "dockerfile"])
+def test_an_edit_of_what_the_image_is_made_from_is_never_stale(wks, repo, registry, kind):
+    stamp = "cat /proc/sys/kernel/random/uuid >/built"
+    if kind == "feature":
+        recipe, source = {"image": registry.busybox, "features": {"./mine": {}}}, ".devcontainer/mine/install.sh"
+        repo.write(".devcontainer/mine/devcontainer-feature.json", '{"id": "mine"}')
+    else:
+        recipe, source = {"build": {"dockerfile": "Dockerfile"}}, ".devcontainer/copied.sh"
+        repo.write(".devcontainer/Dockerfile", f"FROM {registry.busybox}\nCOPY copied.sh /\nRUN sh /copied.sh\n")
+    repo.write(".devcontainer/devcontainer.json", json.dumps(recipe))
+    patient = {"env": network_env(), "timeout": IMAGE_TIMEOUT}
+
+    def edit(word):
+        repo.write(source, f"#!/bin/sh\necho {word} >/marker; {stamp}\n")
+        wks("trust", "--yes")
+        return wks.sh("cat /marker /built", **patient).out
+
+    first = edit("one")
+    wks("pool", "warm", **patient)
+    repo.write(".devcontainer/notes.txt", "unrelated\n")
+    assert wks.sh("cat /marker /built", **patient).out == first and start(wks) == "warm"
+    wks("pool", "warm", **patient)
+    assert (first.split()[0], edit("two").split()[0]) == ("one", "two")
 
 
 def test_a_failed_build_is_shown_and_waits_before_the_next_try(wks, repo):
@@ -208,6 +273,7 @@ def test_a_stopped_daemon_holds_up_no_run(wks):
         for expected in ("warm", "restored"):
             wks("run", "--", "true", timeout=60)
             assert start(wks) == expected
+        assert len(wks("ls", "--json", timeout=30).json()) == 2
         assert b"does not answer" in asking.communicate(timeout=30)[1] and asking.returncode == 1
     finally:
         os.kill(pid, signal.SIGCONT)

@@ -220,6 +220,20 @@ def test_signals_reach_the_whole_process_group(wks, repo, name):
     assert process.returncode == 7
 
 
+@pytest.mark.parametrize("name", ["INT", *(pytest.param(name, marks=pytest.mark.slow) for name in ("TERM", "HUP"))])
+def test_no_descendant_calls_out_after_a_signal(net, repo, name):
+    # In the background, where a shell makes them ignore INT, and the grandchild in a session of its own.
+    repo.write("call.sh", f"while :; do curl -s {net.http}/$1 >/dev/null; sleep 0.05; done\n")
+    script = "sh -c 'setsid sh call.sh grandchild & exec sh call.sh child' & wait"
+    process = net.wks.start("run", "--allow", net.http, "--", "sh", "-c", script)
+    wait_until(lambda: {"GET /child", "GET /grandchild"} <= set(net.app.paths()), "calls from both", 240)
+    family = processes(process.pid)
+    number = signal.Signals["SIG" + name]
+    process.send_signal(number)
+    assert process.wait(60) == 128 + number
+    wait_until(lambda: not any(p.alive() for p in family), "the callers and their proxy to end", 60)
+
+
 def test_a_signal_to_the_callers_group_ends_the_command_and_keeps_its_changes(wks):
     process = wks.start("run", "--", "sh", "-c", "echo early >note; echo ready; exec sleep 900")
     read_line(process.stdout)

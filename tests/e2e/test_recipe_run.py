@@ -1,6 +1,7 @@
 """What a devcontainer.json makes of a run: its user, variables, folders, ports and lifecycle."""
 
 import json
+import os
 import re
 import socket
 
@@ -8,6 +9,8 @@ import pytest
 from support.network import Shell
 from support.registry import busybox_layer, entry, layer
 from support.servers import free_ports
+from support.wks import IMAGE_TIMEOUT
+from test_ns import wrap
 
 pytestmark = pytest.mark.tiers("ns")
 EVERY_TIER = pytest.mark.tiers("ns", "emulated", "kvm")
@@ -79,6 +82,19 @@ def test_the_probe_can_be_turned_off_and_the_file_names_the_user(wks, repo, staf
     assert wks.sh("id -u; id -g; touch made").out == "4242\n100\n"
     recipe(repo, image=staffed, remoteUser="nobody-here")
     assert "no user 'nobody-here'" in wks("run", "--", "true", status=125).err
+
+
+@EVERY_TIER
+@pytest.mark.slow_when_emulated
+def test_the_ids_of_the_user_outside_need_not_match_those_inside(fresh_wks, repo, tmp_path):
+    # In a user namespace, the tests' user and its files have these ids.
+    wks = wrap(fresh_wks, tmp_path, "unshare --map-user=3337 --map-group=100")
+    recipe(repo, remoteUser="dev")
+    repo.commit()
+    done = wks.sh("touch x; git status --porcelain; id -un; stat -c %U x README.md", "--apply", timeout=IMAGE_TIMEOUT)
+    assert done.out.splitlines() == ["?? x", "dev", "dev", "dev"]
+    assert {(path.lstat().st_uid, path.lstat().st_gid) for path in repo.path.rglob("*")} == {(os.getuid(), os.getgid())}
+    assert repo.status() == "?? x"
 
 
 def test_a_kept_run_comes_back_with_its_recipe(wks, repo, staffed):

@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 
 import pytest
 
 from support import host
+from support.registry import debian_layer
 
 pytestmark = pytest.mark.slow_when_emulated
 
@@ -160,6 +162,38 @@ def test_sha256(wks, repo):
     head = repo.init("--object-format=sha256").commit({"a": "a\n"})
     assert wks.sh("git rev-parse HEAD; echo 2 >a").out == f"{head}\n"
     assert len(head) == 64 and changes(repo) == ["M a"]
+    assert wks("show", "--json").json()["head"] == head and head in wks("trace", "--json").out
+
+
+@pytest.fixture
+def newer_git(wks, repo, tmp_path):
+    """wks and `repo` use the git of the default image, which knows formats that Debian 12's does not."""
+    top = tmp_path / "newer-git"
+    libraries = top / "usr/lib/x86_64-linux-gnu"
+    names = [f"*/x86_64-linux-gnu/{name}.so*" for name in ("ld-linux-x86-64", "libc", "libz", "libpcre2-8")]
+    names += [f"*/git-core/git-{name}" for name in ("submodule", "sh-setup", "sh-i18n")]
+    programs = top / "usr/lib/git-core"
+    top.mkdir()
+    subprocess.run(["tar", "-xf", debian_layer(), "-C", top, "--wildcards", "*usr/bin/git", *names], check=True)
+    start = f"{libraries}/ld-linux-x86-64.so.2 --library-path {libraries} {top}/usr/bin/git"
+    (programs / "git").write_text(f'#!/bin/sh\nGIT_EXEC_PATH={programs} exec {start} "$@"\n')
+    (programs / "git").chmod(0o755)
+    for env in (wks.env, repo.env):
+        env["PATH"] = f"{programs}:{env['PATH']}"
+
+
+def test_reftable(wks, repo, newer_git):
+    repo.init("--ref-format=reftable").commit({"a": "a\n"})
+    repo.git("tag", "first")
+    run_alike(wks, repo, "ls", then="echo 2 >a; git commit -qam inside; echo b >b")
+    assert changes(repo) == ["M a", "A b"]
+    wks("apply")
+    assert repo.read("a") == "2\n"
+
+    # With the machine's own git, whatever its age.
+    knows = subprocess.run([shutil.which("git"), "-C", repo, "status"], capture_output=True).returncode == 0
+    done = wks("run", "--", "ls", env={"PATH": host.SYSTEM_PATH}, status=0 if knows else 125)
+    assert done.out == "a\nb\n" if knows else "reftable" in done.err and "git init" not in done.err
 
 
 def test_outside_a_repo(cli):

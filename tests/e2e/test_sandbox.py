@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -68,6 +69,18 @@ def test_the_environment_is_clean(wks):
     assert "made-up" not in output and wks.env["HOME"] not in output
 
 
+def test_the_users_ssh_agent_stays_outside(wks, tmp_path):
+    with socket.socket(socket.AF_UNIX) as agent:
+        agent.bind(path := str(tmp_path / "agent"))
+        agent.listen()
+        agent.setblocking(False)
+        script = f"test ! -e {path}; env; sudo find /tmp /run /home /workspaces -type s -name '*agent*'"
+        seen = wks.sh(script, env={"SSH_AUTH_SOCK": path, "SSH_AGENT_PID": str(os.getpid())}).out
+        assert "SSH_" not in seen and "agent" not in seen
+        with pytest.raises(BlockingIOError):
+            agent.accept()
+
+
 def test_a_locale_that_the_image_lacks_still_gives_utf_8(wks):
     result = wks("run", "-q", "--", "bash", "-c", "locale charmap; perl -e 1", env={"LANG": "de_DE.UTF-8"})
     assert (result.out, result.err) == ("UTF-8\n", "")
@@ -126,11 +139,12 @@ def test_a_run_leaves_no_mark_on_the_next_or_on_the_template(wks):
 def test_every_clone_has_its_own_randomness_and_identity(wks, clones):
     wks("run", "--", "true")
     # The first bytes that a clone draws are the likeliest to repeat.
-    draws = [wks("run", "--", "head", "-c", "16", "/dev/urandom").stdout for _ in range(clones // 2)]
     ids = ("/proc/sys/kernel/random/uuid", "/proc/sys/kernel/random/boot_id", "/etc/machine-id")
-    for _ in range(clones // 2):
-        draws += wks("run", "--", "cat", *ids).stdout.split()
-    assert len(set(draws)) == clones // 2 * 4
+    draws = []
+    for _ in range(clones):
+        drawn = wks("run", "--", "head", "-qc", "16", "/dev/urandom", *ids).stdout
+        draws += [drawn[at : at + 16] for at in range(0, len(drawn), 16)]
+    assert len(set(draws)) == clones * 4
 
 
 def test_a_long_and_odd_home_works_and_its_template_is_reused(make_wks, tmp_path, repo, tier, image):

@@ -75,3 +75,16 @@ def test_a_lockfile_in_a_submodule_counts(wks, repo, make_repo):
     assert wks.sh("cat ~/installed").out == "one\n"
     repo.write("lib/Cargo.lock", "two\n")
     assert wks.sh("cat ~/installed").out == "two\n"
+
+
+@pytest.mark.tiers("ns", "emulated", "kvm")
+@pytest.mark.slow
+def test_the_first_call_works_after_a_set_up_that_ends_with_a_burst(net, wks, repo):
+    net.add_secret()
+    net.configure(allow=[net.http])
+    for round in range(10):
+        burst = f"curl -fsZ -H 'Connection: close' '{net.http}/burst/{round}/[1-40]' 'https://api.test/burst/{round}/[1-10]'"
+        configure(repo, setup=[burst])
+        assert wks.sh(f"curl -fsS -m 60 {net.http}/first https://api.test/first").out == "okok"
+        assert start(wks) == "built"
+    assert len(net.app.seen) == 10 * 52

@@ -8,6 +8,7 @@ import json
 import shutil
 import socket
 import socketserver
+import ssl
 import subprocess
 import threading
 import time
@@ -306,6 +307,45 @@ class CompanyProxy(socketserver.ThreadingTCPServer):
             request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             threading.Thread(target=pour, args=(upstream, request), daemon=True).start()
             pour(request, upstream)
+
+
+class OnlyHttp2(socketserver.ThreadingTCPServer):
+    """Answers "ok" and a trailer. A client without HTTP/2 gets an alert if it is strict, or else frames."""
+
+    DATA, HEADERS, SETTINGS = 0, 1, 4
+    END_STREAM, END_HEADERS = 1, 4
+    NO_APPLICATION_PROTOCOL = bytes([21, 3, 3, 0, 2, 2, 120])
+
+    def __init__(self, tls: Certificates, strict: bool):
+        super().__init__(("127.0.0.1", 0), None)
+        self.strict = strict
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.context.load_cert_chain(tls.certificate, tls.key)
+        self.context.set_alpn_protocols(["h2"])
+
+    def finish_request(self, request, client_address):
+        with contextlib.suppress(OSError):
+            peek = socket.MSG_PEEK | socket.MSG_WAITALL
+            hello = request.recv(5 + int.from_bytes(request.recv(5, peek)[3:], "big"), peek)
+            if self.strict and b"\x02h2\x08http/1.1" not in hello:
+                request.recv(len(hello))
+                return request.sendall(self.NO_APPLICATION_PROTOCOL)
+            with self.context.wrap_socket(request, server_side=True) as client, client.makefile("rb") as incoming:
+                self.converse(client, incoming)
+
+    def converse(self, client, incoming):
+        def send(kind, flags=0, stream=bytes(4), payload=b""):
+            client.sendall(len(payload).to_bytes(3, "big") + bytes([kind, flags]) + stream + payload)
+
+        send(self.SETTINGS)
+        if not incoming.read(24).startswith(b"PRI "):
+            return
+        while len(head := incoming.read(9)) == 9:
+            incoming.read(int.from_bytes(head[:3], "big"))
+            if head[3] == self.HEADERS:
+                send(self.HEADERS, self.END_HEADERS, head[5:], b"\x88")  # status 200
+                send(self.DATA, 0, head[5:], b"ok")
+                send(self.HEADERS, self.END_HEADERS | self.END_STREAM, head[5:], b"\x00\x05x-sum\x012")
 
 
 class Servers(Nginx):
