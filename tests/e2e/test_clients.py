@@ -1,5 +1,6 @@
 """Everyday programs reach the network from a sandbox with no settings of their own."""
 
+import json
 import os
 import random
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import Repo, Wks
+from support.registry import busybox_layer, layer
 from support.servers import CA_NAME, program
 from support.wks import make_user
 
@@ -91,6 +93,7 @@ def test_npm_installs_from_the_users_registry_and_cannot_publish(tools, repo, en
 
 def test_node_and_python_trust_the_proxy(tools, repo):
     tools.add_secret()
+    tools.route("other.test")
     shutil.copy(DATA / "websocket.py", repo)
     repo.write(
         "fetch.mjs",
@@ -105,6 +108,8 @@ def test_node_and_python_trust_the_proxy(tools, repo):
     )
     shell = tools.shell()
     assert shell("node fetch.mjs") == "welcome\n"
+    assert shell("""node -e 'fetch("https://other.test/").then(r => r.text()).then(console.log)'""") == "ok\n"
+    shell("python3 -c 'import sys; assert sys.version_info >= (3, 13)'")  # which verifies strictly by default
     assert shell("python3 fetch.py") == "welcome\n"
     assert shell("python3 websocket.py one two") == "101\nONE\nTWO\n"
 
@@ -126,13 +131,19 @@ def test_java_trusts_the_proxy_wherever_it_is_installed(tools, repo):
     assert shell(unpacked).endswith("/tmp/jdk\nwelcome")
 
 
-def test_a_static_go_program_verifies_both_kinds_of_tls(net, repo, env):
+def test_a_static_go_program_verifies_both_kinds_of_tls(net, repo, env, registry):
     build = {"CGO_ENABLED": "0", "GOPROXY": "off", "GOCACHE": os.environ["WKS_TEST_CACHE"] + "/go"}
     command = [program("go"), "build", "-ldflags=-s", "-o", repo / "fetch", DATA / "fetch.go"]
     subprocess.run(command, env=env | build, check=True)
     net.add_secret()
     net.route("other.test")
-    script = "sudo cp ca.pem /etc/ssl/certs/test.pem; ./fetch https://api.test/private https://other.test/"
-    intercepted, tunnelled = net.wks.sh(script).out.splitlines()
+    # With no caFile, only the image's own list can make the sandbox trust the server.
+    authority = Path(net.settings.pop("caFile"))
+    net.configure()
+    trusted = layer({"etc/ssl/certs/ca-certificates.crt": authority.read_bytes()})
+    repo.write(".devcontainer.json", json.dumps({"image": registry.push_image("trusting", [busybox_layer(), trusted])}))
+    net.wks("trust", "--yes")
+    script = "./fetch https://api.test/private https://other.test/"
+    intercepted, tunnelled = net.wks.sh(script, env={"SSL_CERT_FILE": str(authority)}).out.splitlines()
     assert intercepted.startswith("welcome from ") and CA_NAME not in intercepted
     assert tunnelled == f"ok from {CA_NAME}"
