@@ -406,15 +406,9 @@ static bool attend(struct fan *f)
 static int run_all(struct fan *f, struct err *e)
 {
 	static const int wanted[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
-	sigset_t set, before;
+	const sigset_t set = signals_heeded(wanted, COUNT(wanted));
+	sigset_t before;
 
-	sigemptyset(&set);
-	for (size_t i = 0; i < COUNT(wanted); i++) {
-		struct sigaction now;
-
-		if (sigaction(wanted[i], NULL, &now) == 0 && now.sa_handler != SIG_IGN)
-			sigaddset(&set, wanted[i]);
-	}
 	f->signals = signalfd(-1, &set, SFD_CLOEXEC);
 	if (f->signals < 0)
 		return err_set(e, -errno, "watch for signals");

@@ -147,20 +147,26 @@ static int take_message(struct follower *f, struct err *e)
 	return 0;
 }
 
+sigset_t signals_heeded(const int *wanted, size_t count)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	for (size_t i = 0; i < count; i++) {
+		struct sigaction now;
+
+		if (sigaction(wanted[i], NULL, &now) == 0 && now.sa_handler != SIG_IGN)
+			sigaddset(&set, wanted[i]);
+	}
+	return set;
+}
+
 static int watch_signals(sigset_t *before)
 {
 	static const int wanted[] = { SIGINT,  SIGTERM,  SIGHUP,  SIGQUIT, SIGUSR1,
 				      SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT };
-	sigset_t set;
+	const sigset_t set = signals_heeded(wanted, COUNT(wanted));
 
-	sigemptyset(&set);
-	for (size_t i = 0; i < COUNT(wanted); i++) {
-		struct sigaction now;
-
-		/* As under nohup, a signal that we were told to ignore stays ignored. */
-		if (sigaction(wanted[i], NULL, &now) == 0 && now.sa_handler != SIG_IGN)
-			sigaddset(&set, wanted[i]);
-	}
 	sigprocmask(SIG_BLOCK, &set, before);
 	return signalfd(-1, &set, SFD_CLOEXEC);
 }

@@ -1,6 +1,8 @@
 /* follow.h: the client's part in a run, from the request to the outcome. */
 #pragma once
 
+#include <signal.h>
+
 #include "client/request.h"
 #include "trace/store.h"
 
@@ -15,3 +17,6 @@ struct followed {
 
 /* Shows the supervisor's progress, relays the command's streams, and forwards signals and resizes. */
 int follow_run(int sock, const struct stdio_shape *stdio, struct followed *out, struct err *e);
+
+/* Those of `wanted` that we were not told to ignore, as by nohup. */
+sigset_t signals_heeded(const int *wanted, size_t count);

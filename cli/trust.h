@@ -11,3 +11,8 @@ int recipe_load_here(const char *repo_root, const struct settings *flags, struct
  * user on a terminal; otherwise, or after a no, it fails and names `wks trust`. */
 int settings_for_run(const char *repo_root, const struct settings *flags, struct settings *out,
 		     struct recipe *recipe, struct err *e);
+
+void trust_show(const struct trust_request *request);
+/* Shows the request, asks, and grants it after a yes. */
+int trust_obtain(const char *repo_root, const struct settings *flags, const struct trust_request *request,
+		 struct err *e);

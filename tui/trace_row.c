@@ -35,13 +35,6 @@ static struct short_text count_text(int64_t n)
 	return out;
 }
 
-static struct short_text duration_text(struct json_object *fields)
-{
-	const double seconds = json_object_get_double(json_get(fields, "duration"));
-
-	return text_duration(seconds > 0 && seconds < 1e9 ? (int64_t)(seconds * 1000) : 0);
-}
-
 static void add_excerpt(struct row *out, enum style style, const char *text)
 {
 	AUTO_BUF struct buf excerpt = { 0 };
@@ -80,7 +73,7 @@ static void tell_exec(struct line *l)
 		row_addf(&l->tail, STYLE_RED, "exit %" PRId64, status);
 	else
 		row_add(&l->tail, STYLE_GREEN, "ok");
-	row_addf(&l->tail, STYLE_DIM, " %5s", duration_text(l->outcome).s);
+	row_addf(&l->tail, STYLE_DIM, " %5s", event_duration(l->outcome).s);
 }
 
 static void tell_call(struct line *l)
@@ -164,7 +157,7 @@ static void tell_turn(struct line *l)
 		row_addf(&l->tail, STYLE_RED, "HTTP %" PRId64, status);
 	else if (l->outcome && l->room >= ROOMY)
 		row_addf(&l->tail, STYLE_DIM, "%s tok in, %s out %5s", count_text(in).s, count_text(out).s,
-			 duration_text(l->outcome).s);
+			 event_duration(l->outcome).s);
 	else if (l->outcome)
 		row_addf(&l->tail, STYLE_DIM, "%s tok",
 			 count_text((int64_t)((uint64_t)in + (uint64_t)out)).s);
@@ -209,7 +202,7 @@ static void tell_net(struct line *l)
 			 : is_routine  ? STYLE_DIM
 				       : STYLE_GREEN,
 			 "%" PRId64, status);
-	row_addf(&l->tail, STYLE_DIM, " %5s", duration_text(l->fields).s);
+	row_addf(&l->tail, STYLE_DIM, " %5s", event_duration(l->fields).s);
 }
 
 /* Rows are asked for in order, so the search for a line goes on from the one before. */

@@ -120,7 +120,7 @@ static void describe_db(struct buf *out, struct json_object *fields)
 	buf_puts(out, lines.n ? text : "no changes any more");
 }
 
-static struct short_text duration_of(struct json_object *fields)
+struct short_text event_duration(struct json_object *fields)
 {
 	const double seconds = json_object_get_double(json_get(fields, "duration"));
 
@@ -157,7 +157,7 @@ static void describe_reply(struct buf *out, struct json_object *fields)
 	if (cached)
 		buf_printf(out, " (%" PRId64 " cached)", cached);
 	buf_printf(out, ", %" PRId64 " out, %s", json_get_int(fields, "output_tokens"),
-		   duration_of(fields).s);
+		   event_duration(fields).s);
 }
 
 static void describe_model(struct buf *out, struct json_object *fields)
@@ -212,7 +212,7 @@ static void describe_process(struct buf *out, struct json_object *fields)
 			   json_get_bool(fields, "container") ? ", in a container" : "");
 	} else if (text_is(json_get_str(fields, "event"), "exit")) {
 		buf_printf(out, "exit %" PRId64 " after %s", json_get_int(fields, "status"),
-			   duration_of(fields).s);
+			   event_duration(fields).s);
 	} else {
 		describe_fields(out, fields);
 	}

@@ -1,6 +1,7 @@
 /* export.h: runs and events as the JSON of wks-trace(5), and events as lines for people. */
 #pragma once
 
+#include "base/text.h"
 #include "trace/event.h"
 #include "trace/output.h"
 
@@ -16,5 +17,6 @@ bool event_stream(const struct event *event, enum output_stream *out);
 bool event_has_report(const struct event *event);
 /* Appends what any other event says, as part of one line that is clean for a terminal. */
 void event_describe(struct buf *out, const struct event *event);
+struct short_text event_duration(struct json_object *fields); /* its "duration", for people */
 /* Appends the beginning of a text as one line, which is not yet clean. */
 void text_excerpt(struct buf *out, const char *text);
