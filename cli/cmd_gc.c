@@ -62,6 +62,8 @@ static int remove_one(struct upkeep *u, struct store *store, const char *id, str
 	    ((!agreed && run_collect(store, &run, e) < 0) || confirm(&run, &agreed, e) < 0 ||
 	     (agreed ? upkeep_stop_run(&run, e) : stop_gently(&run, e)) < 0))
 		return e->code;
+	if (!agreed && !run_is_live(&run) && run_collect(store, &run, e) < 0)
+		return err_msg(e, e->code, "%s; --force gives them up", e->msg);
 	/* A command may write more as it ends. */
 	return confirm(&run, &agreed, e) < 0 ? e->code : upkeep_remove_run(u, store, &run, e);
 }

@@ -149,7 +149,8 @@ static int run_continue(const struct args *args, struct err *e)
 	if (shelved && run_wake(args, store, &run, e) < 0)
 		say("%s; going on with its code alone", e->msg);
 	if (!run_is_live(&run))
-		return run_anew(args, &run, 0, strv_items(&argv), e);
+		return run_collect(store, &run, e) < 0 ? e->code
+						       : run_anew(args, &run, 0, strv_items(&argv), e);
 	for (size_t i = 0; i < args->names.n; i++)
 		if (!text_is(args->names.v[i], "env") && !text_is(args->names.v[i], "timeout") &&
 		    !text_is(args->names.v[i], "quiet") &&

@@ -160,6 +160,13 @@ static struct json_object *dated(const struct run_request *request, int64_t aske
 	return json;
 }
 
+static int offer_rescue(const struct followed *f, struct err *e)
+{
+	if (e->code != -EPIPE || !*f->id)
+		return e->code;
+	return err_msg(e, e->code, "%s; 'wks diff %s' recovers the run's changes", e->msg, f->id);
+}
+
 static int ask_supervisor(int sock, const struct run_request *request, int64_t asked, struct followed *out,
 			  struct err *e)
 {
@@ -172,7 +179,7 @@ static int ask_supervisor(int sock, const struct run_request *request, int64_t a
 	if (r < 0)
 		return sock < 0 ? sock : err_set(e, r, "reach the run's supervisor");
 	if (follow_run(sock, &request->stdio, out, e) < 0)
-		return e->code;
+		return request->remove ? e->code : offer_rescue(out, e);
 	if (request->remove && out->signal && *out->id && !out->detached)
 		await_end(sock, out);
 	return 0;
@@ -262,7 +269,9 @@ static int join(const char *run_id, struct json_object *request, const struct st
 	const int terminal = STDIN_FILENO;
 	AUTO_FD int sock = control_open(run_id, request, &terminal, stdio->raw, e);
 	struct followed f = { 0 };
-	const int r = sock < 0 || follow_run(sock, stdio, &f, e) < 0 ? e->code : conclude(&f, false, e);
+	const int r = sock < 0                             ? sock
+		      : follow_run(sock, stdio, &f, e) < 0 ? offer_rescue(&f, e)
+							   : conclude(&f, false, e);
 
 	message_free(&f.done);
 	return r;

@@ -2,9 +2,11 @@
 
 #include "base/fs.h"
 #include "cli/agent.h"
+#include "cli/apply.h"
 #include "cli/launch.h"
 #include "cli/run_flags.h"
 #include "client/kept.h"
+#include "run/rescue.h"
 
 bool run_is_shelved(const struct run *run)
 {
@@ -58,12 +60,28 @@ int run_order(const struct run *run, const char *op, const char *name, struct me
 	return r < 0 && r != -ESRCH ? err_wrap(e, "run %s", run->id) : r;
 }
 
+static int recover(struct store *store, struct run *run, struct err *e)
+{
+	if (!rescue_is_due(run))
+		return 0;
+	if (rescue_run(run->id, cli_progress(), e) == 0) {
+		note("run %s went down, and its changes are recovered; a file that it had not synced may be "
+		     "incomplete",
+		     run->id);
+		return run_reload(store, run, e);
+	}
+	if (!run_has_changes(run))
+		return e->code;
+	say("%s; going on with those that it saved earlier", e->msg);
+	return 0;
+}
+
 int run_collect(struct store *store, struct run *run, struct err *e)
 {
 	if (!run_is_live(run))
-		return 0;
+		return recover(store, run, e);
 	/* One that ends just now saves them anyway. */
 	if (run_order(run, "collect", NULL, NULL, e) < 0 && e->code != -ESRCH)
 		return e->code;
-	return run_reload(store, run, e);
+	return run_reload(store, run, e) < 0 ? e->code : recover(store, run, e);
 }

@@ -11,7 +11,7 @@ int run_wake(const struct args *args, struct store *store, struct run *run, stru
 /* Sends a request with no arguments but `name` (or NULL), and waits however long that takes. answer may be
  * NULL. */
 int run_order(const struct run *run, const char *op, const char *name, struct message *answer, struct err *e);
-/* If the run is live, has it save its changes so far, and reads *run anew. */
+/* Has a live run save its changes so far, or recovers those of one that died, and reads *run anew. */
 int run_collect(struct store *store, struct run *run, struct err *e);
 int run_reload(struct store *store, struct run *run, struct err *e);
 /* Starts a new run, with the code of an earlier one unless that is NULL. With a turn, the code is as it was

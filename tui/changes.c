@@ -140,6 +140,7 @@ static void look(struct pane *p, const struct run *run, bool collect)
 
 	l->request = (struct listing_request){ .repo = xstrdup(run->repo),
 					       .collect = collect,
+					       .failed = run_has_failed(run),
 					       .expected = run->files > 0,
 					       .known = r->listing.version,
 					       .wanted = r->wanted };

@@ -136,7 +136,7 @@ void changes_apply_all(struct pane *p)
 	AUTO_FREE char *what =
 		*counts && !run_is_live(run) ? xformat("all changes (%s)", counts) : xstrdup("all changes");
 
-	if (run->state == RUN_DONE && !run->files)
+	if (run->state == RUN_DONE && !run->files && !run_has_failed(run))
 		board_say(p->board, STYLE_PLAIN, "Run %s changed no files, so there is nothing to apply.",
 			  run->id);
 	else

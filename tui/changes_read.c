@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "client/control.h"
 #include "repo/diff.h"
+#include "run/rescue.h"
 
 enum { LIST_BYTES_MAX = 1 << 20, LINE_BYTES_MAX = 2000 };
 /* What is read without being asked for. */
@@ -243,6 +244,9 @@ int listing_read(const struct listing_request *q, struct listing *out, struct er
 	/* One that ends just now saves them anyway. */
 	if (q->collect && control_call(q->run, message_new("collect"), CONTROL_SLOW, &answer, e) < 0 &&
 	    e->code != -ESRCH)
+		return e->code;
+	/* What it saved before it went down is still worth showing. */
+	if (q->failed && rescue_has_remains(q->run) && rescue_run(q->run, NULL, e) < 0 && !q->expected)
 		return e->code;
 	if (diff_open(&d, q->repo, q->run, e) < 0)
 		return e->code == -ENOENT && !q->expected ? 0 : e->code;

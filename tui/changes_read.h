@@ -44,6 +44,7 @@ struct listing_request {
 	char run[RUN_ID_LEN + 1];
 	char *repo;
 	bool collect; /* has a live run save its changes first */
+	bool failed; /* it may have remains, which are read first */
 	bool expected; /* the record says that there are changes */
 	/* The caller has this version. If it is still the latest, no diffs are read but those that are
 	 * wanted. */

@@ -22,6 +22,9 @@
  *   recorded  "id": with "pin_from" and remove, the record stays until "noted" or a hang-up
  *   done      a struct run_outcome, last; it comes without "started" if the command never ran or is detached
  *
+ * In place of "run", "rescue" with "id" saves the changes in that run's remains (run/rescue.h), and ends with
+ * "done".
+ *
  * The daemon's first message is a struct run_request too, of which root, flags and user_env count:
  *   build     builds the template at low priority unless "awaited", and ends with "done"
  *   warm      prepares a sandbox and waits in its slot (slots.h) until the daemon hangs up.

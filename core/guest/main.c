@@ -40,6 +40,14 @@ static int thaw(const struct strv *request, struct err *e)
 	return 0;
 }
 
+static int write_out(const struct strv *request, struct err *e)
+{
+	(void)request;
+	(void)e;
+	sync();
+	return 0;
+}
+
 static int runs(const struct strv *request, struct err *e)
 {
 	return job_runs((uint32_t)fields_number(request, "channel"))
@@ -83,6 +91,7 @@ static void on_message(void *ctx, const struct strv *request)
 		{ "freeze", freeze },
 		{ "thaw", thaw },
 		{ "runs", runs },
+		{ "sync", write_out },
 	};
 	AUTO_STRV struct strv answer = { 0 };
 	const char *op = strv_getenv(request, "op");

@@ -11,6 +11,7 @@
 #include "client/kept.h"
 #include "config/settings.h"
 #include "repo/run_refs.h"
+#include "run/rescue.h"
 #include "sandbox/scratch.h"
 #include "trace/forget.h"
 
@@ -27,12 +28,12 @@ static bool has_repo(const struct run *run)
 /* What no ref has: what a rollback took away, and what a run that failed could not save. */
 static bool has_work_in_snapshots(const struct run *run)
 {
-	const bool failed = run->state == RUN_INTERRUPTED || text_is(run->reason, "error");
 	AUTO_FREE char *undone = kept_path(run->id, KEPT_UNDO), *any = kept_path(run->id, ""),
 		       *disk = kept_path(run->id, NULL);
 
 	return file_exists(AT_FDCWD, undone) ||
-	       (failed && (file_exists(AT_FDCWD, any) || file_exists(AT_FDCWD, disk)));
+	       (run_has_failed(run) && (file_exists(AT_FDCWD, any) || file_exists(AT_FDCWD, disk))) ||
+	       rescue_is_due(run);
 }
 
 bool upkeep_is_unapplied(const struct run *run)
@@ -61,7 +62,7 @@ int upkeep_stop_run(const struct run *run, struct err *e)
 int upkeep_remove_run(struct upkeep *u, struct store *store, const struct run *run, struct err *e)
 {
 	AUTO_FREE char *name = xformat("kept/%s", run->id), *kept = place_path(PLACE_CACHE, name);
-	AUTO_FREE char *own = run_path(run->id, "");
+	AUTO_FREE char *own = run_path(run->id, ""), *remains = kept_remains(run->id);
 	uint64_t own_size, kept_size;
 	bool has_snapshots;
 	int r;
@@ -69,6 +70,8 @@ int upkeep_remove_run(struct upkeep *u, struct store *store, const struct run *r
 	if (strlen(run->id) != RUN_ID_LEN)
 		return err_msg(e, -EBADMSG, "its id is damaged");
 	if (!u->dry_run && store_hold(store, run->id, ENDING_MS, e) < 0)
+		return e->code;
+	if (!u->dry_run && scratch_inherit(remains, ENDING_MS, e) < 0)
 		return e->code;
 	has_snapshots = file_exists(AT_FDCWD, kept);
 	own_size = upkeep_measure(own);
@@ -112,13 +115,42 @@ struct walk {
 	struct store *store;
 };
 
+static bool is_old(const struct upkeep *u, const struct run *run)
+{
+	return (run->ended ? run->ended : run->started) < u->cutoff;
+}
+
+/* Remains may hold work, so the way to be rid of them is to save it. */
+static int consider_remains(void *ctx, const struct run *run)
+{
+	struct upkeep *u = ctx;
+	AUTO_FREE char *name = kept_remains(run->id), *dir = place_path(PLACE_CACHE, name);
+	const bool old = is_old(u, run), crowded = u->left > u->size_limit;
+	uint64_t size;
+	struct err e;
+
+	/* `left` is known once the cache has been seen to, and by then the others have had their turn. */
+	if (u->dry_run || (u->left ? !crowded || old || u->all : !(old || u->all) || u->force) ||
+	    !rescue_is_due(run))
+		return 0;
+	size = upkeep_measure(dir);
+	if (rescue_run(run->id, NULL, &e) < 0) {
+		strv_addf(&u->problems, "%s; 'wks rm --force %s' gives them up", e.msg, run->id);
+		return 0;
+	}
+	u->freed[JUNK_SNAPSHOTS].count++;
+	u->freed[JUNK_SNAPSHOTS].bytes += size;
+	u->left -= size < u->left ? size : u->left;
+	return 0;
+}
+
 static int consider_run(void *ctx, const struct run *run)
 {
 	const struct walk *w = ctx;
 	struct upkeep *u = w->upkeep;
 	struct err e;
 
-	if (!(u->all && u->force) && (run->ended ? run->ended : run->started) >= u->cutoff)
+	if (!(u->all && u->force) && !is_old(u, run))
 		return 0;
 	if (!u->force && (run_is_live(run) || run->state == RUN_PAUSED))
 		strv_add(&u->unfinished, run->id);
@@ -151,9 +183,13 @@ int upkeep_sweep(struct upkeep *u, struct err *e)
 	if (!store)
 		return e->code;
 	store_was = store_size(store);
-	if (store_list(store, NULL, consider_run, &(struct walk){ u, store }, e) < 0)
+	scratch_gather();
+	if (store_list(store, NULL, consider_remains, u, e) < 0 ||
+	    store_list(store, NULL, consider_run, &(struct walk){ u, store }, e) < 0)
 		return e->code;
 	upkeep_cache(u, store);
+	if (u->left > u->size_limit && store_list(store, NULL, consider_remains, u, e) < 0)
+		return e->code;
 	return upkeep_finish(u, store, store_was, e);
 }
 

@@ -7,6 +7,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "pool/upkeep.h"
+#include "sandbox/remains.h"
 #include "trace/forget.h"
 
 enum { NEEDS_MAX = 1 << 20 };
@@ -188,20 +189,22 @@ static void add_images(struct units *all, bool has_sandboxes)
 		all->v[i].needed |= is_building;
 }
 
-/* Adds the lines of the `needs` of a run's snapshots. */
+/* Adds the lines of the `needs` of a run's snapshots, and what its remains pin. */
 static void read_needs(const char *kept, struct strv *out)
 {
 	AUTO_FREE char *checkpoints = xformat("%s/checkpoints", kept);
-	AUTO_STRV struct strv snapshots = { 0 };
+	AUTO_STRV struct strv snapshots = { 0 }, lists = { 0 };
 
 	list_paths(checkpoints, &snapshots);
 	strv_addf(&snapshots, "%s/sandbox", kept);
-	for (size_t i = 0; i < snapshots.n; i++) {
-		AUTO_FREE char *path = xformat("%s/machine/needs", snapshots.v[i]);
+	for (size_t i = 0; i < snapshots.n; i++)
+		strv_addf(&lists, "%s/machine/needs", snapshots.v[i]);
+	strv_addf(&lists, "%s/remains/" REMAINS_PINS, kept);
+	for (size_t i = 0; i < lists.n; i++) {
 		AUTO_BUF struct buf text = { 0 };
 		struct err ignored;
 
-		if (file_read(AT_FDCWD, path, NEEDS_MAX, &text, &ignored) == 0)
+		if (file_read(AT_FDCWD, lists.v[i], NEEDS_MAX, &text, &ignored) == 0)
 			strv_split(out, buf_str(&text), text.len, '\n');
 	}
 }

@@ -134,6 +134,7 @@ void mirror_free(struct mirror *m)
 	strv_free(&m->checked_out);
 	free(m->earlier);
 	strv_free(&m->rebased);
+	strv_free(&m->edited);
 	free(m);
 }
 
@@ -408,7 +409,7 @@ static int sync_all(struct mirror *m, struct files *guest, struct err *e)
 	struct workspace next = { .watch = m->watch };
 	int status = mirror_doubt(m, guest, e);
 
-	m->synced = false;
+	m->synced = m->base_noted = false;
 	m->sync_time = clock_now();
 	watch_begin(m->watch, m);
 	if (status >= 0)
@@ -480,6 +481,8 @@ static int sync_changed(struct mirror *m, struct files *guest, struct err *e)
 	if (status >= 0)
 		replace_items(m, &was.files, &now);
 	m->synced = status >= 0;
+	strv_add_all(&m->edited, strv_items(&m->watch->changed));
+	m->edits_noted &= !m->watch->changed.n;
 	strv_free(&m->watch->changed);
 	free(was.files.v);
 	workspace_free(&now);

@@ -76,7 +76,11 @@ struct mirror {
 	struct strv rebased; /* paths at which the base is not what the guest marked */
 	char *earlier; /* the run that this one continues, while they have the same base */
 	bool resumed; /* and has not yet looked for the run's result */
+	bool rescued; /* so the guest has lost its mark, and lists all that differs from the template */
 	bool has_news;
+	/* mirror_note_base() has written the base, except for the paths in `edited`; and those as well. */
+	bool base_noted, edits_noted;
+	struct strv edited;
 	struct oid turn_stamp; /* of the guest's changes, when a turn was last saved */
 	struct oid_text head;
 };

@@ -2,6 +2,8 @@
 #include "repo/mirror.h"
 #include "repo/result.h"
 
+enum { LOOKS_AT_ONCE = 256 };
+
 struct collection {
 	struct mirror *mirror;
 	struct harvest *harvests; /* one for each clone */
@@ -295,6 +297,29 @@ static void collection_free(struct collection *all)
 }
 #define AUTO_COLLECTION __attribute__((cleanup(collection_free)))
 
+static int sort_if_gone(void *ctx, const struct entry *entry, struct err *e)
+{
+	return entry->kind == ENTRY_GONE ? sort_entry(ctx, entry, e) : 0;
+}
+
+/* Only the mark would know of a file that came after the template, and that the run removed. */
+static int find_vanished(struct collection *all, struct files *guest, struct err *e)
+{
+	const struct manifest *base = &all->mirror->held.files;
+
+	for (size_t i = 0; i < base->n;) {
+		AUTO_STRV struct strv paths = { 0 };
+
+		for (; i < base->n && paths.n < LOOKS_AT_ONCE; i++)
+			if (base->v[i].kind == ITEM_CLEAN || base->v[i].kind == ITEM_DIRTY ||
+			    base->v[i].kind == ITEM_GITLINK)
+				strv_add(&paths, base->v[i].path);
+		if (paths.n && files_tree(guest, all->mirror->guest_root, &paths, sort_if_gone, all, e) < 0)
+			return e->code;
+	}
+	return 0;
+}
+
 /* Each harvest starts as a copy of `like`. */
 static int list_changes(struct collection *all, const struct harvest *like, struct err *e)
 {
@@ -320,7 +345,7 @@ static int list_changes(struct collection *all, const struct harvest *like, stru
 	status = files_changes(like->guest, sort_entry, all, e);
 	if (status >= 0 && m->rebased.n)
 		status = files_fetch(like->guest, m->guest_root, &m->rebased, sort_entry, all, e);
-	return status;
+	return status >= 0 && m->rescued ? find_vanished(all, like->guest, e) : status;
 }
 
 static int collect_clones(struct collection *all, const char *run_id, struct change_count *count,

@@ -248,6 +248,7 @@ int mirror_continue(struct mirror *m, struct files *guest, const char *run_id, c
 		return strchr(run_id, '/') ? err_msg(e, -ENOENT, "%s has no %s", m->root, ref) : 0;
 	free(m->earlier);
 	m->earlier = xstrdup(run_id);
+	m->base_noted = false;
 	if (continue_clone(m, guest, "", branch ? branch : "", e) < 0)
 		return err_wrap(e, "cannot continue run %s", run_id);
 	m->head = oid_text(&m->held.clones[0]->head);
@@ -306,6 +307,7 @@ int mirror_rewind(struct mirror *m, struct files *guest, const char *run_id, con
 {
 	int guessed = 0;
 
+	m->base_noted = false;
 	for (size_t i = 0; i < m->held.count; i++) {
 		__attribute__((cleanup(sequel_free))) struct sequel s = { m, m->held.clones[i],
 									  .guest = guest };

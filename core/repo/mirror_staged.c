@@ -331,6 +331,7 @@ int sync_staged(struct mirror *m, struct files *guest, struct err *e)
 
 	m->sync_time = clock_now();
 	m->held.watch = NULL;
+	m->base_noted = false;
 	strv_free(&m->checked_out);
 	status = staged_compare(m, &s, e);
 	/* For their new packs. */

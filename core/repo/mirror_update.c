@@ -340,6 +340,7 @@ int mirror_update(struct mirror *m, struct files *guest, const char *run_id, uin
 	struct update u = { m, NULL, guest, run_id, sent, conflicts };
 	int status;
 
+	m->base_noted = false;
 	if (dir_make(AT_FDCWD, scratch, 0700, e) == 0)
 		u.host = mirror_new(&options, e);
 	status = u.host ? update_all(&u, limit, e) : e->code;

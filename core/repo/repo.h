@@ -99,6 +99,11 @@ int mirror_rewind(struct mirror *m, struct files *guest, const char *run_id, con
  * later releases. */
 int mirror_suspend(struct mirror *m, const char *dir, struct err *e);
 struct mirror *mirror_resume(const struct mirror_options *options, struct err *e);
+/* Keeps the same, at far less cost, in the mirror's own scratch folder; call it whenever the base may have
+ * moved. Returns 1 if it had. mirror_rescue() takes such a folder as options->saved, and needs the user's
+ * repo to have the objects that it had then. */
+int mirror_note_base(struct mirror *m, struct err *e);
+struct mirror *mirror_rescue(const struct mirror_options *options, struct err *e);
 
 /* Writes what the workspace holds into the folder dir, for the clones of a template. */
 int mirror_save(const struct mirror *m, const char *dir, struct err *e);

@@ -99,7 +99,7 @@ static bool has_earlier_record(const struct supervisor *s)
 
 	if (*diffs.recorded.hex || s->request.purpose != PURPOSE_RESUME)
 		return *diffs.recorded.hex;
-	second = store_open(&e);
+	second = store_open_again(&e);
 	return !second || store_last_event(second, s->run.id, EVENT_DB, &fields, NULL, &e) != 0;
 }
 
@@ -279,7 +279,7 @@ static struct json_object *recorded_outline(const struct supervisor *s)
 	AUTO_JSON struct json_object *fields = NULL, *result = NULL;
 	AUTO_BUF struct buf text = { 0 };
 	struct err e;
-	AUTO_STORE struct store *second = store_open(&e);
+	AUTO_STORE struct store *second = store_open_again(&e);
 
 	if (second && store_last_event(second, s->run.id, EVENT_DB, &fields, &text, &e) > 0)
 		result = json_read_own(buf_str(&text), text.len);

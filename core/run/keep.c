@@ -10,7 +10,7 @@
 #include "run/setup.h"
 #include "run/state.h"
 
-static int write_run_file(const struct supervisor *s, const char *dir, struct err *e)
+int keep_write_request(const struct supervisor *s, const char *dir, struct err *e)
 {
 	AUTO_JSON struct json_object *json = run_request_to_json(&s->request);
 	AUTO_FREE char *path = xformat("%s/run.json", dir);
@@ -19,6 +19,9 @@ static int write_run_file(const struct supervisor *s, const char *dir, struct er
 
 	/* The user's variables may hold secrets. Whoever resumes the run brings their own. */
 	json_object_object_del(json, "user_env");
+	/* No command will run in remains. */
+	if (text_is(dir, s->site.sandbox->dir.path))
+		json_object_object_del(json, "env");
 	json_set_text(json_get(json, "settings"), "isolation", s->plan.spec.tier->name);
 	recipe.remote_user = (char *)s->plan.spec.user;
 	json_set(json, "recipe", recipe_to_json(&recipe));
@@ -45,6 +48,13 @@ static struct json_object *read_run_file(const char *dir, struct err *e)
 	return json;
 }
 
+int keep_read_own_request(struct supervisor *s, const char *dir, struct err *e)
+{
+	AUTO_JSON struct json_object *json = read_run_file(dir, e);
+
+	return json ? run_request_from_json(json, &s->request, e) : e->code;
+}
+
 static int snapshot(struct supervisor *s, const char *dest, unsigned how, struct err *e)
 {
 	int r;
@@ -67,7 +77,7 @@ static int save_as_it_is(struct supervisor *s, const char *dest, unsigned how, s
 	machine = xformat("%s/machine", made);
 	mirror = xformat("%s/mirror", made);
 	if (dir_make(AT_FDCWD, mirror, 0700, e) < 0 || dir_make(AT_FDCWD, parent, 0700, e) < 0 ||
-	    mirror_suspend(s->site.mirror, mirror, e) < 0 || write_run_file(s, made, e) < 0 ||
+	    mirror_suspend(s->site.mirror, mirror, e) < 0 || keep_write_request(s, made, e) < 0 ||
 	    session_save(&s->site.session, made, e) < 0 || snapshot(s, machine, how, e) < 0)
 		return err_wrap(e, "cannot save the sandbox");
 	/* An earlier one changes places with it, and goes with the scratch folder. */
@@ -133,6 +143,7 @@ int keep_restore(struct supervisor *s, const char *dir, struct err *e)
 		return e->code;
 	if (site_restore(&s->site, &s->plan, dir, command ? &rejoin : NULL, e) < 0)
 		return err_wrap(e, "cannot bring the sandbox back");
+	rescue_insure(s);
 	probes_attach(s->probes, s->site.sandbox->link);
 	s->commanding = command && command_rejoin(&s->command, &s->site, &rejoin);
 	if (command && !s->commanding)
@@ -154,6 +165,7 @@ int keep_from_turn(struct supervisor *s, struct err *e)
 		xformat("forked from run %s before turn %u", s->request.earlier, s->request.turn);
 
 	record_note(s, EVENT_RUN, "note", text);
+	rescue_insure(s);
 	if (supervisor_connect(s, e) < 0 || agent_furnish(s, e) < 0 || record_collect(s, e) < 0)
 		return e->code;
 	probes_attach(s->probes, s->site.sandbox->link);
@@ -213,6 +225,7 @@ int keep_pause(struct supervisor *s, struct err *e)
 		progress_note(&s->peer.progress, e->msg);
 	if (save(s, dest, SNAPSHOT_MEMORY | SNAPSHOT_LAST, e) < 0)
 		return e->code;
+	rescue_waive(s);
 	record_note(s, EVENT_CHECKPOINT, "pause", NULL);
 	s->run.state = RUN_PAUSED;
 	s->over = true;
@@ -223,7 +236,10 @@ int keep_disk(struct supervisor *s, struct err *e)
 {
 	AUTO_FREE char *dest = kept_path(s->run.id, NULL);
 
-	return save(s, dest, SNAPSHOT_LAST, e);
+	if (save(s, dest, SNAPSHOT_LAST, e) < 0)
+		return e->code;
+	rescue_waive(s);
+	return 0;
 }
 
 #define SWAP(a, b) \

@@ -173,7 +173,7 @@ static void offer_image(struct plan *p)
 {
 	struct err ignored;
 
-	p->oci.cached_only =
+	p->oci.cached_only |=
 		p->recipe.image || p->recipe.build.file || p->recipe.features || p->recipe.docker;
 	provide_image(p, &ignored);
 }

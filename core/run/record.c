@@ -113,7 +113,7 @@ void record_name_end(struct supervisor *s)
 /* The counts may be the same for a result that is not. */
 static int forget_applied(const struct supervisor *s, struct err *e)
 {
-	AUTO_STORE struct store *second = store_open(e);
+	AUTO_STORE struct store *second = store_open_again(e);
 
 	return second ? store_clear_applied(second, s->run.id, e) : e->code;
 }
@@ -122,10 +122,15 @@ int record_collect(struct supervisor *s, struct err *e)
 {
 	const bool had_changes = s->run.files || s->run.commits;
 	struct change_count count = { 0 };
-	int r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
+	const bool last = s->over || (s->stopping && !s->commanding);
 	struct err later;
 	bool is_new;
+	int r;
 
+	/* Or a rescue could replace this result by an older one. */
+	if (!last && s->site.sandbox->dir.has_heir)
+		sandbox_sync(s->site.sandbox, &later);
+	r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
 	/* The command may have killed the file service. */
 	if (r < 0 && site_connect(&s->site, &later) == 0)
 		r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
@@ -135,6 +140,8 @@ int record_collect(struct supervisor *s, struct err *e)
 		sandbox_blame(s->site.sandbox, e);
 		return err_wrap(e, "cannot save the run's changes");
 	}
+	if (last)
+		rescue_waive(s);
 	is_new = mirror_take_news(s->site.mirror);
 	s->run.files = count.files;
 	s->run.insertions = count.insertions;
@@ -188,7 +195,7 @@ int record_results(struct supervisor *s, struct err *e)
 
 int record_update(struct supervisor *s, enum run_state state, struct err *e)
 {
-	AUTO_STORE struct store *second = store_open(e);
+	AUTO_STORE struct store *second = store_open_again(e);
 
 	s->run.state = state;
 	return second ? store_update(second, &s->run, e) : e->code;

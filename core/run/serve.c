@@ -220,13 +220,17 @@ static int serve_sync(struct call *c, struct err *e)
 {
 	struct supervisor *s = c->s;
 	AUTO_STRV struct strv sent = { 0 }, conflicts = { 0 };
+	struct err later;
+	int r;
 
 	if (s->request.staged)
 		return err_msg(e, -EINVAL,
 			       "it holds what was staged, and takes no edits from the working tree; start "
 			       "another run");
-	if (mirror_update(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &sent, &conflicts, e) <
-	    0)
+	r = mirror_update(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &sent, &conflicts, e);
+	if (link_check(s->site.sandbox->link, &later) == 0)
+		rescue_insure(s);
+	if (r < 0)
 		return sandbox_blame(s->site.sandbox, e);
 	record_note(s, EVENT_RUN, "note", "wks sync");
 	json_set_list(c->answer, "sent", &sent);

@@ -9,6 +9,7 @@
 #include "repo/staged.h"
 #include "run/beside.h"
 #include "run/inputs.h"
+#include "sandbox/remains.h"
 
 int site_open_files(struct site *s, struct err *e)
 {
@@ -148,21 +149,35 @@ int site_open(struct site *out, const struct plan *plan, const char *template, c
 			   mirror_new, e);
 }
 
-int site_restore(struct site *out, const struct plan *plan, const char *dir, struct rejoin *rejoin,
-		 struct err *e)
+static int reopen(struct site *out, const struct plan *plan, const char *dir,
+		  struct mirror *(*make)(const struct mirror_options *options, struct err *e), struct err *e)
 {
-	AUTO_FREE char *machine = xformat("%s/machine", dir), *saved = xformat("%s/mirror", dir);
+	AUTO_FREE char *saved = xformat("%s/mirror", dir);
 	const struct mirror_options options = { .saved = saved,
 						.include = &plan->settings->include,
 						.exclude = &plan->settings->exclude };
 
-	*out = (struct site){ .sandbox = sandbox_restore(&plan->spec, machine, rejoin, e) };
 	if (out->sandbox && session_load(&out->session, plan, dir, e) < 0)
 		return e->code;
-	if (open_mirror(out, plan, options, mirror_resume, e) < 0)
+	if (open_mirror(out, plan, options, make, e) < 0)
 		return e->code;
 	beside_recall(plan, out);
 	return 0;
+}
+
+int site_restore(struct site *out, const struct plan *plan, const char *dir, struct rejoin *rejoin,
+		 struct err *e)
+{
+	AUTO_FREE char *machine = xformat("%s/machine", dir);
+
+	*out = (struct site){ .sandbox = sandbox_restore(&plan->spec, machine, rejoin, e) };
+	return reopen(out, plan, dir, mirror_resume, e);
+}
+
+int site_rescue(struct site *out, const struct plan *plan, const char *dir, struct err *e)
+{
+	*out = (struct site){ .sandbox = remains_boot(&plan->spec, dir, e) };
+	return reopen(out, plan, dir, mirror_rescue, e);
 }
 
 static void add_git_value(struct buf *config, const char *key, const char *value)

@@ -29,6 +29,9 @@ int site_open(struct site *out, const struct plan *plan, const char *template, c
 /* Brings back the sandbox and the mirror of a snapshot (client/kept.h). */
 int site_restore(struct site *out, const struct plan *plan, const char *dir, struct rejoin *rejoin,
 		 struct err *e);
+/* The same for the remains of one that went down (sandbox/remains.h), so that its changes can be collected.
+ */
+int site_rescue(struct site *out, const struct plan *plan, const char *dir, struct err *e);
 int site_open_files(struct site *s, struct err *e); /* a socket to another file service */
 /* Starts the file service anew. */
 int site_connect(struct site *s, struct err *e);

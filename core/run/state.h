@@ -3,7 +3,8 @@
  *   warm.c         waiting in the pool
  *   record.c       the run's record and results
  *   serve.c        requests to a live run
- *   keep.c         checkpoints, pausing, and coming back */
+ *   keep.c         checkpoints, pausing, and coming back
+ *   rescue.c       what a sandbox leaves if it goes down, and reading that */
 #pragma once
 
 #include "client/control.h"
@@ -49,6 +50,7 @@ struct supervisor {
 	int64_t idle_since;
 	bool removed; /* as --rm asks */
 	bool unsaved; /* the last collect failed */
+	bool wrecked; /* its sandbox leaves remains */
 	bool uncollected; /* an exec has ended since the last collect */
 };
 
@@ -97,5 +99,18 @@ int keep_pause(struct supervisor *s, struct err *e);
 int keep_disk(struct supervisor *s, struct err *e); /* of a kept run that is ending */
 /* Replaces the request by the one saved in its `origin`, with what the new client brings. */
 int keep_read_request(struct supervisor *s, struct err *e);
+/* The request and its recipe as run.json in a folder, without the user's variables; and back. */
+int keep_write_request(const struct supervisor *s, const char *dir, struct err *e);
+int keep_read_own_request(struct supervisor *s, const char *dir, struct err *e);
 /* Once the run has a recorder. */
 int keep_restore(struct supervisor *s, const char *dir, struct err *e);
+
+/* rescue.c */
+int rescue_prepare(struct supervisor *s, struct err *e); /* most of rescue_insure(), ahead of a run */
+/* From now on the sandbox leaves remains if this process dies. Call it again when the base has moved. */
+void rescue_insure(struct supervisor *s);
+void rescue_waive(struct supervisor *s);
+/* After the failure e, which it adds to: the sandbox leaves remains when it is closed. */
+void rescue_leave_remains(struct supervisor *s, struct err *e);
+void rescue_forget(const char *run_id); /* drops those of an earlier sandbox */
+void rescue_serve(struct supervisor *s, const struct message *order);

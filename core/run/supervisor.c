@@ -220,8 +220,11 @@ static int start(struct supervisor *s, struct err *e)
 		probes_attach(s->probes, s->site.sandbox->link);
 		strv_merge_env(&env, &s->env);
 		strv_merge_env(&env, &r->env);
-		if (command_start(&s->command, &s->site, s->run.id, e) < 0)
+		rescue_insure(s);
+		if (command_start(&s->command, &s->site, s->run.id, e) < 0) {
+			rescue_waive(s);
 			return sandbox_blame(s->site.sandbox, e);
+		}
 		s->commanding = true;
 		record_startup(s);
 		rerun_keep_inputs(s);
@@ -424,6 +427,8 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 		*report_at = clock_ms() + REPORT_MS;
 	if (s->request.keep || s->request.detach)
 		report_to_pool(s, report_at);
+	if (s->request.purpose == PURPOSE_RESUME)
+		rescue_forget(s->run.id);
 	r = start(s, e);
 	if (r < 0 && s->request.purpose == PURPOSE_RESUME)
 		return give_up_resuming(s, e);
@@ -436,6 +441,10 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 	r = r < 0 ? r : live(s, report_at, e);
 	network_detach(s->network);
 	r = shelve(s, r, e);
+	if (r < 0)
+		rescue_leave_remains(s, e);
+	else
+		rescue_waive(s);
 	if (r < 0 || s->request.keep || s->run.state == RUN_PAUSED || s->command.end != END_EXITED ||
 	    cache_is_read_only(&s->request.argv))
 		cache_free(TAKE(s->cache));
@@ -467,7 +476,9 @@ static void serve_run(struct supervisor *s, struct message *request)
 	/* Before the client hears, or the report would undo a `wks daemon stop` that follows the run. */
 	report_to_pool(s, &report_at);
 	record_remove(s);
-	/* The client's next command may be to resume it, or to remove it. */
+	/* The client's next command may be to rescue it, to resume it, or to remove it. */
+	if (s->wrecked)
+		supervisor_close_site(s);
 	if (s->request.keep || s->request.remove || s->pin_from || s->unsaved || s->run.state == RUN_PAUSED)
 		store_close(TAKE(s->store));
 	record_report(s, r < 0 ? e.msg : NULL);
@@ -515,6 +526,8 @@ void supervise(int sock)
 	peer_init(&s.peer, sock);
 	if (message_receive(sock, &first) == 0 && message_is(&first, "run"))
 		serve_run(&s, &first);
+	else if (message_is(&first, "rescue"))
+		rescue_serve(&s, &first);
 	else if (first.json)
 		serve_pool(&s, &first);
 	json_object_put(s.peer.early);

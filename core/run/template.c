@@ -11,6 +11,7 @@
 #include "run/anchors.h"
 #include "run/inputs.h"
 #include "run/setup.h"
+#include "sandbox/remains.h"
 
 enum { TEMPLATES_KEPT = 12, STALE_TRIES = 3 };
 
@@ -109,7 +110,7 @@ static int provide(const struct plan *plan, const char *path, const struct stat 
 	return build(plan, path, e) < 0 ? err_wrap(e, "cannot build the template") : 0;
 }
 
-/* Keeps the templates that were used last, and those in use. */
+/* Keeps the templates that were used last, and those that a sandbox or its remains need. */
 static void prune(const char *dir)
 {
 	AUTO_STRV struct strv names = { 0 }, by_age = { 0 };
@@ -128,7 +129,7 @@ static void prune(const char *dir)
 		const char *path = strchr(by_age.v[i], ' ') + 1;
 		AUTO_FD int fd = dir_open(AT_FDCWD, path, &e);
 
-		if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+		if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 && !remains_pin(path))
 			scratch_discard(path, &e);
 	}
 }

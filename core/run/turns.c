@@ -56,7 +56,7 @@ static int count_event(void *ctx, const struct event *event)
 
 static int count_so_far(const char *run_id, struct model_options *so_far, struct err *e)
 {
-	AUTO_STORE struct store *store = store_open(e);
+	AUTO_STORE struct store *store = store_open_again(e);
 	AUTO_STRV struct strv kinds = { 0 };
 
 	strv_add(&kinds, event_kind_names[EVENT_MODEL]);

@@ -188,7 +188,9 @@ static int catch_up(struct supervisor *s, struct err *e)
 
 	if (r != 0)
 		return r;
-	return cache_bring(s->cache, &s->site, e) < 0 ? e->code : sandbox_idle(s->site.sandbox, true, e);
+	if (cache_bring(s->cache, &s->site, e) < 0 || rescue_prepare(s, e) < 0)
+		return e->code;
+	return sandbox_idle(s->site.sandbox, true, e);
 }
 
 /* Whether clients would look in another slot by now, as after a pull that changed devcontainer.json. */

@@ -196,6 +196,7 @@ const struct backend backend_ns = {
 	.freeze = ns_freeze,
 	.save = ns_save,
 	.load = ns_load,
+	.salvage = ns_salvage,
 	.process = ns_process,
 	.ran_out_of_memory = ns_ran_out_of_memory,
 	.console = ns_console,

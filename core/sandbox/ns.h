@@ -26,6 +26,7 @@ int ns_enter_root(const struct sandbox_spec *spec, const char *store, const char
 /* ns_snapshot.c. A snapshot has a copy of the store's layers, and links to the files of its template's. */
 int ns_save(struct sandbox *sb, const char *dir, bool memory, struct err *e);
 int ns_load(struct sandbox *sb, const char *dir, bool memory, struct err *e);
+int ns_salvage(int dir, const char *template, const struct sandbox_spec *spec, struct err *e);
 
 /* ns_probe.c */
 int ns_probe(struct err *e);

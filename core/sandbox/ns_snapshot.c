@@ -1,8 +1,10 @@
+#include <string.h>
 #include <sys/resource.h>
 
 #include "base/fs.h"
 #include "sandbox/copy.h"
 #include "sandbox/ns.h"
+#include "sandbox/remains.h"
 #include "sandbox/userns.h"
 
 /* Folders with the layers root/upper and ws/upper. The sandbox's root could not reach them by path. */
@@ -100,4 +102,13 @@ int ns_load(struct sandbox *sb, const char *dir, bool memory, struct err *e)
 			 "the image that it was saved with is gone, so its files lie on today's image");
 	sb->template = dir_open(AT_FDCWD, base, e);
 	return sb->template <0 ? e->code : backend_ns.start(sb, base, e);
+}
+
+int ns_salvage(int dir, const char *template, const struct sandbox_spec *spec, struct err *e)
+{
+	const char *image = spec->image ?: "";
+
+	if (remains_link(dir, "base", template, e) < 0)
+		return e->code;
+	return file_replace(dir, "needs", image, strlen(image), 0600, e);
 }

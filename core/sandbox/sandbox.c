@@ -6,6 +6,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "sandbox/ns.h"
+#include "sandbox/remains.h"
 #include "sandbox/start.h"
 #include "sandbox/vm.h"
 
@@ -151,11 +152,27 @@ int sandbox_seal(struct sandbox *sb, struct err *e)
 	return order(sb, "seal", e);
 }
 
+int sandbox_sync(struct sandbox *sb, struct err *e)
+{
+	return sb->spec.tier->backend->needs_kernel ? order(sb, "sync", e) : 0;
+}
+
+static int name_template(const struct sandbox *sb, struct err *e)
+{
+	AUTO_FREE char *path = scratch_path(&sb->dir, "store/" TEMPLATE_ID);
+	uint8_t random[16];
+	char id[2 * sizeof(random) + 1];
+
+	random_bytes(random, sizeof(random));
+	text_hex(random, sizeof(random), id);
+	return file_replace(AT_FDCWD, path, id, 2 * sizeof(random), 0600, e);
+}
+
 int sandbox_freeze(struct sandbox *sb, struct err *e)
 {
 	if ((!sb->sealed && sandbox_seal(sb, e) < 0) || order(sb, "freeze", e) < 0)
 		return e->code;
-	return sb->spec.tier->backend->freeze(sb, e);
+	return sb->spec.tier->backend->freeze(sb, e) < 0 ? e->code : name_template(sb, e);
 }
 
 int sandbox_idle(struct sandbox *sb, bool idle, struct err *e)

@@ -7,6 +7,7 @@
 #include "sandbox/scratch.h"
 
 struct sandbox;
+struct sandbox_spec;
 
 struct backend {
 	bool needs_kernel; /* its sandbox is a whole machine, with a size whether or not one was asked for */
@@ -26,6 +27,8 @@ struct backend {
 	int (*save)(struct sandbox *sb, const char *dir, bool memory, struct err *e);
 	/* Like start(), from such a folder, and with its memory or without. */
 	int (*load)(struct sandbox *sb, const char *dir, bool memory, struct err *e);
+	/* Makes load() take the folder of a sandbox that went down (remains.h). template may be NULL. */
+	int (*salvage)(int dir, const char *template, const struct sandbox_spec *spec, struct err *e);
 	int (*idle)(struct sandbox *sb, bool idle, struct err *e); /* NULL: waiting costs nothing */
 	pid_t (*process)(const struct sandbox *sb); /* the ancestor of all its processes on the host */
 	bool (*ran_out_of_memory)(const struct sandbox *sb); /* NULL: the guest tells */
@@ -83,6 +86,8 @@ struct sandbox *sandbox_start(const struct sandbox_spec *spec, const char *templ
 /* Ends all processes, and makes the workspace as it is what clones start from. A machine's template keeps the
  * processes that start afterwards. */
 int sandbox_seal(struct sandbox *sb, struct err *e);
+/* Puts what the guest has written where it outlasts the guest. */
+int sandbox_sync(struct sandbox *sb, struct err *e);
 /* Ends the guest and leaves a template in the folder `sandbox_store()`, for the caller to move. */
 int sandbox_freeze(struct sandbox *sb, struct err *e);
 char *sandbox_store(const struct sandbox *sb) NEVER_NULL;

@@ -7,6 +7,7 @@
 #include "base/sock.h"
 #include "sandbox/copy.h"
 #include "sandbox/qmp.h"
+#include "sandbox/remains.h"
 
 enum { STATE_MAX = 64 << 20 };
 
@@ -266,6 +267,17 @@ static int vm_load(struct sandbox *sb, const char *dir, bool memory, struct err 
 	return fd_take(&stream);
 }
 
+static int vm_salvage(int dir, const char *template, const struct sandbox_spec *spec, struct err *e)
+{
+	AUTO_FREE char *disk = template ? xformat("%s/disk", template) : NULL;
+
+	if (remains_link(dir, "overlay", "store/overlay", e) < 0 || remains_link(dir, "disk", disk, e) < 0 ||
+	    remains_link(dir, "image", spec->image, e) < 0 ||
+	    remains_link(dir, "kernel", spec->kernel, e) < 0)
+		return e->code;
+	return remains_link(dir, "modules", spec->modules, e);
+}
+
 /* A run waits for the waking, so that waits for nothing: the stream holds what comes early. */
 static int vm_idle(struct sandbox *sb, bool idle, struct err *e)
 {
@@ -310,6 +322,7 @@ const struct backend backend_vm = {
 	.freeze = vm_freeze,
 	.save = vm_save,
 	.load = vm_load,
+	.salvage = vm_salvage,
 	.idle = vm_idle,
 	.process = vm_process,
 	.console = vm_console,

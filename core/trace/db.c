@@ -173,14 +173,25 @@ static int connect_to(struct store *s, struct err *e)
 	return db_exec(s, "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304", e);
 }
 
-struct store *store_open(struct err *e)
+static struct store *open_store(bool takes_newer, struct err *e)
 {
 	AUTO_STORE struct store *s = xalloc(sizeof(*s));
 
 	*s = (struct store){ .path = place_path(PLACE_STATE, "wks.db"),
 			     .patience_ms = PATIENCE_MS,
+			     .takes_newer = takes_newer,
 			     .live_fd = -1 };
 	return connect_to(s, e) < 0 ? NULL : TAKE(s);
+}
+
+struct store *store_open(struct err *e)
+{
+	return open_store(false, e);
+}
+
+struct store *store_open_again(struct err *e)
+{
+	return open_store(true, e);
 }
 
 bool store_is_gone(struct store *s)

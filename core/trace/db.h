@@ -11,6 +11,7 @@ struct store {
 	sqlite3_stmt *one_event; /* kept, since a tree is read event by event */
 	int wal_pages; /* as of our last commit */
 	int64_t patience_ms, waiting_since; /* for another process's lock */
+	bool takes_newer; /* see store_open_again() */
 	int live_fd; /* the lock that shows our run to be alive, or -1 */
 	char live_id[RUN_ID_LEN + 1];
 };
@@ -39,6 +40,7 @@ void db_checkpoint(struct store *s, int pages);
 
 /* Creates or upgrades the tables. Refuses, unchanged, a database that is newer or not ours. */
 int schema_prepare(struct store *s, struct err *e);
+int schema_check(struct store *s, struct err *e); /* refuses one that has become newer since */
 
 /* A run is alive while some process holds a lock on PLACE_STATE/live/<id>. */
 int live_claim(struct store *s, const char *id, struct err *e); /* -EEXIST if the id is taken */

@@ -1,4 +1,5 @@
-/* schema.c: the tables, as a list of steps. A released step never changes; a change is a new step. */
+/* schema.c: the tables, as a list of steps. A released step never changes; a change is a new step.
+ * A step only adds, since the runs that an older wks has started go on writing. */
 #include <sys/file.h>
 
 #include "base/clock.h"
@@ -97,6 +98,23 @@ static int read_number(struct store *s, const char *sql, int *out, struct err *e
 	return 0;
 }
 
+static int refuse_newer(const struct store *s, int version, struct err *e)
+{
+	return err_msg(e, -EPROTONOSUPPORT,
+		       "%s was written by a newer wks (its format is %d, and this wks reads up to %d); "
+		       "upgrade wks, or set WKS_HOME to another folder",
+		       s->path, version, SCHEMA_VERSION);
+}
+
+int schema_check(struct store *s, struct err *e)
+{
+	int version = 0;
+
+	if (read_number(s, "PRAGMA user_version", &version, e) < 0)
+		return e->code;
+	return version > SCHEMA_VERSION ? refuse_newer(s, version, e) : 0;
+}
+
 /* Returns 0 for an empty database. */
 static int read_version(struct store *s, struct err *e)
 {
@@ -113,11 +131,7 @@ static int read_version(struct store *s, struct err *e)
 	if (version < 0 || tables || (version && application != APPLICATION_ID))
 		return err_msg(e, -EBADMSG, "%s is not a record of wks runs; move it away", s->path);
 	if (version > SCHEMA_VERSION)
-		return err_msg(
-			e, -EPROTONOSUPPORT,
-			"%s was written by a newer wks (its format is %d, and this wks reads up to %d); "
-			"upgrade wks, or set WKS_HOME to another folder",
-			s->path, version, SCHEMA_VERSION);
+		return s->takes_newer ? SCHEMA_VERSION : refuse_newer(s, version, e);
 	return version;
 }
 

@@ -28,6 +28,11 @@ const char *run_start_name(enum run_start start)
 	return start_names[start];
 }
 
+bool run_has_failed(const struct run *run)
+{
+	return run->state == RUN_INTERRUPTED || (run->state == RUN_DONE && text_is(run->reason, "error"));
+}
+
 void run_free(struct run *run)
 {
 	free(run->name);
@@ -221,6 +226,9 @@ static int begin_with_new_id(struct store *s, struct run *run, struct err *e)
 	if (r < 0)
 		return r;
 	r = db_exec(s, "BEGIN IMMEDIATE", e);
+	/* A warm supervisor has opened it long ago. */
+	if (r == 0)
+		r = schema_check(s, e);
 	if (r == 0 && run->name)
 		r = check_name_is_free(s, run->name, e);
 	if (r == 0)

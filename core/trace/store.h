@@ -36,6 +36,7 @@ static inline bool run_is_live(const struct run *run)
 	return run->state == RUN_RUNNING || run->state == RUN_KEPT;
 }
 
+bool run_has_failed(const struct run *run); /* through no fault of its command */
 void run_free(struct run *run);
 #define AUTO_RUN __attribute__((cleanup(run_free)))
 /* The words of the database and of JSON. */
@@ -46,6 +47,8 @@ int run_name_check(const char *name, struct err *e);
 
 struct store;
 struct store *store_open(struct err *e);
+/* For the process of a live run, which goes on even if a newer wks has upgraded the database meanwhile. */
+struct store *store_open_again(struct err *e);
 void store_close(struct store *s); /* s may be NULL */
 /* Whether its file has been deleted or replaced, so that nothing new will show in it. */
 bool store_is_gone(struct store *s);

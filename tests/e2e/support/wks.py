@@ -197,6 +197,7 @@ class Wks:
                 path.unlink()
         host.remove_tree(self.home / "secrets")
         host.remove_tree(self.home / "cache/sandboxes")
+        host.remove_tree(self.home / "cache/kept")
 
     def close(self) -> None:
         for terminal in self._terminals:

@@ -1,0 +1,201 @@
+"""Recovering the changes of a run whose sandbox went down."""
+
+import json
+import os
+import shutil
+import signal
+
+import pytest
+
+from support.dashboard import Dashboard
+from support.host import processes, read_line, wait_until
+
+pytestmark = pytest.mark.slow_when_emulated
+NS = pytest.mark.tiers("ns")
+
+
+def kill(victim):
+    os.kill(victim.pid, signal.SIGKILL)
+    wait_until(lambda: not victim.alive(), "its death")
+
+
+def kill_run(wks, run, part="is_supervisor"):
+    """For a run that is the only one."""
+    before = processes()
+    kill(next(p for p in before if getattr(p, part)))
+    wait_until(lambda: not any(p.alive() for p in before if p.is_sandbox), "the sandbox to end")
+    wait_until(lambda: shown(wks, run)["state"] not in ("running", "kept"), "the run to end")
+
+
+def crash(wks, script, *flags, part="is_supervisor", verb="run", sync="sync"):
+    """Returns the run's id and what its client said."""
+    client = wks.start(verb, *flags, "--", "sh", "-ec", f"{script}\n{sync}; echo ready; exec sleep 900")
+    assert read_line(client.stdout) == b"ready\n"
+    run = shown(wks)["id"]
+    kill(next(p for p in processes(client.pid) if getattr(p, part)))
+    said = client.communicate(timeout=120)[1].decode()
+    assert client.returncode == 125
+    return run, said
+
+
+def shown(wks, run="last"):
+    return wks("show", run, "--json").json()
+
+
+def changed(wks, run):
+    return {f["path"]: f["status"] for f in wks("diff", run, "--json").json()["files"]}
+
+
+def remains(wks):
+    return list(wks.home.glob("cache/kept/*/remains")) + [p for p in wks.sandboxes() if (p / "heir").is_symlink()]
+
+
+def assert_tidy(wks):
+    wait_until(lambda: not wks.sandboxes() and not processes(), "all sandboxes to go")
+    assert not list(wks.home.glob("cache/kept/*"))
+
+
+@pytest.mark.parametrize("part", ["is_supervisor", "is_sandbox"])
+def test_only_what_the_run_changed_is_recovered(wks, repo, part):
+    repo.commit({"edited": "one\n", "gone": "x\n", "dirty": "old\n", "dropped": "x\n", ".gitignore": "*.o\n"})
+    repo.write("dirty", "mine\n")
+    repo.write("draft", "mine\n")
+    repo.write("untouched", "mine\n")
+    (repo / "link").symlink_to("draft")
+    (repo / "dropped").unlink()
+    script = "echo two >>edited; git commit -qm inside edited; rm gone; echo more >>draft; mkdir d; echo n >d/new; : >a.o"
+    run, said = crash(wks, script, "-e", "TOKEN=made-up-value", part=part)
+    assert f"'wks diff {run}' recovers" in said
+    assert shown(wks, run)["state"] == "interrupted"
+    assert "made-up-value" not in (remains(wks)[0] / "run.json").read_text()
+    repo.write("untouched", "edited since\n")
+    repo.commit({"later": "x\n"})
+    assert changed(wks, run) == {"edited": "modified", "gone": "deleted", "draft": "modified", "d/new": "added"}
+    assert shown(wks, run)["state"] == "interrupted"
+    assert repo.git("log", "-1", "--format=%s", f"refs/wks/{run}^2").strip() == "inside"
+    assert_tidy(wks)
+    wks("apply", run)
+    assert [repo.read(name) for name in ("draft", "dirty", "untouched")] == ["mine\nmore\n", "mine\n", "edited since\n"]
+
+
+def test_one_synced_file_brings_no_false_changes(wks, repo):
+    repo.write("README.md", "mine\n")
+    repo.write("draft", "mine\n")
+    run, _ = crash(wks, "echo work >note", sync="sync note .")
+    assert changed(wks, run) == {"note": "added"}
+
+
+def test_a_kept_run_is_recovered_after_a_sync_and_a_resume(wks, repo):
+    wks.sh("echo one >note", "--keep")
+    run = shown(wks)["id"]
+    wks("pause", run)
+    wks("resume", run)
+    repo.write("README.md", "carried in\n")
+    wks("sync", run)
+    wks("exec", run, "--", "sh", "-c", "echo two >>note; sync")
+    kill_run(wks, run)
+    assert changed(wks, run) == {"note": "added"}
+    assert "+one\n+two\n" in wks("diff", run).out
+
+
+@NS
+def test_apply_and_continue_recover_too(wks, repo):
+    first, _ = crash(wks, "echo one >note")
+    second, _ = crash(wks, "echo two >>note", first, verb="continue")
+    wks("apply", second)
+    assert repo.read("note") == "one\ntwo\n"
+    assert_tidy(wks)
+
+
+@NS
+def test_the_dashboard_recovers_too(wks):
+    crash(wks, "echo rescued-line >note")
+    with Dashboard(wks) as board:
+        board.keys("4")
+        board.wait_for("A note", "rescued-line")
+
+
+@NS
+def test_a_warm_sandbox_knows_of_edits_while_it_waited(wks, repo):
+    repo.commit({"a": "old\n", "b": "old\n"})
+    del wks.env["WKS_POOL"]
+    try:
+        wks("pool", "warm")
+        repo.write("a", "mine\n")
+        repo.write("c", "mine\n")
+        (repo / "b").unlink()
+        client = wks.start("run", "--", "sh", "-c", "echo more >>a; echo ready; exec sleep 900")
+        assert read_line(client.stdout) == b"ready\n"
+    finally:
+        wks("daemon", "stop")
+    wks.env["WKS_POOL"] = "0"
+    wait_until(lambda: sum(p.is_supervisor for p in processes()) == 1, "the pool to go")
+    assert shown(wks)["start"] == "warm"
+    kill_run(wks, "last")
+    assert changed(wks, "last") == {"a": "modified"}
+    assert " mine\n+more\n" in wks("diff").out
+
+
+@NS
+@pytest.mark.parametrize("part", ["is_supervisor", "is_sandbox"])
+def test_nothing_is_kept_of_a_run_with_rm(wks, part):
+    _, said = crash(wks, "echo one >note", "--rm", part=part)
+    assert "wks diff" not in said and not remains(wks)
+
+
+@NS
+def test_rescues_may_be_killed_and_may_meet(wks, repo, tmp_path):
+    run, _ = crash(wks, "echo one >note")
+    git = tmp_path / "git"
+    git.write_text(f'#!/bin/sh\ncase "$*" in *update-ref*) kill -KILL $PPID; exit 1;; esac\nexec {shutil.which("git")} "$@"\n')
+    git.chmod(0o755)
+    assert "try again" in wks("diff", run, env={"PATH": f"{tmp_path}:{wks.env['PATH']}"}, status=1).err
+    readers = [wks.start("diff", run) for _ in range(3)]
+    assert all(b"+one\n" in reader.communicate(timeout=120)[0] and reader.returncode == 0 for reader in readers)
+    assert_tidy(wks)
+
+
+@NS
+def test_a_rescue_runs_no_command_and_outlasts_its_template(fresh_wks, repo):
+    wks = fresh_wks
+    repo.commit({".devcontainer.json": json.dumps({"postStartCommand": "echo started >>log"})})
+    wks("trust", "--yes")
+    run, _ = crash(wks, "echo more >>README.md")
+    wks("recipe", "build", "--refresh")
+    wks("gc")
+    assert changed(wks, run) == {"README.md": "modified", "log": "added"}
+    assert wks("diff", run).out.count("+started") == 1
+    assert_tidy(wks)
+
+
+@NS
+def test_rm_and_gc_lose_no_work_unless_forced(fresh_wks, repo):
+    wks = fresh_wks
+    forced, worked, idle, crowded = (crash(wks, script)[0] for script in ("echo 1 >a", "echo 2 >b", ":", "echo 3 >c; head -c 2M /dev/zero >/tmp/big"))
+    wks("rm", "--force", forced)
+    assert "not applied" in wks("rm", worked, status=1).err
+    wks("rm", idle)
+    assert len(remains(wks)) == 1
+    wks("gc", "--all", "--dry-run")
+    wks("gc")
+    assert len(remains(wks)) == 1
+    wks.configure(retention={"size": "1M"})
+    wks("gc")
+    assert_tidy(wks)
+    assert changed(wks, worked) == {"b": "added"} and changed(wks, crowded) == {"c": "added"}
+    wks.configure()
+    last, _ = crash(wks, "echo 4 >d")
+    wks("gc", "--all")
+    assert not wks.templates() and not remains(wks) and changed(wks, last) == {"d": "added"}
+
+
+@NS
+def test_a_failed_rescue_names_its_cause_and_keeps_the_remains(fresh_wks):
+    wks = fresh_wks
+    run, _ = crash(wks, "echo one >note")
+    (template,) = wks.templates()
+    template.rename(wks.home / "away")
+    assert "has been deleted" in wks("diff", run, status=1).err
+    assert "--force gives them up" in wks("rm", run, status=1).err
+    (wks.home / "away").rename(template)
+    assert changed(wks, run) == {"note": "added"}
