@@ -1,6 +1,7 @@
 /* What a guest answers to the queries of a file's diff, with NUL between the answers. */
 #include "base/text.h"
 #include "data/dbfile_diff.h"
+#include "tests/fuzz/check_changes.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -38,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		changes_service(c, "file", "sqlite");
 		changes_database(c, "app.db", CHANGE_ALTERED);
 		dbfile_compare(size % 2 ? &dialect_sqlite : &dialect_duckdb, true, query, &answers, c, &e);
-		json_object_put(changes_end(c));
+		check_changes(c);
 	}
 	return 0;
 }

@@ -1,7 +1,8 @@
-/* Bytes as a request with its body, and as a response. */
+/* Bytes as a request with its body, and as a response with its content coding. */
 #include <assert.h>
 #include <string.h>
 
+#include "proxy/decoder.h"
 #include "proxy/http.h"
 #include "proxy/sniff.h"
 
@@ -31,6 +32,20 @@ static void check_body(const struct http_head *head, const char *text, size_t si
 	http_head_free(&halves.trailers);
 }
 
+static void check_coding(const char *coding, const char *text, size_t size)
+{
+	enum { PIECE = 100, PIECES = 100 };
+	struct decoder *d = coding ? decoder_new(coding, &(struct err){ 0 }) : NULL;
+	AUTO_BUF struct buf in = { 0 }, out = { 0 };
+
+	if (!d)
+		return;
+	buf_add(&in, text, size);
+	for (size_t i = 1; i <= PIECES && decoder_run(d, &in, &out, PIECE); i++)
+		assert(out.len <= i * PIECE);
+	decoder_free(d);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	AUTO_HEAD struct http_head request = { 0 }, response = { 0 }, trailers = { 0 };
@@ -47,7 +62,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		http_is_hop_field(&request, "X");
 		check_body(&request, text + used, size - (size_t)used);
 	}
-	http_parse_response(text, size, &response, &why);
+	used = http_parse_response(text, size, &response, &why);
+	if (used > 0)
+		check_coding(http_get(&response, "Content-Encoding"), text + used, size - (size_t)used);
 	check_fields(&response);
 	http_parse_trailers(text, size, &trailers, &why);
 	check_fields(&trailers);

@@ -8,18 +8,14 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void take_line(void *ctx, const struct buf *line)
+static void check_request(const struct rpc_request *request, int r, struct err *e)
 {
 	AUTO_BUF struct buf reply = { 0 };
 	AUTO_JSON struct json_object *again = NULL;
-	struct rpc_request request;
-	struct err e = { 0 };
-	const int r = rpc_parse(line, &request, &e);
-	const struct mcp_tool *tool = r < 0 ? NULL : mcp_tool_find(json_get_text(request.params, "name"), &e);
-	struct json_object *arguments = json_get(request.params, "arguments");
+	const struct mcp_tool *tool = r < 0 ? NULL : mcp_tool_find(json_get_text(request->params, "name"), e);
+	struct json_object *arguments = json_get(request->params, "arguments");
 
-	(void)ctx;
-	if (tool && mcp_tool_check(tool, arguments, &e) == 0)
+	if (tool && mcp_tool_check(tool, arguments, e) == 0)
 		for (const struct mcp_param *p = tool->params; p->name; p++) {
 			struct json_object *value = json_get(arguments, p->name);
 			const int64_t number = json_object_get_int64(value);
@@ -28,12 +24,27 @@ static void take_line(void *ctx, const struct buf *line)
 			assert(!value || p->type != MCP_INTEGER || (number >= p->min && number <= p->max));
 			assert(!value || p->type != MCP_TEXT || *json_get_text(arguments, p->name));
 		}
-	rpc_error(&reply, request.id, RPC_INVALID, e.msg);
+	rpc_error(&reply, request->id, RPC_INVALID, e->msg);
 	again = json_read_own(reply.data, reply.len);
 	assert(again && utf8_valid(reply.data, reply.len));
 	assert(strchr(reply.data, '\n') == reply.data + reply.len - 1);
-	assert(!request.id || text_is(request.id, rpc_id(json_get(again, "id"))));
-	json_object_put(request.json);
+	assert(!request->id || text_is(request->id, rpc_id(json_get(again, "id"))));
+}
+
+static void take_line(void *ctx, const struct buf *line)
+{
+	struct rpc_request whole, part;
+	struct err e = { 0 };
+	const int r = rpc_parse(line, &whole, &e);
+
+	(void)ctx;
+	check_request(&whole, r, &e);
+	assert(whole.batch <= RPC_BATCH_MAX);
+	for (size_t i = 0; i < whole.batch; i++) {
+		check_request(&part, rpc_read(json_object_array_get_idx(whole.json, i), &part, &e), &e);
+		assert(!part.batch);
+	}
+	json_object_put(whole.json);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -3,15 +3,22 @@
 #include <string.h>
 
 #include "agent/model.h"
+#include "agent/model_talk.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void on_event(void *ctx, enum event_kind kind, struct json_object *fields, const void *data,
 		     size_t len)
 {
+	AUTO_BUF struct buf stored = { 0 };
+	struct ruling answer = { 0 };
+
 	(void)ctx;
 	assert(kind == EVENT_MODEL || kind == EVENT_TOOL);
 	assert(json_get_text(fields, "event") && (data || !len));
+	buf_add(&stored, data ? data : "", len);
+	recorded_reply_read(&stored, &answer);
+	buf_free(&answer.body);
 	json_object_put(fields);
 }
 

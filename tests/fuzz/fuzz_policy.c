@@ -2,6 +2,8 @@
  */
 #include "base/text.h"
 #include "proxy/policy.h"
+#include "proxy/resolver.h"
+#include "run/publish.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -32,11 +34,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	AUTO_FREE char *text = xstrndup((const char *)data, size);
 	char *path = text, *first = strsep(&path, "\n"), *name = strsep(&path, "\n");
 	char host[HOST_MAX + 1], again[HOST_MAX + 1];
+	struct published port;
+	struct subnet subnet;
 	struct route route;
 	struct rule rule;
 	struct err e;
 
 	route_parse(first, &route, &e);
+	endpoint_parse(first, &(union endpoint){ 0 });
+	if ((published_parse(first, &port) && !port.inside) ||
+	    (subnet_parse(first, &subnet) && subnet.bits > 128))
+		abort();
 	/* Presets would read this machine's files. */
 	if (rule_parse(first, &rule, &e) < 0 || rule.kind == RULE_PRESET || !path ||
 	    !host_normalise(name, host))

@@ -1,5 +1,6 @@
 /* A guest's list of changed keys. */
 #include "data/redis_report.h"
+#include "tests/fuzz/check_changes.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -10,6 +11,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	changes_service(changes, "redis", "redis");
 	redis_report_read(size ? (const char *)data : "", size, changes, &e);
-	json_object_put(changes_end(changes));
+	check_changes(changes);
 	return 0;
 }

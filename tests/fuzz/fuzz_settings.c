@@ -1,4 +1,6 @@
-/* A settings file. What is accepted must come back the same from its own JSON form. */
+/* A settings file, or a request for a run. What is accepted must come back the same from its own JSON form.
+ */
+#include "client/request.h"
 #include "config/jsonc.h"
 #include "config/schema.h"
 
@@ -20,6 +22,7 @@ static void check_put(const uint8_t *data, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	AUTO_JSON struct json_object *json = NULL, *scoped = NULL, *first = NULL, *second = NULL;
+	struct run_request request = { 0 };
 	struct settings read = { 0 }, copy = { 0 };
 	struct err e;
 
@@ -29,6 +32,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!json_object_equal(json, scoped))
 		abort();
 	check_put(data, size);
+	run_request_from_json(json, &request, &e);
+	run_request_free(&request);
 	if (settings_read("f", json, true, &read, &e) == 0) {
 		first = settings_to_json(&read);
 		if (read.kernel || read.mirror || settings_from_json(first, &copy, &e) < 0)
