@@ -262,3 +262,15 @@ int proc_check(const struct proc *p, const struct buf *input, struct buf *output
 {
 	return proc_run(p, input, output, limit, e) == 0 ? 0 : e->code;
 }
+
+int thread_start(pthread_t *thread, void *(*run)(void *), void *ctx)
+{
+	sigset_t all, before;
+	int r;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before);
+	r = pthread_create(thread, NULL, run, ctx);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return -r;
+}

@@ -1,12 +1,12 @@
 /* proxy.c: the proxy's thread, and the orders that other threads give it. */
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/proc.h"
 #include "proxy/authority.h"
 #include "proxy/conn.h"
 
@@ -123,7 +123,6 @@ static void allow_descriptors(void)
 static int start(struct proxy *p, struct err *e)
 {
 	struct loop *loop = loop_new(e);
-	sigset_t all, before;
 	int r;
 
 	if (!loop)
@@ -133,13 +132,9 @@ static int start(struct proxy *p, struct err *e)
 	task_add(loop, &p->task, take_orders, p);
 	p->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	r = p->bell < 0 ? -errno : loop_watch(loop, p->bell, EPOLLIN, on_bell, p);
-	if (r == 0) {
-		/* Signals are for the other threads, and a write to a closed socket must only fail. */
-		sigfillset(&all);
-		pthread_sigmask(SIG_SETMASK, &all, &before);
-		r = -pthread_create(&p->thread, NULL, serve, p);
-		pthread_sigmask(SIG_SETMASK, &before, NULL);
-	}
+	/* There, a write to a closed socket only fails. */
+	if (r == 0)
+		r = thread_start(&p->thread, serve, p);
 	if (r < 0) {
 		fd_drop(&p->bell);
 		loop_free(TAKE(p->engine.loop));

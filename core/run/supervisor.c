@@ -330,10 +330,10 @@ static int64_t earliest(int64_t a, int64_t b)
 
 static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 {
-	AUTO_FD int signals = watch_for_shutdown();
+	AUTO_FD int signals = watch_for_shutdown(), clock = sandbox_watch_clock();
 
 	while (!s->over) {
-		enum { CONTROL = COMMAND_FDS, SIGNALS, EXEC_ENDED, TURNS, LINK, FDS };
+		enum { CONTROL = COMMAND_FDS, SIGNALS, EXEC_ENDED, TURNS, CLOCK, LINK, FDS };
 		struct pollfd p[FDS] = {
 			{ .fd = -1 },
 			{ .fd = -1 },
@@ -341,6 +341,7 @@ static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 			[SIGNALS] = { .fd = signals, .events = POLLIN },
 			[EXEC_ENDED] = { .fd = s->exec_ended, .events = POLLIN },
 			[TURNS] = { .fd = turns_fd(s->turns), .events = POLLIN },
+			[CLOCK] = { .fd = clock, .events = POLLIN },
 			[LINK] = { .fd = s->commanding ? -1 : link_failed_fd(s->site.sandbox->link),
 				   .events = POLLIN },
 		};
@@ -358,6 +359,8 @@ static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 			s->uncollected = true;
 			s->idle_since = clock_ms();
 		}
+		if (p[CLOCK].revents)
+			sandbox_follow_clock(s->site.sandbox, clock);
 		if (p[TURNS].revents)
 			turns_attend(s);
 		if (s->commanding && command_step(&s->command, p))

@@ -2,12 +2,12 @@
 
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
+#include "base/proc.h"
 #include "base/sock.h"
 #include "base/text.h"
 
@@ -99,19 +99,6 @@ static void *move_bytes(void *ctx)
 	}
 }
 
-/* Signals are the caller's business, whatever it blocks or waits for later. */
-static int start_thread(struct link *l)
-{
-	sigset_t all, before;
-	int r;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, &all, &before);
-	r = pthread_create(&l->thread, NULL, move_bytes, l);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return r;
-}
-
 struct link *link_new(int stream, struct err *e)
 {
 	struct link *l = xalloc(sizeof(*l));
@@ -126,7 +113,7 @@ struct link *link_new(int stream, struct err *e)
 	r = l->nudge < 0 || l->failed < 0 ? errno : 0;
 	l->mux = mux_new(stream, MUX_HOST, &events, e);
 	if (l->mux && r == 0)
-		r = start_thread(l);
+		r = -thread_start(&l->thread, move_bytes, l);
 	if (l->mux && r == 0)
 		return l;
 	if (r)

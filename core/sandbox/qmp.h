@@ -7,6 +7,7 @@ struct qmp {
 	int fd;
 	struct buf in;
 	bool greeted;
+	bool stopped; /* a STOP event has come */
 	unsigned unanswered;
 	char migration[24]; /* the status in the latest MIGRATION event */
 };
@@ -15,6 +16,10 @@ struct qmp {
 int qmp_run(struct qmp *q, const char *command, const char *arguments, int pass, struct err *e);
 /* The same without waiting. If QEMU refuses it, the next qmp_run() fails. */
 int qmp_post(struct qmp *q, const char *command, const char *arguments, int pass, struct err *e);
+/* What a command without arguments returns, or NULL. */
+struct json_object *qmp_ask(struct qmp *q, const char *command, struct err *e);
+/* Waits, however long, for a STOP event that has not been waited for. */
+int qmp_await_stop(struct qmp *q, struct err *e);
 /* Waits until the migration under way has completed. Needs the migration capability "events". */
 int qmp_await_migration(struct qmp *q, struct err *e);
 void qmp_close(struct qmp *q);

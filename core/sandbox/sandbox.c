@@ -1,6 +1,7 @@
 #include "sandbox/sandbox.h"
 
 #include <sys/file.h>
+#include <sys/timerfd.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
@@ -175,18 +176,42 @@ int sandbox_freeze(struct sandbox *sb, struct err *e)
 	return sb->spec.tier->backend->freeze(sb, e) < 0 ? e->code : name_template(sb, e);
 }
 
+static void tell_time(struct sandbox *sb)
+{
+	AUTO_STRV struct strv request = { 0 };
+
+	strv_add(&request, "op=clock");
+	strv_addf(&request, "time=%lld", (long long)clock_now());
+	link_tell(sb->link, &request);
+}
+
+int sandbox_watch_clock(void)
+{
+	const struct itimerspec never = { .it_value.tv_sec = INT64_MAX / 1000000000 };
+	AUTO_FD int fd = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
+
+	if (timerfd_settime(fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &never, NULL) < 0)
+		return -1;
+	return fd_take(&fd);
+}
+
+void sandbox_follow_clock(struct sandbox *sb, int watch)
+{
+	uint64_t ticks;
+
+	fd_read_some(watch, &ticks, sizeof(ticks));
+	if (sb->spec.tier->backend->needs_kernel)
+		tell_time(sb);
+}
+
 int sandbox_idle(struct sandbox *sb, bool idle, struct err *e)
 {
 	const struct backend *backend = sb->spec.tier->backend;
-	AUTO_STRV struct strv request = { 0 };
 
 	if (backend->idle && backend->idle(sb, idle, e) < 0)
 		return e->code;
-	if (backend->idle && !idle) {
-		strv_add(&request, "op=clock");
-		strv_addf(&request, "time=%lld", (long long)clock_now());
-		link_tell(sb->link, &request);
-	}
+	if (backend->idle && !idle)
+		tell_time(sb);
 	return link_check(sb->link, e);
 }
 

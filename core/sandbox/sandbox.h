@@ -117,6 +117,10 @@ struct sandbox *sandbox_restore(const struct sandbox_spec *spec, const char *dir
 /* While idle it uses no processor time, and answers nothing. Afterwards its clock is right, also if the host
  * slept. */
 int sandbox_idle(struct sandbox *sb, bool idle, struct err *e);
+/* A descriptor that is readable once the host has slept or its clock has been set, or -1. */
+int sandbox_watch_clock(void);
+/* Empties that descriptor, and gives a guest that has a clock of its own the host's time. */
+void sandbox_follow_clock(struct sandbox *sb, int watch);
 struct sandbox_cost {
 	uint64_t memory, disk; /* bytes beyond its template: PSS, the supervisor's included, and blocks */
 };

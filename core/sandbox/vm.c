@@ -14,6 +14,7 @@ enum { STATE_MAX = 64 << 20 };
 struct vm {
 	pid_t pid;
 	struct qmp qmp;
+	struct vm_watch *watch;
 	int console; /* the guest's console and QEMU's stderr, read only to explain a failure */
 };
 
@@ -70,11 +71,12 @@ static int launch(struct sandbox *sb, const char *template, const char *store, b
 	AUTO_STRV struct strv argv = { 0 };
 	struct vm_devices devices = { 0 };
 	struct vm *vm = sb->own;
-	AUTO_FD int stream = -1;
+	AUTO_FD int stream = -1, watch = -1;
 
 	pass_file(&l, origin, "ram", access, false);
 	devices.console = pass_console(&l, &vm->console);
 	devices.monitor = pass_socket(&l, &vm->qmp.fd);
+	devices.watch = pass_socket(&l, &watch);
 	devices.stream = pass_socket(&l, &stream);
 	devices.kernel =
 		pass_file(&l, NULL, file_exists(AT_FDCWD, stub) ? stub : sb->spec.kernel, O_RDONLY, true);
@@ -87,10 +89,12 @@ static int launch(struct sandbox *sb, const char *template, const char *store, b
 	vm_command(&sb->spec, &devices, &argv);
 	l.jail.argv = strv_items(&argv);
 	vm->pid = l.failure < 0 ? l.failure : jail_start(&l.jail, e);
+	if (vm->pid > 0)
+		vm->watch = vm_watch_start(fd_take(&watch), fd_take(&l.jail.fds[devices.console]), e);
 	for (size_t i = 0; i < l.jail.fd_count; i++)
 		fd_drop(&l.jail.fds[i]);
 	strv_free(&l.paths);
-	return vm->pid < 0 ? vm->pid : fd_take(&stream);
+	return vm->watch ? fd_take(&stream) : e->code;
 }
 
 /* Starts to move the devices' state, and perhaps the RAM, in or out. Returns the socket that it moves
@@ -201,7 +205,9 @@ static int save_memory(struct vm *vm, int dir, struct err *e)
 	if (outgoing < 0)
 		return outgoing;
 	r = fd_copy(outgoing, file);
-	fd_drop(&outgoing);
+	/* QEMU refuses to go on until it has closed the stream, which is after its last event. */
+	for (char rest[1 << 16]; r < 0 && fd_read_some(outgoing, rest, sizeof(rest)) > 0;)
+		continue;
 	moved = qmp_await_migration(&vm->qmp, e);
 	return r < 0 ? err_set(e, r, "save the memory") : moved;
 }
@@ -308,6 +314,7 @@ static void vm_stop(struct sandbox *sb)
 	if (!vm)
 		return;
 	proc_end(&vm->pid);
+	vm_watch_end(vm->watch);
 	qmp_close(&vm->qmp);
 	fd_drop(&vm->console);
 	free(vm);

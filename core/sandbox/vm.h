@@ -28,13 +28,20 @@ int vm_make_initrd(const char *modules, const char *dest, struct err *e);
 
 /* vm_command.c: QEMU's command line. Each file is named by its descriptor inside the jail. */
 struct vm_devices {
-	int monitor, stream, console;
+	int monitor, watch, stream, console;
 	int kernel, initrd; /* a clone has no initrd: 0 */
 	int image, disk, overlay; /* a future template has no overlay: 0 */
 };
 void vm_command(const struct sandbox_spec *spec, const struct vm_devices *devices, struct strv *argv);
 
+/* vm_watch.c: ends a QEMU that has halted its guest for good, and says why on the console. It takes both
+ * descriptors, also if it fails. */
+struct vm_watch *vm_watch_start(int monitor, int console, struct err *e);
+void vm_watch_end(struct vm_watch *w);
+
 /* vm_host.c */
 void vm_fingerprint(struct digest *d, bool accelerated);
+/* Its part that comes from /proc/cpuinfo's text. */
+void cpu_fingerprint(struct digest *d, const char *cpuinfo, bool accelerated);
 /* Whether /proc/cpuinfo's text reports hardware virtualisation. */
 bool cpu_can_virtualise(const char *cpuinfo);

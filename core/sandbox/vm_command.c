@@ -39,13 +39,20 @@ static void add_machine(const struct sandbox_spec *spec, const struct vm_devices
 		 "-no-reboot");
 	/* Without the PIT and the PIC an emulated boot hangs. */
 	STRV_ADD(argv, "-M", "microvm,rtc=on,pit=on,pic=on,memory-backend=ram");
-	/* With a thread for each emulated CPU, one may keep a translation of code that another has just
-	 * patched, which crashes kernels and JIT compilers. Five-level paging would only lengthen each
-	 * emulated page walk. */
-	if (spec->tier->accelerated)
-		STRV_ADD(argv, "-accel", "kvm", "-cpu", "host");
-	else
+	if (spec->tier->accelerated) {
+		/* The virtio devices are on a second IOAPIC, which KVM's own interrupt controller lacks. */
+		STRV_ADD(argv, "-accel", "kvm,kernel-irqchip=split");
+		/* "migratable" leaves out the invariant TSC, with which no state could be saved; the guest
+		 * then keeps time by kvmclock, which stops and goes on with it. Nested VMs and performance
+		 * counters would open more of KVM to the guest, and where the host is a VM itself, QEMU often
+		 * aborts on setting their registers. */
+		STRV_ADD(argv, "-cpu", "host,migratable=on,vmx=off,svm=off,pmu=off");
+	} else {
+		/* With a thread for each emulated CPU, one may keep a translation of code that another has just
+		 * patched, which crashes kernels and JIT compilers. Five-level paging would only lengthen each
+		 * emulated page walk. */
 		STRV_ADD(argv, "-accel", "tcg,thread=single,tb-size=256", "-cpu", "max,la57=off");
+	}
 	strv_add(argv, "-smp");
 	strv_addf(argv, "%u", spec->cpus);
 	strv_add(argv, "-m");
@@ -114,11 +121,14 @@ static void add_streams(const struct vm_devices *devices, struct strv *argv)
 	strv_add(argv, "-chardev");
 	strv_addf(argv, "socket,id=monitor,fd=%d", devices->monitor);
 	strv_add(argv, "-chardev");
+	strv_addf(argv, "socket,id=watch,fd=%d", devices->watch);
+	strv_add(argv, "-chardev");
 	strv_addf(argv, "socket,id=stream,fd=%d", devices->stream);
 	add_fd_set(devices->console, argv);
 	strv_add(argv, "-chardev");
 	strv_addf(argv, "file,id=console,append=on,path=/dev/fdset/%d", devices->console);
-	STRV_ADD(argv, "-mon", "chardev=monitor,mode=control", "-serial", "chardev:console");
+	STRV_ADD(argv, "-mon", "chardev=monitor,mode=control", "-mon", "chardev=watch,mode=control");
+	STRV_ADD(argv, "-serial", "chardev:console");
 	STRV_ADD(argv, "-device", "virtio-serial-device,max_ports=2", "-device",
 		 "virtserialport,chardev=stream,nr=1");
 }

@@ -101,21 +101,34 @@ const struct tier tier_emulated = {
 	.probe = probe_emulated,
 };
 
-/* A frozen guest remembers the CPU's features and its counter's rate, and only the same QEMU is sure to
- * load its state. */
+/* A frozen guest remembers its counter's rate. Under KVM it also remembers the CPU's features, and the defences
+ * that it chose for that microcode. A cloud gives one name to many models. */
+void cpu_fingerprint(struct digest *d, const char *cpuinfo, bool accelerated)
+{
+	const char *const *always = ARGV("\nmodel name", "\ncpu family", "\nmodel\t", "\nstepping");
+	const char *const *native = ARGV("\nmicrocode", "\nflags", "\nbugs", "\naddress sizes");
+	AUTO_STRV struct strv lines = { 0 };
+
+	for (; *always; always++)
+		strv_own(&lines, cpuinfo_line(cpuinfo, *always));
+	for (; accelerated && *native; native++)
+		strv_own(&lines, cpuinfo_line(cpuinfo, *native));
+	digest_list(d, &lines);
+}
+
+/* Only the same QEMU, on the same KVM, is sure to load a saved state. Debian keeps a kernel's release through
+ * some updates. */
 void vm_fingerprint(struct digest *d, bool accelerated)
 {
-	AUTO_FREE char *qemu = proc_which(QEMU), *model = NULL, *flags = NULL;
+	AUTO_FREE char *qemu = proc_which(QEMU);
 	AUTO_BUF struct buf cpuinfo = { 0 };
 	struct utsname system;
 
 	digest_file_stamp(d, qemu);
 	read_cpuinfo(&cpuinfo);
-	model = cpuinfo_line(buf_str(&cpuinfo), "\nmodel name");
-	flags = cpuinfo_line(buf_str(&cpuinfo), "\nflags");
-	digest_text(d, model);
+	cpu_fingerprint(d, buf_str(&cpuinfo), accelerated);
 	if (accelerated && uname(&system) == 0) {
-		digest_text(d, flags);
 		digest_text(d, system.release);
+		digest_text(d, system.version);
 	}
 }

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 
 #include "base/clock.h"
+#include "base/proc.h"
 #include "base/text.h"
 #include "trace/db.h"
 #include "trace/lineage.h"
@@ -329,7 +329,6 @@ static void recorder_free(struct recorder *r)
 struct recorder *recorder_new(struct store *s, const char *run_id, struct err *e)
 {
 	struct recorder *r = xalloc(sizeof(*r));
-	sigset_t all, before;
 	int failed;
 
 	r->store = s;
@@ -339,15 +338,11 @@ struct recorder *recorder_new(struct store *s, const char *run_id, struct err *e
 	r->began = recorder_now(r);
 	pthread_mutex_init(&r->lock, NULL);
 	pthread_cond_init(&r->changed, NULL);
-	/* Signals are for the caller's threads, which may block them later to read them from a descriptor. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	failed = pthread_create(&r->thread, NULL, write_batches, r);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	failed = thread_start(&r->thread, write_batches, r);
 	if (!failed)
 		return r;
 	recorder_free(r);
-	err_set(e, -failed, "start the recorder");
+	err_set(e, failed, "start the recorder");
 	return NULL;
 }
 

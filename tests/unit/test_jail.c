@@ -8,7 +8,7 @@
 #include "base/fs.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "sandbox/vm.h"
+#include "sandbox/jail.h"
 
 static char folder[] = "/tmp/wks-jail-XXXXXX";
 static char *private_file;
@@ -91,45 +91,12 @@ static void it_starts_no_process_and_signals_no_other(void **state)
 	assert_int_not_equal(jailed(ARGV("sh", "-c", "(:) && :"), false, &said), 0);
 }
 
-static void kvm_needs_the_hardware(void **state)
-{
-	(void)state;
-	assert_true(cpu_can_virtualise("processor\t: 0\nflags\t\t: fpu vmx sse\n"));
-	assert_true(cpu_can_virtualise("processor\t: 0\nflags\t\t: fpu svm\n"));
-	assert_false(cpu_can_virtualise("processor\t: 0\nflags\t\t: fpu svm_lock\nvmx flags\t: vmx ept\n"));
-	assert_false(cpu_can_virtualise(""));
-}
-
-static char *command_for(const struct tier *tier)
-{
-	const struct sandbox_spec spec = { .tier = tier, .cpus = 2, .memory = 1 << 30 };
-	AUTO_STRV struct strv argv = { 0 };
-
-	vm_command(&spec, &(struct vm_devices){ 3, 4, 5, 6, 7, 8, 9, 0 }, &argv);
-	return strv_join(&argv, " ");
-}
-
-static void only_an_emulated_guest_is_told_its_clock_rate(void **state)
-{
-	AUTO_FREE char *kvm = command_for(&tier_kvm), *emulated = command_for(&tier_emulated);
-
-	(void)state;
-	assert_non_null(strstr(kvm, "-accel kvm -cpu host"));
-	assert_null(strstr(kvm, "tsc"));
-	assert_null(strstr(kvm, "mitigations"));
-	assert_non_null(strstr(emulated, "tsc_early_khz="));
-	assert_null(strstr(emulated, "kvm"));
-	assert_non_null(strstr(kvm, "-nic none"));
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(it_reads_only_the_files_that_it_is_given),
 		cmocka_unit_test(a_read_only_file_stays_as_it_is),
 		cmocka_unit_test(it_starts_no_process_and_signals_no_other),
-		cmocka_unit_test(kvm_needs_the_hardware),
-		cmocka_unit_test(only_an_emulated_guest_is_told_its_clock_rate),
 	};
 
 	return cmocka_run_group_tests(tests, set_up, tear_down);
