@@ -240,18 +240,16 @@ static size_t on_field(char *data, size_t one, size_t len, void *ctx)
 	struct hop *h = ctx;
 	struct fetch *x = h->x;
 	const char *value;
-	uint64_t seconds;
 
 	buf_add(&line, data, len);
 	buf_trim(&line);
 	libcurl.curl_easy_getinfo(h->easy, CURLINFO_RESPONSE_CODE, &x->status);
-	if ((value = field_value(buf_str(&line), "WWW-Authenticate")) && h->is_own &&
-	    (!x->challenge || strncasecmp(value, "Bearer", strlen("Bearer")) == 0)) {
-		free(x->challenge);
-		x->challenge = xstrdup(value);
+	value = h->is_own ? field_value(buf_str(&line), "WWW-Authenticate") : NULL;
+	if (value) {
+		AUTO_FREE char *earlier = x->challenge;
+
+		x->challenge = xformat("%.*s,%s", URL_MAX, earlier ? earlier : "", value);
 	}
-	if ((value = field_value(buf_str(&line), "Retry-After")) && parse_count(value, INT_MAX, &seconds))
-		x->retry_after_ms = (int64_t)seconds * 1000;
 	return one * len;
 }
 
@@ -346,6 +344,7 @@ static int perform(struct hop *h, char **url)
 	AUTO_FREE char *range = h->x->from ? xformat("bytes=%" PRIu64 "-", h->x->from) : NULL;
 	struct curl_slist *fields = add_field(add_field(NULL, "Accept", h->x->accept), "Range", range);
 	const char *next = NULL;
+	curl_off_t seconds = 0;
 	CURLcode code;
 
 	fields = add_field(fields, "Authorization", h->is_own ? h->x->authorization : NULL);
@@ -355,6 +354,9 @@ static int perform(struct hop *h, char **url)
 	code = blocking.curl_easy_perform(h->easy);
 	if (h->x->status)
 		learn_reach(h);
+	/* The field may also hold a date. */
+	libcurl.curl_easy_getinfo(h->easy, CURLINFO_RETRY_AFTER, &seconds);
+	h->x->retry_after_ms = seconds < 0 ? 0 : (seconds < INT_MAX ? seconds : INT_MAX) * 1000;
 	libcurl.curl_easy_getinfo(h->easy, CURLINFO_REDIRECT_URL, &next);
 	free(*url);
 	*url = next ? xstrdup(next) : NULL;

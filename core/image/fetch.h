@@ -41,7 +41,7 @@ struct fetch {
 
 	long status;
 	struct buf body; /* up to FETCH_BODY_MAX */
-	char *challenge; /* WWW-Authenticate, if it came from the URL's own server */
+	char *challenge; /* all WWW-Authenticate fields as one list, if they came from the URL's own server */
 	int64_t retry_after_ms;
 };
 enum { FETCH_BODY_MAX = 8 << 20 };

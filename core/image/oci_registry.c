@@ -52,20 +52,42 @@ static const char *read_value(const char *at, struct buf *out)
 	return at + (*at == '"');
 }
 
-char *challenge_parameter(const char *challenge, const char *name)
+/* Reads a scheme's name, or else a parameter. Returns what follows it, or NULL at the end. */
+static const char *read_item(const char *at, struct buf *name, struct buf *value, bool *is_scheme)
 {
-	for (const char *at = challenge; *(at += strspn(at, ", \t"));) {
-		const size_t len = strcspn(at, "=, \t");
-		const bool is_wanted = len == strlen(name) && strncasecmp(at, name, len) == 0;
-		AUTO_BUF struct buf value = { 0 };
+	at += strspn(at, ", \t");
+	if (!*at)
+		return NULL;
+	buf_cut(name, 0);
+	buf_cut(value, 0);
+	buf_add(name, at, strcspn(at, "=, \t"));
+	at += name->len;
+	at += strspn(at, " \t");
+	*is_scheme = *at != '=';
+	return *is_scheme ? at : read_value(at + 1 + strspn(at + 1, " \t"), value);
+}
 
-		at += len;
-		if (*at != '=')
-			continue;
-		at = read_value(at + 1, &value);
-		if (is_wanted)
+/* What follows the scheme Bearer in a list of challenges, or NULL. */
+static const char *find_bearer(const char *at)
+{
+	AUTO_BUF struct buf name = { 0 }, value = { 0 };
+	bool is_scheme = false;
+
+	while ((at = read_item(at, &name, &value, &is_scheme)))
+		if (is_scheme && strcasecmp(buf_str(&name), "Bearer") == 0)
+			break;
+	return at;
+}
+
+char *challenge_parameter(const char *challenges, const char *wanted)
+{
+	AUTO_BUF struct buf name = { 0 }, value = { 0 };
+	const char *at = find_bearer(challenges);
+	bool is_scheme = false;
+
+	while (at && (at = read_item(at, &name, &value, &is_scheme)) && !is_scheme)
+		if (strcasecmp(buf_str(&name), wanted) == 0)
 			return buf_take(&value);
-	}
 	return NULL;
 }
 
@@ -116,12 +138,28 @@ int registry_refusal(const struct registry *r, const struct fetch *x, struct err
 	return err_msg(e, -EPROTO, "%s does not answer as a registry does (%s)", host, said);
 }
 
+/* Behind a mirror or a path, the token server knows the repository by another name, which the challenge
+ * gives. A form takes one list, and a query a field for each. */
+static void add_scopes(const struct registry *r, const char *challenge, bool is_form, struct buf *fields)
+{
+	AUTO_FREE char *named = challenge_parameter(challenge, "scope"), *list = NULL;
+	AUTO_FREE char *own = xformat("repository:%s:pull", r->name.repository);
+	AUTO_STRV struct strv scopes = { 0 };
+
+	if (named)
+		strv_split(&scopes, named, strlen(named), ' ');
+	if (!strv_has(&scopes, own))
+		strv_add(&scopes, own);
+	list = strv_join(&scopes, " ");
+	for (size_t i = 0; i < (is_form ? 1 : scopes.n); i++)
+		fetch_add_field(fields, "scope", is_form ? list : scopes.v[i]);
+}
+
 static int ask_realm(struct registry *r, const char *challenge, const struct oci_login *login,
 		     struct fetch *x, struct err *e)
 {
 	AUTO_FREE char *realm = challenge_parameter(challenge, "realm");
 	AUTO_FREE char *service = challenge_parameter(challenge, "service");
-	AUTO_FREE char *scope = xformat("repository:%s:pull", r->name.repository);
 	AUTO_FREE char *basic =
 		login->basic && !login->identity_token ? xformat("Basic %s", login->basic) : NULL;
 	AUTO_BUF struct buf fields = { 0 };
@@ -136,7 +174,7 @@ static int ask_realm(struct registry *r, const char *challenge, const struct oci
 	}
 	if (service)
 		fetch_add_field(&fields, "service", service);
-	fetch_add_field(&fields, "scope", scope);
+	add_scopes(r, challenge, login->identity_token, &fields);
 	x->url = login->identity_token ? realm : fields.data;
 	x->form = login->identity_token ? fields.data : NULL;
 	x->authorization = basic;
@@ -160,12 +198,17 @@ static int get_token(struct registry *r, struct fetch *denied, struct err *e)
 
 	if (ask_realm(r, denied->challenge, &r->login, &x, e) < 0)
 		return e->code;
+	/* Not every token server knows OAuth. */
+	if ((x.status == 404 || x.status == 405) && r->login.identity_token &&
+	    ask_realm(r, denied->challenge, &(struct oci_login){ .basic = r->login.basic }, &x, e) < 0)
+		return e->code;
 	/* Credentials that have lapsed should not stand in the way of a public image. */
 	if ((is_denial(&x) || x.status == 400) && (r->login.basic || r->login.identity_token) &&
 	    ask_realm(r, denied->challenge, &(struct oci_login){ 0 }, &x, e) < 0)
 		return e->code;
 	if (x.status != 200) {
 		denied->status = x.status == 429 || x.status >= 500 ? x.status : denied->status;
+		denied->retry_after_ms = x.retry_after_ms;
 		return 0;
 	}
 	json = json_read_own(buf_str(&x.body), x.body.len);
@@ -185,7 +228,7 @@ static int authenticate(struct registry *r, const char *refused, struct fetch *d
 	if (!r->has_looked && !oci_is_stranger(r->client, r->name.registry))
 		oci_login_find(r->client->env, r->name.registry, &r->login);
 	r->has_looked = true;
-	if (strncasecmp(denied->challenge, "Bearer", strlen("Bearer")) == 0)
+	if (find_bearer(denied->challenge))
 		return get_token(r, denied, e);
 	if (r->authorization || !r->login.basic)
 		return 0;

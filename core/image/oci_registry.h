@@ -19,8 +19,8 @@ int registry_refusal(const struct registry *r, const struct fetch *x, struct err
 void registry_drop(struct registry **r);
 #define AUTO_REGISTRY __attribute__((cleanup(registry_drop)))
 
-/* The value of a parameter in a WWW-Authenticate field, or NULL. The caller frees. */
-char *challenge_parameter(const char *challenge, const char *name);
+/* The value of a parameter of the Bearer challenge in WWW-Authenticate, or NULL. The caller frees. */
+char *challenge_parameter(const char *challenges, const char *wanted);
 
 /* For a URL at that server, kept to public addresses if the server is a stranger. NULL on failure. */
 struct fetcher *registry_fetcher(const struct oci_client *client, const char *server, const char *url,

@@ -11,6 +11,7 @@ import subprocess
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -129,6 +130,40 @@ def test_a_token_that_lapses_is_renewed(pull, registry, front):
     server = front(serve)
     assert "noise" in pull.files(f"{server.host}/noise")
     assert len(server.asked_for("/token")) == 3
+
+
+@pytest.mark.parametrize("login", [{}, {"identitytoken": "made-up"}], ids=["anonymous", "without-oauth"])
+def test_a_token_is_asked_for_as_the_challenge_says(pull, registry, front, login):
+    def serve(x):
+        if x.command == "POST":
+            x.rfile.read(int(x.headers["Content-Length"]))
+            x.reply(404)
+        elif x.path.startswith("/token"):
+            granted = "repository:mirror/noise:pull" in parse_qs(urlsplit(x.path).query)["scope"]
+            x.reply(200, b'{"token": "good"}' if granted else b'{"token": "useless"}')
+        elif x.headers["Authorization"] == "Bearer good":
+            x.relay(registry.host)
+        else:
+            bearer = f'Bearer realm="http://{server.host}/token",scope="repository:mirror/noise:pull other:x:y"'
+            x.reply(401, WWW_Authenticate=f'Basic realm="x", {bearer}')
+
+    server = front(serve)
+    pull.configure(auths={server.host: login})
+    assert "noise" in pull.files(f"{server.host}/noise")
+
+
+@pytest.mark.parametrize("busy", ["/v2/", "/token"])
+@pytest.mark.parametrize("wait", ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"], ids=["seconds", "date"])
+def test_a_server_that_asks_for_a_long_pause_is_left_alone(pull, front, busy, wait):
+    def serve(x):
+        if x.path.startswith(busy):
+            x.reply(429, Retry_After=wait)
+        else:
+            x.reply(401, WWW_Authenticate=f'Bearer realm="http://{server.host}/token"')
+
+    server = front(serve)
+    assert "try again later" in pull.fails(f"{server.host}/noise")
+    assert len(server.asked_for(busy)) == 1
 
 
 def test_redirects_carry_no_credentials(pull, registry, front):

@@ -93,6 +93,17 @@ static void challenges_may_quote_commas(void **state)
 	assert_null(challenge_parameter(text, "error"));
 }
 
+static void one_field_may_hold_several_challenges(void **state)
+{
+	const char *text = "Negotiate YQ==, Basic realm=\"Bearer x\", bearer realm = \"y\", Other service=z";
+	AUTO_FREE char *realm = challenge_parameter(text, "realm");
+
+	(void)state;
+	assert_string_equal(realm, "y");
+	assert_null(challenge_parameter(text, "service"));
+	assert_null(challenge_parameter("Basic realm=x, =, Bearers realm=y", "realm"));
+}
+
 static void list_node(struct layer_node *node, void *out)
 {
 	AUTO_FREE char *path = layer_node_path(node);
@@ -168,6 +179,7 @@ int main(void)
 		cmocka_unit_test(references_are_read_as_docker_reads_them),
 		cmocka_unit_test(a_server_leads_only_outwards),
 		cmocka_unit_test(challenges_may_quote_commas),
+		cmocka_unit_test(one_field_may_hold_several_challenges),
 		cmocka_unit_test(whiteouts_hide_lower_layers_only),
 		cmocka_unit_test(paths_resolve_inside_the_root),
 		cmocka_unit_test(hard_links_outlive_their_targets),
