@@ -40,6 +40,9 @@ static void git_prepare(const struct git *g, const char *const *args, struct str
 
 	STRV_ADD(argv, "git", "--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=", "-c",
 		 "gc.auto=0", "-c", "maintenance.auto=false");
+	/* Newer versions also take hooks from the settings. These are the events that plumbing raises. */
+	STRV_ADD(argv, "-c", "hook.reference-transaction.enabled=false", "-c",
+		 "hook.post-index-change.enabled=false");
 	strv_add_all(argv, args);
 	for (char **v = environ; v && *v; v++)
 		if (is_kept(*v) && !is_named(*v, g->env))

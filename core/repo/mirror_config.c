@@ -1,5 +1,6 @@
 /* The user's git settings, and the few of them that a sandbox gets. */
 #include <fnmatch.h>
+#include <pwd.h>
 #include <strings.h>
 
 #include "base/paths.h"
@@ -120,17 +121,32 @@ char *config_user_dir(void)
 
 static char *path_from(const char *dir, const char *path)
 {
-	if (text_after(path, "~/"))
-		return xformat("%s/%s", home_dir(), path + 2);
+	const size_t lead = strcspn(path, "/");
+	AUTO_FREE char *name = *path == '~' ? xstrndup(path + 1, lead - 1) : NULL;
+	struct passwd entry, *user = NULL;
+	char room[4096];
+
+	if (name && !*name)
+		return xformat("%s%s", home_dir(), path + lead);
+	if (name && getpwnam_r(name, &entry, room, sizeof(room), &user) == 0 && user)
+		return xformat("%s%s", user->pw_dir, path + lead);
 	return path[0] == '/' ? xstrdup(path) : xformat("%s/%s", dir, path);
 }
 
 char *config_user_file(const struct clone *c, const char *key, const char *usual)
 {
-	const char *path = config_get(c, key);
-	AUTO_FREE char *dir = config_user_dir();
+	AUTO_FREE char *dir = config_user_dir(), *lead = xformat("%s\n", key);
 
-	return path ? path_from(c->top, path) : path_from(dir, usual);
+	for (size_t i = c->config.n; i-- > 0;) {
+		const char *value = text_after(c->config.v[i], lead);
+		const char *optional = value ? text_after(value, ":(optional)") : NULL;
+		AUTO_FREE char *path = value ? path_from(c->top, optional ? optional : value) : NULL;
+
+		/* A setting that names a missing file so counts as not made. */
+		if (path && (!optional || file_exists(AT_FDCWD, path)))
+			return TAKE(path);
+	}
+	return path_from(dir, usual);
 }
 
 static void add_setting(struct clone *c, const char *origin, const char *setting)

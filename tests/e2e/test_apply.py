@@ -62,6 +62,19 @@ def test_a_branch_has_only_the_runs_work(wks, repo):
     assert "checked out" in wks("apply", "--branch", "main", status=1).err
 
 
+def test_none_of_my_hooks_runs(wks, repo, tmp_path):
+    for event in ("reference-transaction", "post-index-change"):
+        repo.write(f".git/hooks/{event}", f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+        (repo / f".git/hooks/{event}").chmod(0o755)
+        repo.git("config", "--add", "hook.mine.event", event)  # which newer versions of git know
+    repo.git("config", "hook.mine.command", f"touch {tmp_path}/ran; :")
+    wks.sh("echo new >new")
+    wks("apply")
+    assert not (tmp_path / "ran").exists()
+    repo.git("add", "new")
+    assert (tmp_path / "ran").exists()
+
+
 def test_a_terminal_gets_colour_and_a_pager_but_no_guest_escapes(wks, repo):
     wks.sh(r"printf '\033[8mhidden\n' >f")
     assert b"+\x1b[8mhidden\n" in wks("diff").stdout

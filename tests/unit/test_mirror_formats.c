@@ -4,7 +4,9 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <pwd.h>
 
+#include "base/paths.h"
 #include "repo/mirror.h"
 
 static void urls_lose_their_credentials(void **state)
@@ -27,6 +29,33 @@ static void urls_lose_their_credentials(void **state)
 		AUTO_FREE char *got = url_without_credentials(cases[i][0]);
 
 		assert_string_equal(got, cases[i][1]);
+	}
+}
+
+static void paths_in_settings_are_read_as_git_reads_them(void **state)
+{
+	const struct passwd *root = getpwnam("root");
+	AUTO_FREE char *ours = xformat("%s/x", home_dir()),
+		       *roots = xformat("%s/x", root ? root->pw_dir : "");
+	const char *const cases[][2] = {
+		{ "x", "/top/x" },
+		{ "~/x", ours },
+		{ "~root/x", roots },
+		{ ":(optional)/dev/null", "/dev/null" },
+		{ ":(optional)/dev/null/x", "/earlier" },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < COUNT(cases); i++) {
+		char top[] = "/top";
+		struct clone c = { .top = top };
+		AUTO_FREE char *got = NULL;
+
+		strv_add(&c.config, "core.excludesfile\n/earlier");
+		strv_addf(&c.config, "core.excludesfile\n%s", cases[i][0]);
+		got = config_user_file(&c, "core.excludesfile", "ignore");
+		assert_string_equal(got, cases[i][1]);
+		strv_free(&c.config);
 	}
 }
 
@@ -73,6 +102,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(urls_lose_their_credentials),
+		cmocka_unit_test(paths_in_settings_are_read_as_git_reads_them),
 		cmocka_unit_test(only_dot_git_is_reserved),
 		cmocka_unit_test(an_index_reads_back_and_no_shorter_one_does),
 	};
