@@ -47,6 +47,6 @@ void proc_reset_signals(void);
 /* For a child before exec: makes fds[i] its descriptor i, and every other one close-on-exec. */
 int proc_place_fds(const int *fds, size_t count);
 
-/* Starts a thread that takes no signals, whatever its caller blocks or waits for later. Returns 0 or a negative
- * errno. */
+/* Starts a thread that takes no signals, whatever its caller blocks or waits for later. Returns 0 or a
+ * negative errno. */
 int thread_start(pthread_t *thread, void *(*run)(void *), void *ctx);

@@ -103,7 +103,8 @@ static int migration_failed(struct qmp *q, struct err *e)
 	const char *why = json_get_text(report, "error-desc");
 
 	q->migration[0] = '\0';
-	return err_msg(e, -EIO, "QEMU could not move the machine's state%s%.300s", why ? ": " : "", why ? why : "");
+	return err_msg(e, -EIO, "QEMU could not move the machine's state%s%.300s", why ? ": " : "",
+		       why ? why : "");
 }
 
 int qmp_await_migration(struct qmp *q, struct err *e)

@@ -48,9 +48,9 @@ static void add_machine(const struct sandbox_spec *spec, const struct vm_devices
 		 * aborts on setting their registers. */
 		STRV_ADD(argv, "-cpu", "host,migratable=on,vmx=off,svm=off,pmu=off");
 	} else {
-		/* With a thread for each emulated CPU, one may keep a translation of code that another has just
-		 * patched, which crashes kernels and JIT compilers. Five-level paging would only lengthen each
-		 * emulated page walk. */
+		/* With a thread for each emulated CPU, one may keep a translation of code that another has
+		 * just patched, which crashes kernels and JIT compilers. Five-level paging would only
+		 * lengthen each emulated page walk. */
 		STRV_ADD(argv, "-accel", "tcg,thread=single,tb-size=256", "-cpu", "max,la57=off");
 	}
 	strv_add(argv, "-smp");

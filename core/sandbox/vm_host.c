@@ -101,8 +101,8 @@ const struct tier tier_emulated = {
 	.probe = probe_emulated,
 };
 
-/* A frozen guest remembers its counter's rate. Under KVM it also remembers the CPU's features, and the defences
- * that it chose for that microcode. A cloud gives one name to many models. */
+/* A frozen guest remembers its counter's rate. Under KVM it also remembers the CPU's features, and the
+ * defences that it chose for that microcode. A cloud gives one name to many models. */
 void cpu_fingerprint(struct digest *d, const char *cpuinfo, bool accelerated)
 {
 	const char *const *always = ARGV("\nmodel name", "\ncpu family", "\nmodel\t", "\nstepping");

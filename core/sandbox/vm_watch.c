@@ -1,5 +1,6 @@
-/* When KVM cannot go on, as when the file behind the guest's memory finds no room, QEMU does not end: it pauses
- * the guest for good. A thread on a monitor of its own turns that into an end, which the link notices. */
+/* When KVM cannot go on, as when the file behind the guest's memory finds no room, QEMU does not end: it
+ * pauses the guest for good. A thread on a monitor of its own turns that into an end, which the link notices.
+ */
 #include <sys/socket.h>
 
 #include "base/fs.h"
@@ -25,9 +26,9 @@ static void *watch(void *ctx)
 
 		if (text_is(status, "internal-error") || text_is(status, "io-error") ||
 		    text_is(status, "guest-panicked")) {
-			AUTO_FREE char *words = xformat(
-				"QEMU halted the machine (%s); see whether the host's disk or memory is full\n",
-				status);
+			AUTO_FREE char *words = xformat("QEMU halted the machine (%s); see whether the "
+							"host's disk or memory is full\n",
+							status);
 
 			fd_write_all(w->console, words, strlen(words));
 			qmp_post(&w->qmp, "quit", NULL, -1, &e);

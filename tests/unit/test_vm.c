@@ -1,4 +1,5 @@
-/* What the kvm tier asks of QEMU, which holds where no guest can be started; and QMP, with a scripted peer. */
+/* What the kvm tier asks of QEMU, which holds where no guest can be started; and QMP, with a scripted peer.
+ */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -54,7 +55,8 @@ static void kvm_differs_only_in_its_cpu_and_its_clock(void **state)
 
 	(void)state;
 	for (size_t clone = 0; clone < COUNT(machines); clone++) {
-		AUTO_FREE char *kvm = command_for(&tier_kvm, clone), *emulated = command_for(&tier_emulated, clone);
+		AUTO_FREE char *kvm = command_for(&tier_kvm, clone),
+			       *emulated = command_for(&tier_emulated, clone);
 		AUTO_FREE char *wanted = xformat("%s%s", machines[clone], strstr(emulated, " -add-fd"));
 
 		assert_string_equal(kvm, wanted);
@@ -66,9 +68,10 @@ static void kvm_differs_only_in_its_cpu_and_its_clock(void **state)
 /* Whether a template is still good after the line that starts so has changed. */
 static bool survives(const char *line, bool accelerated)
 {
-	char cpuinfo[] = "processor\t: 0\ncpu family\t: 25\nmodel\t\t: 1\nmodel name\t: AMD EPYC\nstepping\t: 1\n"
-			 "microcode\t: 0xa0011d1\ncpu MHz\t\t: 2445.406\nflags\t\t: fpu svm\nbugs\t\t: srso\n"
-			 "address sizes\t: 48 bits physical, 48 bits virtual\n";
+	char cpuinfo[] =
+		"processor\t: 0\ncpu family\t: 25\nmodel\t\t: 1\nmodel name\t: AMD EPYC\nstepping\t: 1\n"
+		"microcode\t: 0xa0011d1\ncpu MHz\t\t: 2445.406\nflags\t\t: fpu svm\nbugs\t\t: srso\n"
+		"address sizes\t: 48 bits physical, 48 bits virtual\n";
 	struct digest before, after;
 
 	digest_start(&before);
@@ -102,7 +105,8 @@ static int scripted(const char *script, int *qemu)
 static void events_may_come_before_their_answer(void **state)
 {
 	AUTO_FD int qemu = -1;
-	struct qmp q = { .fd = scripted(GREETING STOP MIGRATION("setup") MIGRATION("completed") DONE, &qemu) };
+	struct qmp q = { .fd = scripted(GREETING STOP MIGRATION("setup") MIGRATION("completed") DONE,
+					&qemu) };
 	struct err e;
 
 	(void)state;
@@ -117,7 +121,8 @@ static void events_may_come_before_their_answer(void **state)
 static void a_refusal_names_its_own_command(void **state)
 {
 	AUTO_FD int qemu = -1;
-	struct qmp q = { .fd = scripted(GREETING "{\"id\": \"cont\", \"error\": {\"desc\": \"no\"}}\r\n" DONE DONE,
+	struct qmp q = { .fd = scripted(GREETING
+					"{\"id\": \"cont\", \"error\": {\"desc\": \"no\"}}\r\n" DONE DONE,
 					&qemu) };
 	struct err e;
 
@@ -132,9 +137,10 @@ static void a_refusal_names_its_own_command(void **state)
 static void a_failed_migration_says_why(void **state)
 {
 	AUTO_FD int qemu = -1;
-	struct qmp q = { .fd = scripted(GREETING DONE MIGRATION("failed") "{\"return\": {\"status\": \"failed\", "
-									  "\"error-desc\": \"Broken pipe\"}}\r\n",
-					&qemu) };
+	struct qmp q = { .fd = scripted(
+				 GREETING DONE MIGRATION("failed") "{\"return\": {\"status\": \"failed\", "
+								   "\"error-desc\": \"Broken pipe\"}}\r\n",
+				 &qemu) };
 	struct err e;
 
 	(void)state;
@@ -172,7 +178,8 @@ static void a_guest_that_kvm_gave_up_on_is_ended(void **state)
 	AUTO_BUF struct buf asked = { 0 }, console = { 0 };
 
 	(void)state;
-	watch(GREETING STATUS("inmigrate") STOP STATUS("paused") STOP STATUS("postmigrate") STOP, 5, &asked, &console);
+	watch(GREETING STATUS("inmigrate") STOP STATUS("paused") STOP STATUS("postmigrate") STOP, 5, &asked,
+	      &console);
 	assert_null(strstr(buf_str(&asked), "quit"));
 	assert_int_equal(console.len, 0);
 	/* The halt may come between a question and an answer that is stale by then. */
