@@ -299,7 +299,12 @@ static int link_ties(struct pg_catalog *c, struct err *e)
 
 int pg_catalog_cluster(struct pg_conn *c, struct pg_catalog *out, struct err *e)
 {
-	if (read_objects(c, pg_cluster_sql, NULL, out, e) < 0)
+	static const char parameters[] = "SELECT NULL, NULL, 7, 'parameter privileges', parname, parname, "
+					 "array_to_string(paracl, ' '), "
+					 "NULL, NULL, NULL, NULL, '', 0 FROM pg_parameter_acl";
+
+	if (read_objects(c, pg_cluster_sql, NULL, out, e) < 0 ||
+	    (pg_version(c) >= 15 && read_objects(c, parameters, NULL, out, e) < 0))
 		return e->code;
 	link_parents(out, &(struct needs){ 0 });
 	return 0;

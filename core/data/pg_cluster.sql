@@ -12,16 +12,21 @@ FROM pg_authid, quote_ident(rolname) name, LATERAL (SELECT string_agg(CASE WHEN 
   format('ROLE %s %s PASSWORD %L', name, def, rolpassword) whole
 WHERE rolname !~ '^pg_'
 UNION ALL SELECT DISTINCT NULL, '1260.' || member || '.0', 2, 'membership', member::regrole::text, roleid::regrole::text, def, NULL,
-  format('GRANT %s TO %s%s', roleid::regrole, member::regrole, CASE WHEN admin_option THEN ' WITH ADMIN OPTION' END),
+  format('GRANT %s TO %s%s', roleid::regrole, member::regrole, options),
   format('REVOKE %s FROM %s', roleid::regrole, member::regrole), NULL, '', 0
-FROM pg_auth_members, concat(roleid::regrole, CASE WHEN admin_option THEN ' WITH ADMIN OPTION' END) def
+FROM pg_auth_members m, LATERAL (SELECT ' WITH ' || nullif(concat_ws(', ', CASE WHEN admin_option THEN 'ADMIN OPTION' END,
+    -- Through JSON, since older servers lack the fields.
+    'INHERIT ' || upper(to_json(m) ->> 'inherit_option'), 'SET ' || upper(nullif(to_json(m) ->> 'set_option', 'true'))),
+    '') AS options) x,
+  concat(roleid::regrole, options) def
 UNION ALL SELECT id, NULL, 3, 'database', name, datname::text, def, NULL,
   format('CREATE DATABASE %s TEMPLATE template0 %s', name, def), format('DROP DATABASE %s WITH (FORCE)', name), NULL,
   CASE WHEN datallowconn THEN 'Dq' ELSE 'Dqe' END, 0
 FROM db, concat(format('ENCODING %L LC_COLLATE %L LC_CTYPE %L', pg_encoding_to_char(encoding), datcollate, datctype),
   CASE facts ->> 'datlocprovider' WHEN 'i' THEN ' LOCALE_PROVIDER icu ICU_LOCALE '
     WHEN 'b' THEN ' LOCALE_PROVIDER builtin BUILTIN_LOCALE ' END
-  || quote_literal(coalesce(facts ->> 'datlocale', facts ->> 'daticulocale'))) def
+  || quote_literal(coalesce(facts ->> 'datlocale', facts ->> 'daticulocale')),
+  ' ICU_RULES ' || quote_literal(facts ->> 'daticurules')) def
 UNION ALL SELECT NULL, id, 4, 'owner', name, '', datdba::regrole::text, NULL,
   format('ALTER DATABASE %s OWNER TO %s', name, datdba::regrole), '', NULL, 'o', 0
 FROM db

@@ -32,6 +32,7 @@ WITH space AS (
 ), setting(parent, rank, kind, name, key, def, make, undo, flags) AS (
   SELECT id, 52, 'not null', name, '', 'NOT NULL', change || ' SET NOT NULL', change || ' DROP NOT NULL', 'qa'
   FROM col WHERE attnotnull AND relkind IN ('r', 'p')
+    AND (attrelid, attnum) NOT IN (SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated)
   UNION ALL SELECT id, 70, 'storage', name, key, word, change || ' SET STORAGE ' || word,
     change || ' SET STORAGE ' || (words ->> t.typstorage::text), ''
   FROM col JOIN pg_type t ON t.oid = atttypid,
@@ -171,13 +172,13 @@ UNION ALL SELECT '2606.' || c.oid || '.0', coalesce(r.id, t.id), CASE contype WH
   format('%s ADD CONSTRAINT %I %s', change, conname, def), format('%s DROP CONSTRAINT %I', change, conname), NULL,
   concat(CASE WHEN confrelid NOT IN (SELECT partrelid FROM pg_partitioned_table) THEN 'a' END,
     CASE WHEN t.id IS NOT NULL AND convalidated THEN 'y' END,
-    CASE WHEN contype = 'c' AND NOT convalidated THEN 'r' END), 0
+    CASE WHEN contype IN ('c', 'n') AND NOT convalidated THEN 'r' END), 0
 FROM pg_constraint c LEFT JOIN rel r ON r.oid = conrelid LEFT JOIN type t ON t.oid = contypid,
   coalesce('ALTER TABLE ' || r.name, 'ALTER DOMAIN ' || t.name) change,
   LATERAL (SELECT pg_get_constraintdef(c.oid) AS plain, (SELECT ' WITH (' || array_to_string(reloptions, ', ') || ')'
     FROM pg_class WHERE oid = conindid AND contype IN ('p', 'u')) AS options OFFSET 0) x,
   regexp_replace(plain, '( DEFERRABLE( INITIALLY DEFERRED)?)?$', coalesce(options, '') || '\1') def
-WHERE c.oid >= 16384 AND contype NOT IN ('t', 'n') AND change IS NOT NULL
+WHERE c.oid >= 16384 AND contype <> 't' AND NOT (contype = 'n' AND convalidated) AND change IS NOT NULL
   AND NOT EXISTS (SELECT FROM pg_constraint p WHERE p.oid = c.conparentid
     AND p.confrelid IN (SELECT partrelid FROM pg_partitioned_table))
 
@@ -257,6 +258,8 @@ FROM (SELECT tableoid, oid, (to_jsonb(o) - 'oid')::text FROM pg_operator o WHERE
   UNION ALL SELECT tableoid, oid, (to_jsonb(o) - 'oid')::text FROM pg_default_acl o
   UNION ALL SELECT tableoid, oid, (to_jsonb(o) - 'oid')::text FROM pg_publication o
   UNION ALL SELECT tableoid, oid, (to_jsonb(o) - 'oid')::text FROM pg_publication_rel o
+  -- A publication's schemas, by their needs, since older servers lack that catalog.
+  UNION ALL SELECT DISTINCT classid, objid, '' FROM pg_depend WHERE classid = to_regclass('pg_publication_namespace')
   UNION ALL SELECT tableoid, oid, (to_jsonb(o) - 'oid')::text FROM pg_foreign_data_wrapper o
   UNION ALL SELECT tableoid, oid, (to_jsonb(o) - 'oid')::text FROM pg_foreign_server o
   UNION ALL SELECT tableoid, oid, (to_jsonb(o) - 'oid')::text FROM pg_user_mapping o

@@ -280,3 +280,27 @@ def test_a_live_diff_sees_what_is_committed_and_does_not_wait_out_a_lock(db):
 @pytest.mark.parametrize("seed", [5, 9, *(pytest.param(n, marks=pytest.mark.slow) for n in range(10, 50))])
 def test_the_script_of_a_random_workload_gives_the_same_dump(db, repo, seed):
     run_and_replay(db, repo, pg_workload.workload(seed), "psql -X -q -d random 2>/dev/null", "pg_dump random")
+
+
+@pytest.mark.slow
+def test_what_newer_servers_add_is_compared(db, repo):
+    """Needs PostgreSQL 16; the part for 18 runs where the image has that."""
+    run_and_replay(
+        db,
+        repo,
+        r"""CREATE ROLE staff; CREATE ROLE ann; CREATE ROLE bob NOINHERIT;
+        GRANT staff TO ann WITH INHERIT FALSE, SET FALSE;
+        GRANT staff TO bob WITH INHERIT TRUE, ADMIN OPTION;
+        CREATE DATABASE sorted TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'und' ICU_RULES '&b < a';
+        SELECT 'ALTER TABLE people ADD CONSTRAINT named NOT NULL name NOT VALID'
+        WHERE current_setting('server_version_num')::int >= 180000 \gexec
+        """,
+    )
+    repo.write(
+        "work.sql",
+        "GRANT SET ON PARAMETER log_statement TO PUBLIC; CREATE PUBLICATION news FOR TABLES IN SCHEMA public;",
+    )
+    db.sh(f"{PSQL} -f work.sql")
+    service = report(db)
+    assert "parameter privileges" in str(service) and service["script_problem"]
+    assert ("publication namespace", "public in publication news") in schema(service)
