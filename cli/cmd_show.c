@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "run/rescue.h"
 #include "trace/export.h"
 #include "tui/run_text.h"
 
@@ -60,9 +61,11 @@ static char *checkout_text(const struct run *run)
 
 static void add_outcome(struct sheet *s, const struct run *run, const struct strv *data)
 {
-	const bool changed = run->files || run->commits;
+	const bool changed = run->files || run->commits, stranded = rescue_is_due(run);
 
-	if (run->state == RUN_DONE || changed)
+	if (stranded)
+		add_line(s, "changes", STYLE_PLAIN, xstrdup("on its disk, until they are first needed"));
+	else if (run->state == RUN_DONE || changed)
 		add_line(s, "changes", STYLE_PLAIN, changed ? run_changes_text(run) : xstrdup("none"));
 	for (size_t i = 0; i < data->n; i++)
 		add_line(s, i ? "" : "data", STYLE_PLAIN, xstrdup(data->v[i]));
@@ -71,7 +74,7 @@ static void add_outcome(struct sheet *s, const struct run *run, const struct str
 	buf_putc(&s->text, '\n');
 	add_line(s, "next", STYLE_PLAIN,
 		 xformat("wks trace %s%s", run->id, run->state == RUN_RUNNING ? " --follow" : ""));
-	if (changed)
+	if (changed || stranded)
 		add_line(s, "", STYLE_PLAIN, xformat("wks diff %s", run->id));
 	if (changed && !run->applied)
 		add_line(s, "", STYLE_PLAIN, xformat("wks apply %s", run->id));

@@ -14,6 +14,7 @@
 #include "pool/evict.h"
 #include "pool/upkeep.h"
 #include "run/publish.h"
+#include "run/rescue.h"
 #include "sandbox/link.h"
 #include "sandbox/scratch.h"
 
@@ -284,8 +285,14 @@ static void take_message(struct fan *f, struct lane *l)
 	const char *text;
 
 	if (message_receive(l->sock, &m) < 0) {
-		if (!f->signal || *l->result->run.id)
-			fail(l, "the run's supervisor has died");
+		const char *id = l->result->run.id;
+		AUTO_FREE char *hint = *id && rescue_has_remains(id)
+					       ? xformat("; 'wks diff %s' recovers the run's changes", id)
+					       : NULL;
+		AUTO_FREE char *why = xformat("the run's supervisor has died%s", hint ?: "");
+
+		if (!f->signal || *id)
+			fail(l, why);
 		fd_drop(&l->sock);
 		return;
 	}

@@ -159,7 +159,7 @@ static int tell_death(const struct mcp_sandbox *sb, struct err *e)
 			       "sandbox %s has died; rollback brings it back at its last checkpoint, '%s'",
 			       sb->id, sb->last_checkpoint);
 	return err_msg(e, -EOWNERDEAD,
-		       "sandbox %s has died, and has no checkpoint; diff shows the changes that were saved, "
+		       "sandbox %s has died, and has no checkpoint; diff recovers its changes, "
 		       "and create makes a new sandbox",
 		       sb->id);
 }

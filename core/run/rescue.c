@@ -49,8 +49,9 @@ void rescue_leave_remains(struct supervisor *s, struct err *e)
 	if (!s->site.sandbox || !s->site.sandbox->dir.has_heir)
 		return;
 	s->site.sandbox->dir.passes_on = s->wrecked = true;
-	/* The guest's last words may be long. */
-	err_wrap(e, "'wks diff %s' recovers the run's changes after this failure", s->run.id);
+	/* The guest's last words may end the message. */
+	err_msg(e, e->code, "%s%s'wks diff %s' recovers the run's changes", e->msg,
+		strchr(e->msg, '\n') ? "\n" : "; ", s->run.id);
 }
 
 void rescue_forget(const char *run_id)
@@ -82,8 +83,10 @@ static int rescue(struct supervisor *s, const char *id, struct err *e)
 	name = kept_remains(s->run.id);
 	dir = place_path(PLACE_CACHE, name);
 	progress_step(&s->peer.progress, "Recovering the run's changes", 0, 0);
-	if (run_is_live(&s->run) || scratch_inherit(name, ENDING_MS, e) < 0)
-		return run_is_live(&s->run) ? 0 : e->code;
+	if (run_is_live(&s->run))
+		return 0;
+	if (scratch_inherit(name, ENDING_MS, e) < 0)
+		return e->code;
 	lock = dir_open(AT_FDCWD, dir, e);
 	if (lock >= 0 && flock(lock, LOCK_EX) < 0)
 		return err_set(e, -errno, "lock %s", dir);

@@ -430,8 +430,6 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 		*report_at = clock_ms() + REPORT_MS;
 	if (s->request.keep || s->request.detach)
 		report_to_pool(s, report_at);
-	if (s->request.purpose == PURPOSE_RESUME)
-		rescue_forget(s->run.id);
 	r = start(s, e);
 	if (r < 0 && s->request.purpose == PURPOSE_RESUME)
 		return give_up_resuming(s, e);
@@ -440,6 +438,7 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 		AUTO_FREE char *shelf = kept_path(s->run.id, NULL); /* a checkpoint that it came from stays */
 
 		scratch_discard(shelf, &later);
+		rescue_forget(s->run.id);
 	}
 	r = r < 0 ? r : live(s, report_at, e);
 	network_detach(s->network);

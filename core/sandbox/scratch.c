@@ -74,6 +74,9 @@ static int pass_on(const char *path, const char *heir, struct err *e)
 
 	if (dir_make(AT_FDCWD, parent, 0700, e) < 0)
 		return e->code;
+	/* An earlier sandbox of the same run has left it. */
+	if (file_exists(AT_FDCWD, dest) && scratch_discard(dest, e) < 0)
+		return e->code;
 	return rename(path, dest) < 0 ? err_set(e, -errno, "move %s to %s", path, dest) : 0;
 }
 

@@ -67,6 +67,7 @@ def test_only_what_the_run_changed_is_recovered(wks, repo, part):
     run, said = crash(wks, script, "-e", "TOKEN=made-up-value", part=part)
     assert f"'wks diff {run}' recovers" in said
     assert shown(wks, run)["state"] == "interrupted"
+    assert f"wks diff {run}" in wks("show", run).out
     assert "made-up-value" not in (remains(wks)[0] / "run.json").read_text()
     repo.write("untouched", "edited since\n")
     repo.commit({"later": "x\n"})
