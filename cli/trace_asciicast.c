@@ -61,7 +61,8 @@ static void add_output(struct printer *p, const struct event *event, enum output
 
 static int print_event(struct printer *p, const struct event *event)
 {
-	AUTO_JSON struct json_object *fields = event_fields(event);
+	AUTO_JSON struct json_object *fields =
+		event_is(event, EVENT_RUN) || event_is(event, EVENT_MODEL) ? event_fields(event) : NULL;
 	const char *what = json_get_text(fields, "event"), *code = "o";
 	AUTO_BUF struct buf text = { 0 };
 	enum output_stream stream;

@@ -37,6 +37,7 @@ struct part {
 	const char *index;
 	struct changes changes;
 	struct item *items; /* in step with changes */
+	struct merge merge;
 };
 
 static void part_free(struct part *p)
@@ -44,6 +45,7 @@ static void part_free(struct part *p)
 	for (size_t i = 0; p->items && i < p->changes.n; i++)
 		free(p->items[i].path);
 	free(p->items);
+	merge_free(&p->merge);
 	changes_free(&p->changes);
 }
 
@@ -123,13 +125,11 @@ static int read_ours(const struct part *p, struct err *e)
 	return 0;
 }
 
-static int merge_item(const struct part *p, struct item *it, const struct version *base,
-		      const struct version *ours, struct err *e)
+static int merge_item(struct part *p, struct item *it, const struct version *base, const struct version *ours,
+		      struct err *e)
 {
 	const struct change *c = &p->changes.v[it - p->items];
-	AUTO_FREE char *label = xformat("run %s", p->apply->options->run_id);
-	const struct merge m = { &p->git, p->apply->swap.stage_path, label };
-	int merged = merge_versions(&m, c->path, base, ours, &c->to, &it->out, e);
+	int merged = merge_versions(&p->merge, c->path, base, ours, &c->to, &it->out, e);
 
 	if (merged < 0)
 		return merged;
@@ -151,7 +151,7 @@ static int merge_item(const struct part *p, struct item *it, const struct versio
 }
 
 /* Edits to a file that the run has moved go with it. */
-static int follow_renames(const struct part *p, const char *from, const char *to, struct err *e)
+static int follow_renames(struct part *p, const char *from, const char *to, struct err *e)
 {
 	AUTO_BUF struct buf text = { 0 };
 	AUTO_STRV struct strv f = { 0 };
@@ -401,7 +401,7 @@ static int plan(struct apply *a, const char *prefix, unsigned depth, struct err 
 	AUTO_FREE char *dir = xformat("%s/%s", a->options->root, prefix);
 	AUTO_FREE char *index = xformat("%s/index", a->swap.stage_path);
 	AUTO_FREE char *ref = xformat("refs/wks-applied/%s", a->options->run_id);
-	AUTO_FREE char *common = NULL;
+	AUTO_FREE char *label = xformat("run %s", a->options->run_id), *common = NULL;
 	AUTO_RESULT struct result r = { 0 };
 	__attribute__((cleanup(
 		part_free))) struct part p = { .apply = a, .prefix = prefix, .git.dir = dir, .index = index };
@@ -421,6 +421,7 @@ static int plan(struct apply *a, const char *prefix, unsigned depth, struct err 
 		return e->code;
 	if (changes_check(&p.changes, e) < 0)
 		return err_wrap(e, "nothing was applied ('wks apply -- PATH...' takes chosen files)");
+	p.merge = (struct merge){ &p.git, a->swap.stage_path, label, .files = &p.changes };
 	if (plan_changes(&p, base.s, &r, e) < 0)
 		return e->code;
 	for (size_t i = 0; i < r.submodules.n; i++) {

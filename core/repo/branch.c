@@ -92,8 +92,8 @@ static void note_files(const struct branch *b, const char *prefix, const struct 
 static int leftovers(const struct branch *b, const struct git *g, const char *prefix, const struct result *r,
 		     struct buf *edits, struct err *e)
 {
-	const struct merge m = { g, b->scratch, "run" };
 	AUTO_CHANGES struct changes left = { 0 };
+	AUTO_MERGE struct merge m = { g, b->scratch, "run", .files = &left };
 	AUTO_CHANGES struct changes users = { 0 };
 	AUTO_CHANGES struct changes committed = { 0 };
 	AUTO_STRV struct strv tangled = { 0 };
@@ -167,8 +167,8 @@ static int join(const struct branch *b, const struct git *g, const char *prefix,
 		const struct oid_text *now, const struct oid_text *earlier, const struct oid_text *work,
 		struct oid_text *out, struct err *e)
 {
-	const struct merge m = { g, b->scratch, "run" };
 	AUTO_CHANGES struct changes theirs = { 0 };
+	AUTO_MERGE struct merge m = { g, b->scratch, "run", .files = &theirs };
 	AUTO_CHANGES struct changes ours = { 0 };
 	AUTO_CHANGES struct changes both = { 0 };
 	AUTO_BUF struct buf edits = { 0 };

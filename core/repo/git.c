@@ -33,10 +33,11 @@ static bool is_named(const char *variable, const char *const *list)
 
 static void git_prepare(const struct git *g, const char *const *args, struct strv *argv, struct strv *env)
 {
-	/* An empty list of protocols stops a partial clone's fetches where GIT_NO_LAZY_FETCH is unknown. */
-	const char *const *ours =
-		ARGV("GIT_OPTIONAL_LOCKS=0", "GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1",
-		     "GIT_ALLOW_PROTOCOL=", "GIT_LITERAL_PATHSPECS=1", "GIT_NO_REPLACE_OBJECTS=1");
+	/* An empty list of protocols stops a partial clone's fetches where GIT_NO_LAZY_FETCH is unknown.
+	 * Without the pad, glibc gives zlib's buffers back to the kernel after each object. */
+	const char *const *ours = ARGV("GIT_OPTIONAL_LOCKS=0", "GIT_TERMINAL_PROMPT=0", "GIT_NO_LAZY_FETCH=1",
+				       "GIT_ALLOW_PROTOCOL=", "GIT_LITERAL_PATHSPECS=1",
+				       "GIT_NO_REPLACE_OBJECTS=1", "MALLOC_TOP_PAD_=1048576");
 
 	STRV_ADD(argv, "git", "--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=", "-c",
 		 "gc.auto=0", "-c", "maintenance.auto=false");

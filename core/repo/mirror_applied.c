@@ -49,7 +49,7 @@ static int move_applied(const struct clone *c, const char *run_id, const struct 
 	AUTO_WORKSHOP struct workshop w = { 0 };
 	AUTO_CHANGES struct changes moved = { 0 }, taken = { 0 };
 	AUTO_BUF struct buf edits = { 0 };
-	const struct merge merge = { &w.git, c->workshop, "base" };
+	AUTO_MERGE struct merge merge = { &w.git, c->workshop, "base", .files = &moved };
 	struct oid_text tree;
 
 	workshop_enter(&w, c->workshop, NULL);

@@ -102,9 +102,9 @@ static bool stays_sparse(const struct step *s, const char *path)
 		   : now && now->kind == ITEM_ABSENT;
 }
 
-static int merge_edit(const struct step *s, const struct change *edit, struct carried *out, struct err *e)
+static int merge_edit(const struct step *s, struct merge *merge, const struct change *edit,
+		      struct carried *out, struct err *e)
 {
-	const struct merge merge = { &s->workshop.git, s->clone->workshop, "run" };
 	const struct change *file = changes_find(&s->files, edit->path);
 	const struct change *unapplied = changes_find(&s->unapplied, edit->path);
 	const struct version run = file ? file->to : (struct version){ 0 };
@@ -113,7 +113,7 @@ static int merge_edit(const struct step *s, const struct change *edit, struct ca
 	if (edit->from.mode == MODE_GITLINK || edit->to.mode == MODE_GITLINK ||
 	    is_only_hidden(s->clone, edit))
 		return 0;
-	merged = merge_versions(&merge, edit->path, &edit->from, &run, &edit->to, &out->run, e);
+	merged = merge_versions(merge, edit->path, &edit->from, &run, &edit->to, &out->run, e);
 	if (merged > 0)
 		strv_addf(s->update->conflicts, "%s%s", s->clone->prefix, edit->path);
 	if (merged != MERGED_CLEAN)
@@ -121,7 +121,7 @@ static int merge_edit(const struct step *s, const struct change *edit, struct ca
 	out->taken = true;
 	out->to_send = !version_same(&out->run, &run) &&
 		       (!stays_sparse(s, edit->path) || !version_same(&run, &edit->from));
-	merged = merge_versions(&merge, edit->path, &edit->from, unapplied ? &unapplied->to : &edit->from,
+	merged = merge_versions(merge, edit->path, &edit->from, unapplied ? &unapplied->to : &edit->from,
 				&edit->to, &out->base, e);
 	/* The user has reworked what they applied, so it is theirs now. */
 	if (merged != MERGED_CLEAN)
@@ -164,9 +164,11 @@ static bool is_obstructed(const struct step *s, const char *path)
 
 static int plan_edits(struct step *s, struct err *e)
 {
+	AUTO_MERGE struct merge merge = { &s->workshop.git, s->clone->workshop, "run", .files = &s->edits };
+
 	s->plan = xalloc(s->edits.n * sizeof(*s->plan));
 	for (size_t i = 0; i < s->edits.n; i++)
-		if (merge_edit(s, &s->edits.v[i], &s->plan[i], e) < 0)
+		if (merge_edit(s, &merge, &s->edits.v[i], &s->plan[i], e) < 0)
 			return err_wrap(e, "cannot merge '%s'", s->edits.v[i].path);
 	for (size_t i = 0; i < s->edits.n; i++)
 		if (s->plan[i].taken && s->plan[i].run.mode && is_obstructed(s, s->edits.v[i].path)) {

@@ -81,9 +81,13 @@ struct merge {
 	const struct git *git;
 	const char *scratch;
 	const char *label; /* what the markers call their side */
+	const struct changes *files; /* all that may be merged */
+	uint8_t *styles; /* in step with files, once the first text is merged */
 };
 
-/* Merges one file three ways. Returns an enum merged, or a negative errno. */
-int merge_versions(const struct merge *m, const char *path, const struct version *base,
-		   const struct version *ours, const struct version *theirs, struct version *out,
-		   struct err *e);
+void merge_free(struct merge *m);
+#define AUTO_MERGE __attribute__((cleanup(merge_free)))
+
+/* Merges one of the files three ways. Returns an enum merged, or a negative errno. */
+int merge_versions(struct merge *m, const char *path, const struct version *base, const struct version *ours,
+		   const struct version *theirs, struct version *out, struct err *e);

@@ -4,20 +4,49 @@
 enum { SNIFFED_BYTES = 8000, CONFLICTS_MAX = 127 }; /* both are git's */
 enum style { STYLE_TEXT, STYLE_UNION, STYLE_WHOLE };
 
-/* A merge driver of the user's is a command, so it is not run on a guest's files. */
-static int style_of(const struct merge *m, const char *path, struct err *e)
+void merge_free(struct merge *m)
 {
-	AUTO_BUF struct buf text = { 0 };
-	AUTO_STRV struct strv f = { 0 };
+	free(TAKE(m->styles));
+}
 
-	if (git_check(m->git, ARGV("check-attr", "-z", "merge", "filter", "--", path), NULL, &text, e) < 0)
+/* Each answer of git check-attr is a path, an attribute and a value. */
+static const char *next_value(const struct buf *answers, size_t *at)
+{
+	const char *field = "";
+
+	for (int i = 0; i < 3 && *at < answers->len; i++, *at += strlen(field) + 1)
+		field = answers->data + *at;
+	return field;
+}
+
+/* git reads the whole index each time that it is asked, so it is asked once. A merge driver of the user's is
+ * a command, so it is not run on a guest's files. */
+static int read_styles(struct merge *m, struct err *e)
+{
+	AUTO_BUF struct buf paths = { 0 }, answers = { 0 };
+
+	for (size_t i = 0; i < m->files->n; i++)
+		buf_add(&paths, m->files->v[i].path, strlen(m->files->v[i].path) + 1);
+	if (git_check(m->git, ARGV("check-attr", "-z", "--stdin", "merge", "filter"), &paths, &answers, e) <
+	    0)
 		return e->code;
-	strv_split(&f, buf_str(&text), text.len, '\0');
-	if (f.n != 6)
-		return STYLE_TEXT;
-	if (text_is(f.v[2], "unset") || text_is(f.v[2], "binary") || text_is(f.v[5], "lfs"))
-		return STYLE_WHOLE;
-	return text_is(f.v[2], "union") ? STYLE_UNION : STYLE_TEXT;
+	m->styles = xalloc(m->files->n);
+	for (size_t i = 0, at = 0; i < m->files->n; i++) {
+		const char *driver = next_value(&answers, &at), *filter = next_value(&answers, &at);
+
+		if (text_is(driver, "unset") || text_is(driver, "binary") || text_is(filter, "lfs"))
+			m->styles[i] = STYLE_WHOLE;
+		else
+			m->styles[i] = text_is(driver, "union") ? STYLE_UNION : STYLE_TEXT;
+	}
+	return 0;
+}
+
+static int style_of(struct merge *m, const char *path, struct err *e)
+{
+	if (!m->styles && read_styles(m, e) < 0)
+		return e->code;
+	return m->styles[changes_find(m->files, path) - m->files->v];
 }
 
 /* Returns 1 when the version is text and is now in the file, and 0 when it is not text. */
@@ -39,7 +68,7 @@ static int unpack(const struct merge *m, const struct version *v, const char *fi
 	return !memchr(start, 0, (size_t)len) && lseek(fd, 0, SEEK_END) <= MERGE_BYTES_MAX;
 }
 
-static int merge_text(const struct merge *m, const char *path, const struct version *const sides[3],
+static int merge_text(struct merge *m, const char *path, const struct version *const sides[3],
 		      struct oid_text *out, struct err *e)
 {
 	AUTO_STRV struct strv args = { 0 };
@@ -68,9 +97,8 @@ static int merge_text(const struct merge *m, const char *path, const struct vers
 	return S_ISREG(sides[1]->mode) || style == STYLE_UNION ? MERGED_CLEAN : MERGED_NOT;
 }
 
-int merge_versions(const struct merge *m, const char *path, const struct version *base,
-		   const struct version *ours, const struct version *theirs, struct version *out,
-		   struct err *e)
+int merge_versions(struct merge *m, const char *path, const struct version *base, const struct version *ours,
+		   const struct version *theirs, struct version *out, struct err *e)
 {
 	struct version both = *ours;
 	int merged = MERGED_CLEAN;

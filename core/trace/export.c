@@ -69,7 +69,7 @@ static bool stream_of(const struct event *event, struct json_object *fields, enu
 
 bool event_stream(const struct event *event, enum output_stream *out)
 {
-	AUTO_JSON struct json_object *fields = json_read_own(event->fields, strlen(event->fields));
+	AUTO_JSON struct json_object *fields = event_is(event, EVENT_OUTPUT) ? event_fields(event) : NULL;
 
 	return stream_of(event, fields, out);
 }

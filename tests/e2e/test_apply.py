@@ -50,6 +50,22 @@ def test_a_conflict_changes_nothing_until_asked(wks, repo):
     assert repo.read("new") == "new\n"
 
 
+@pytest.mark.tiers("ns")
+def test_each_file_merges_by_its_attributes_which_are_read_once(wks, repo, tmp_path):
+    rules = "blank merge=\nlarge filter=lfs\nlog merge=union\nsealed -merge\n"
+    names = ("blank", "large", "log", "plain", "sealed")
+    repo.commit({".gitattributes": rules, **dict.fromkeys(names, LINES)})
+    wks.sh(f"sed -i s/1/one/ {' '.join(names)}; echo run >>log; echo new >added")
+    mine = LINES.replace("5", "five") + "mine\n"
+    for name in names:
+        repo.write(name, mine)
+    repo.git("config", "--global", "trace2.normalTarget", tmp_path / "calls")
+    wks("apply", "--conflicts", status=1)
+    merged = mine.replace("1", "one")
+    assert [repo.read(name) for name in names] == [merged, mine, merged + "run\n", merged, mine]
+    assert (tmp_path / "calls").read_text().count("cmd_name check-attr") == 1
+
+
 def test_a_branch_has_only_the_runs_work(wks, repo):
     repo.write("notes", "mine\n")
     wks.sh("echo b >b; git add b; git commit -qm second; echo c >c")
