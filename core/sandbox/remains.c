@@ -32,16 +32,18 @@ int remains_prepare(const struct sandbox *sb, const char *template, struct err *
 	return file_replace(AT_FDCWD, path, text, strlen(text), 0600, e);
 }
 
-static int read_pins(const char *dir, struct strv *pins, struct err *e)
+static bool read_pins(const char *dir, struct strv *pins, struct err *e)
 {
 	AUTO_FREE char *path = xformat("%s/" REMAINS_PINS, dir);
 	AUTO_BUF struct buf text = { 0 };
 
 	if (file_read(AT_FDCWD, path, PINS_MAX, &text, e) < 0)
-		return e->code;
+		return false;
 	for (const char *at = buf_str(&text), *end; (end = strchr(at, '\n')); at = end + 1)
 		strv_own(pins, xstrndup(at, (size_t)(end - at)));
-	return pins->n < PINS ? err_msg(e, -EBADMSG, "%s is damaged", path) : 0;
+	if (pins->n < PINS)
+		err_msg(e, -EBADMSG, "%s is damaged", path);
+	return pins->n >= PINS;
 }
 
 /* Adds PLACE_CACHE/<place>/<each><tail>. */
@@ -65,7 +67,7 @@ static bool any_pins(const char *place, const char *tail, const char *id)
 		AUTO_FREE char *heir = scratch_heir(folders.v[i]);
 		AUTO_STRV struct strv pins = { 0 };
 
-		if (heir && read_pins(folders.v[i], &pins, &ignored) == 0 && text_is(pins.v[PIN_ID], id))
+		if (heir && read_pins(folders.v[i], &pins, &ignored) && text_is(pins.v[PIN_ID], id))
 			return true;
 	}
 	return false;
@@ -117,9 +119,13 @@ struct sandbox *remains_boot(const struct sandbox_spec *spec, const char *dir, s
 	AUTO_FREE char *template = NULL;
 	struct sandbox_spec old = *spec;
 
-	if (fd < 0 || read_pins(dir, &pins, e) < 0 ||
-	    (*pins.v[PIN_ID] && (lock = find_template(&pins, &template, e)) < 0))
+	if (fd < 0 || !read_pins(dir, &pins, e))
 		return NULL;
+	if (*pins.v[PIN_ID]) {
+		lock = find_template(&pins, &template, e);
+		if (lock < 0)
+			return NULL;
+	}
 	if (file_exists(AT_FDCWD, pins.v[PIN_IMAGE]))
 		old.image = pins.v[PIN_IMAGE];
 	return spec->tier->backend->salvage(fd, template, &old, e) < 0 ? NULL

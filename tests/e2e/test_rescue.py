@@ -109,6 +109,21 @@ def test_apply_and_continue_recover_too(wks, repo):
 
 
 @NS
+@pytest.mark.slow
+def test_submodules_and_staged_runs_are_recovered(wks, repo, make_repo):
+    repo.git("submodule", "add", "-q", make_repo("library"), "lib")
+    repo.commit()
+    repo.write("lib/draft", "mine\n")
+    run, _ = crash(wks, "echo more >>lib/draft; rm lib/README.md")
+    assert changed(wks, run) == {"lib/draft": "modified", "lib/README.md": "deleted"}
+    repo.write("a", "staged\n")
+    repo.git("add", "a")
+    repo.write("a", "not staged\n")
+    run, _ = crash(wks, "echo more >>a", "--staged")
+    assert changed(wks, run) == {"a": "modified"} and " staged\n+more\n" in wks("diff", run).out
+
+
+@NS
 def test_the_dashboard_recovers_too(wks):
     crash(wks, "echo rescued-line >note")
     with Dashboard(wks) as board:
@@ -116,7 +131,6 @@ def test_the_dashboard_recovers_too(wks):
         board.wait_for("A note", "rescued-line")
 
 
-@NS
 def test_a_warm_sandbox_knows_of_edits_while_it_waited(wks, repo):
     repo.commit({"a": "old\n", "b": "old\n"})
     del wks.env["WKS_POOL"]
@@ -125,7 +139,7 @@ def test_a_warm_sandbox_knows_of_edits_while_it_waited(wks, repo):
         repo.write("a", "mine\n")
         repo.write("c", "mine\n")
         (repo / "b").unlink()
-        client = wks.start("run", "--", "sh", "-c", "echo more >>a; echo ready; exec sleep 900")
+        client = wks.start("run", "--", "sh", "-c", "echo more >>a; sync a; echo ready; exec sleep 900")
         assert read_line(client.stdout) == b"ready\n"
     finally:
         wks("daemon", "stop")
@@ -191,6 +205,7 @@ def test_rm_and_gc_lose_no_work_unless_forced(fresh_wks, repo):
 
 
 @NS
+@pytest.mark.slow
 def test_a_failed_rescue_names_its_cause_and_keeps_the_remains(fresh_wks):
     wks = fresh_wks
     run, _ = crash(wks, "echo one >note")
