@@ -109,11 +109,21 @@ fuzz: $(if $(T),$(T:%=$(B)/fuzz/fuzz_%),$(FUZZERS))
 
 # The end-to-end tests and the benchmarks use wks as it is installed.
 export WKS_TEST_FORTIFIED := $(findstring FORTIFY,$(HARDEN))
-stage: $(B)/wks $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver $(B)/trace_driver
+stage: $(B)/wks $(B)/hostile_wks $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver $(B)/trace_driver
 	@$(MAKE) -s install DESTDIR= PREFIX=$(B)/stage
-	@install -m 755 $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver $(B)/trace_driver $(B)/stage/bin/
+	@install -m 755 $(B)/hostile_wks $(B)/proxy_driver $(B)/predict_driver $(B)/oci_driver $(B)/trace_driver $(B)/stage/bin/
 
 $(B)/%_driver: $(B)/obj/tests/support/%_driver.o $(B)/obj/core.a
+	$(CC) $(CFLAGS) -pie $(LDFLAGS) -o $@ $^ $(LIBS)
+
+# wks with a stand-in guest: the real init, behind a relay that misbehaves.
+$(B)/hostile-init: $(B)/guest/tests/support/hostile_guest.o $(GUEST_SRC:%.c=$(B)/guest/%.o) $(B)/guest/shared.a
+	$(CC) $(GUEST_CFLAGS) -static -s -pthread -Wl,--wrap=mux_new -o $@ $^ $(GUEST_LIBS)
+
+$(B)/obj/hostile_blob.o: core/sandbox/init_blob.c $(B)/hostile-init
+	$(CC) -Icore -DWKS_INIT_PATH='"$(B)/hostile-init"' -c -o $@ $<
+
+$(B)/hostile_wks: $(CLI_SRC:%.c=$(B)/obj/%.o) $(B)/obj/hostile_blob.o $(B)/obj/core.a
 	$(CC) $(CFLAGS) -pie $(LDFLAGS) -o $@ $^ $(LIBS)
 
 test-e2e: stage

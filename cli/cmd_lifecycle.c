@@ -30,6 +30,18 @@ static int run_resume(const struct args *args, struct err *e)
 	return 0;
 }
 
+static int stop_by_force(const struct run *run, struct err *e)
+{
+	struct json_object *request = message_new("stop");
+	AUTO_MESSAGE struct message answer = { 0 };
+
+	json_set_bool(request, "force", true);
+	if (control_call(run->id, request, CONTROL_SLOW, &answer, e) < 0 && e->code != -ESRCH)
+		return err_wrap(e, "run %s", run->id);
+	note("run %s is stopped; 'wks show %s' tells what was saved", run->id, run->id);
+	return 0;
+}
+
 static int run_stop(const struct args *args, struct err *e)
 {
 	AUTO_STORE struct store *store = NULL;
@@ -43,6 +55,8 @@ static int run_stop(const struct args *args, struct err *e)
 		     run.state == RUN_PAUSED ? "paused, and has no process" : "over");
 		return 0;
 	}
+	if (args_has(args, "force"))
+		return stop_by_force(&run, e);
 	if (run_order(&run, "stop", NULL, NULL, e) < 0 && e->code != -ESRCH)
 		return e->code;
 	r = run_reload(store, &run, e);
@@ -104,6 +118,9 @@ const struct command cmd_stop = {
 	.name = "stop",
 	.usage = "[RUN]",
 	.summary = "End a run, and save its changes",
+	.flags =
+		(const struct flag[]){ { "force", 0, NULL, "End it at once, and lose what is not saved yet" },
+				       { 0 } },
 	.max_words = 1,
 	.run = run_stop,
 };

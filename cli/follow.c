@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/relay.h"
+#include "client/control.h"
 #include "sandbox/link.h"
 
 enum {
@@ -54,16 +55,26 @@ static void send_size(struct follower *f)
 	message_send(f->sock, json, NULL, 0);
 }
 
+/* Reaches the supervisor also while it waits for the sandbox, and does not listen to us. */
+static void send_hurry(const struct follower *f)
+{
+	int sock = *f->out->id ? control_look(f->out->id, message_new("hurry")) : -1;
+
+	fd_drop(&sock);
+}
+
 static void pass_signal(struct follower *f, int sig)
 {
 	if (!f->signals || clock_ms() - f->first_signal > INSISTING_MS) {
 		f->signals = 0;
 		f->first_signal = clock_ms();
 	}
-	if (++f->signals == INSISTING)
+	if (++f->signals == INSISTING) {
 		message_send(f->sock, message_new("abandon"), NULL, 0);
-	else
+		send_hurry(f);
+	} else {
 		send_signal(f, sig);
+	}
 }
 
 static void take_signal(struct follower *f, int sig)
@@ -88,6 +99,7 @@ static void take_signal(struct follower *f, int sig)
 		pass_signal(f, sig);
 	} else if (sig != SIGUSR1 && sig != SIGUSR2) {
 		f->out->signal = sig;
+		send_hurry(f);
 	}
 }
 

@@ -16,7 +16,9 @@
  *                  closes without one if the run ends, pauses or is rolled back meanwhile
  *   db_shell       "service", "database" (both may be null): "argv", the native client's, for an exec
  *   rest           pauses a run that rests between visits, unless it is in use
- *   checkpoint, rollback ("name"), pause, stop ("discard": even if it was to be kept) */
+ *   hurry          the user has interrupted the run's client (run/warden.h). It has no answer
+ *   stop           "discard": even if it was to be kept; "force": at once, with nothing more saved
+ *   checkpoint, rollback ("name"), pause */
 #pragma once
 
 #include "client/message.h"

@@ -115,6 +115,16 @@ static int read_branches(struct harvest *h, const struct strv *packed, const str
 	return 0;
 }
 
+/* Without those too short to hold an id, of which a small file could have millions. */
+static void split_ref_lines(const struct harvest *h, const struct buf *text, struct strv *lines)
+{
+	for (const char *at = buf_str(text), *end; *at; at = end + !!*end) {
+		end = strchrnul(at, '\n');
+		if ((size_t)(end - at) > 2 * h->clone->id_len)
+			strv_own(lines, xstrndup(at, (size_t)(end - at)));
+	}
+}
+
 static int read_refs(struct harvest *h, struct oid *head, struct err *e)
 {
 	AUTO_BUF struct buf text = { 0 };
@@ -124,7 +134,7 @@ static int read_refs(struct harvest *h, struct oid *head, struct err *e)
 
 	if (read_git_file(h, "packed-refs", REFS_FILE_MAX, &text, e) < 0)
 		return e->code;
-	strv_split(&packed, buf_str(&text), text.len, '\n');
+	split_ref_lines(h, &text, &packed);
 	buf_cut(&text, 0);
 	if (read_git_file(h, "HEAD", PATH_MAX, &text, e) < 0)
 		return e->code;

@@ -1,6 +1,8 @@
 /* Files become objects: they are laid out in a private folder and added to the workshop's index. */
 #include "repo/mirror.h"
 
+enum { FOLDER_COST = 4096 };
+
 static void replace_list(struct strv *list, struct strv *with)
 {
 	strv_free(list);
@@ -13,18 +15,24 @@ static int open_made(const char *dir, struct err *e)
 	return dir_make(AT_FDCWD, dir, 0700, e) < 0 ? e->code : dir_open(AT_FDCWD, dir, e);
 }
 
-/* Makes and opens the folder that is to hold path, through no symlink, and frees the name in it. */
-static int make_room(int top, const char *path)
+/* Makes and opens the folder that is to hold path, through no symlink, and frees the name in it.
+ * New folders are paid for from *left, if given, or deep empty trees could fill the disk. */
+static int make_room(int top, const char *path, uint64_t *left)
 {
 	AUTO_STRV struct strv parts = { 0 };
 	AUTO_FD int dir = fcntl(top, F_DUPFD_CLOEXEC, 0);
 
 	strv_split(&parts, path, strlen(path), '/');
 	for (size_t i = 0; i + 1 < parts.n; i++) {
+		const bool made = mkdirat(dir, parts.v[i], 0700) == 0;
 		int inner;
 
-		if (mkdirat(dir, parts.v[i], 0700) < 0 && errno != EEXIST)
+		if (!made && errno != EEXIST)
 			return -errno;
+		if (made && left && *left < FOLDER_COST)
+			return -EFBIG;
+		if (made && left)
+			*left -= FOLDER_COST;
 		inner = openat(dir, parts.v[i], O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 		if (inner < 0)
 			return -errno;
@@ -54,6 +62,13 @@ static int fetch_link(const struct fetch *f, int dir, const char *path, struct e
 	return 0;
 }
 
+static int too_large(const struct harvest *h, const char *path, struct err *e)
+{
+	return err_msg(e, -EFBIG,
+		       "the run's changes pass the limit of %s at %s; add large outputs to .gitignore",
+		       text_size(h->limit).s, path);
+}
+
 static int fetch_file(const struct fetch *f, int dir, const struct entry *entry, struct err *e)
 {
 	const struct harvest *h = f->harvest;
@@ -66,10 +81,7 @@ static int fetch_file(const struct fetch *f, int dir, const struct entry *entry,
 		return err_set(e, -errno, "keep %s", entry->path);
 	status = entry->size > *h->left ? -EFBIG : files_body_to_fd(h->guest, fd, *h->left, &size, e);
 	if (status == -EFBIG)
-		return err_msg(
-			e, status,
-			"the run's changes pass the limit of %s at %s; add large outputs to .gitignore",
-			text_size(h->limit).s, entry->path);
+		return too_large(h, entry->path, e);
 	if (status < 0)
 		return status;
 	*h->left -= size;
@@ -83,7 +95,9 @@ static int fetch_one(void *ctx, const struct entry *entry, struct err *e)
 
 	if (entry->kind != ENTRY_FILE && !(entry->kind == ENTRY_LINK && f->links))
 		return 0;
-	dir = make_room(f->top, entry->path);
+	dir = make_room(f->top, entry->path, f->harvest->left);
+	if (dir == -EFBIG)
+		return too_large(f->harvest, entry->path, e);
 	/* No file system has one path as both a file and a folder, or such a name. */
 	if (dir == -ENOTDIR || dir == -ELOOP || dir == -EISDIR || dir == -ENAMETOOLONG)
 		return 0;
@@ -111,7 +125,7 @@ static int place_item(const struct harvest *h, const struct item *item, int top,
 {
 	const char *path = item->path + strlen(h->clone->prefix);
 	AUTO_FREE char *snapshot = snapshot_path(h->mirror->scratch, item->snapshot);
-	AUTO_FD int dir = make_room(top, path);
+	AUTO_FD int dir = make_room(top, path, NULL);
 	int status = dir;
 
 	if (dir >= 0 && item->body)

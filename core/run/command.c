@@ -266,19 +266,24 @@ void command_close(struct command_run *c)
 	fd_drop(&c->drained);
 }
 
-void command_drain(struct command_run *c)
+void command_drain(struct command_run *c, int stop)
 {
 	const int64_t soon = clock_ms() + GRACE_MS;
 	int64_t deadline = c->hurried || c->limit < soon ? soon : c->limit;
 
 	while (c->open_streams && clock_left(deadline)) {
 		struct pollfd p[] = { { .fd = c->drained, .events = POLLIN },
-				      { .fd = c->peer->sock, .events = POLLIN } };
+				      { .fd = c->peer->sock, .events = POLLIN },
+				      { .fd = c->hurried ? -1 : stop, .events = POLLIN } };
 
 		if (c->peer->sock < 0 && deadline == INT64_MAX)
 			deadline = clock_ms() + GRACE_MS;
 		if (poll(p, COUNT(p), clock_left(deadline)) > 0 && p[1].revents)
 			hear_client(c);
+		if (p[2].revents) {
+			c->hurried = true;
+			deadline = clock_ms() + GRACE_MS;
+		}
 	}
 	/* A time limit also covers a reader that has stalled. */
 	if (c->open_streams && !clock_left(c->limit)) {

@@ -48,8 +48,9 @@ bool command_step(struct command_run *c, const struct pollfd p[COMMAND_FDS]);
 int command_status(struct command_run *c, struct err *e);
 int command_wait(struct command_run *c, struct err *e); /* those three in a loop */
 
-/* Waits until the client has taken the command's output, or has gone. */
-void command_drain(struct command_run *c);
+/* Waits until the client has taken the command's output, or has gone; only briefly once `stop`,
+ * which may be -1, is readable. */
+void command_drain(struct command_run *c, int stop);
 /* Why it ended, for the user; NULL if of its own accord. */
 char *command_remark(const struct command_run *c, const struct sandbox_spec *spec);
 /* Before c or its sandbox is freed. */

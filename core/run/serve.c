@@ -74,7 +74,7 @@ static void *run_exec(void *ctx)
 									     : command_wait(&x->command, &e);
 
 	peer_send(&x->peer, message_new("exited"), NULL, 0);
-	command_drain(&x->command);
+	command_drain(&x->command, -1);
 	remark = turns_overspent(s);
 	if (remark)
 		status = STATUS_TOKENS;
@@ -321,7 +321,7 @@ int serve_control(struct supervisor *s, struct err *e)
 	struct call c = { .s = s, .fd = -1 };
 	int r = err_msg(e, -ENOSYS, "it runs under an older wks, which cannot do that");
 
-	c.caller = control_accept(s->control, &c.request);
+	c.caller = warden_take(s->warden, &c.request);
 	c.answer = message_new("answer");
 	for (size_t i = 0; c.caller >= 0 && i < COUNT(handlers); i++)
 		if (message_is(&c.request, handlers[i].op))

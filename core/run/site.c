@@ -78,6 +78,7 @@ int site_connect(struct site *s, struct err *e)
 		return fd;
 	files_free(s->files);
 	s->files = files_new(fd);
+	files_count_waits(s->files, link_waiters(s->sandbox->link));
 	files_hide(s->files, is_hidden, s);
 	return 0;
 }

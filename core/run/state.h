@@ -14,6 +14,7 @@
 #include "run/probes.h"
 #include "run/rerun.h"
 #include "run/template.h"
+#include "run/warden.h"
 
 enum { STATUS_TOKENS = 123, STATUS_TIMEOUT = 124, STATUS_WKS = 125 };
 
@@ -39,7 +40,7 @@ struct supervisor {
 
 	struct command_run command;
 	bool commanding; /* the run's own command has not ended */
-	int control;
+	struct warden *warden; /* once the run has a record */
 	int stopper; /* a client that waits for the run's end, or -1 */
 	bool stopping; /* it ends with its command, kept or not */
 	bool over; /* nothing more will run in this process */

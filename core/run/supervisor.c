@@ -50,6 +50,7 @@ int supervisor_plan_saved(struct supervisor *s, struct json_object *recipe, stru
 
 int supervisor_connect(struct supervisor *s, struct err *e)
 {
+	warden_watch(s->warden, s->site.sandbox);
 	if (!s->network)
 		s->network = network_new(&s->peer, &s->request, e);
 	if (!s->network)
@@ -79,6 +80,7 @@ void supervisor_close_site(struct supervisor *s)
 	while (s->execs)
 		eventfd_read(s->exec_ended, &count);
 	command_close(&s->command);
+	warden_watch(s->warden, NULL);
 	site_close(&s->site);
 	s->commanding = false;
 }
@@ -192,9 +194,10 @@ static int start(struct supervisor *s, struct err *e)
 	AUTO_STRV struct strv env = { 0 }, argv = { 0 };
 
 	notifier_name(s->peer.notifier, s->run.id);
-	s->control = control_listen(s->run.id, e);
-	if (s->control < 0)
-		return s->control;
+	s->warden = warden_new(s->run.id, e);
+	if (!s->warden)
+		return e->code;
+	warden_expect_end(s->warden, r->timeout_ms && !r->origin ? clock_ms() + r->timeout_ms : INT64_MAX);
 	s->probes = probes_new(&s->peer, &r->user_env);
 	s->command = (struct command_run){
 		.peer = &s->peer,
@@ -252,7 +255,7 @@ static int end_command(struct supervisor *s, struct err *e)
 	probes_flush(s->probes);
 	r = record_results(s, e);
 	s->command.hurried |= s->stopping;
-	command_drain(&s->command);
+	command_drain(&s->command, warden_stop_fd(s->warden));
 	record_name_end(s);
 	turns_name_end(s);
 	if (!s->stopping || s->run.exit_code == STATUS_TOKENS)
@@ -328,6 +331,14 @@ static int64_t earliest(int64_t a, int64_t b)
 	return a < b ? a : b;
 }
 
+/* From when the run should be ending. */
+static int64_t end_due(const struct supervisor *s)
+{
+	if (s->stopping || (s->commanding && s->command.stage != STAGE_RUNNING))
+		return 0;
+	return s->commanding ? s->command.limit : INT64_MAX;
+}
+
 static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 {
 	AUTO_FD int signals = watch_for_shutdown(), clock = sandbox_watch_clock();
@@ -337,7 +348,7 @@ static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 		struct pollfd p[FDS] = {
 			{ .fd = -1 },
 			{ .fd = -1 },
-			[CONTROL] = { .fd = s->control, .events = POLLIN },
+			[CONTROL] = { .fd = warden_fd(s->warden), .events = POLLIN },
 			[SIGNALS] = { .fd = signals, .events = POLLIN },
 			[EXEC_ENDED] = { .fd = s->exec_ended, .events = POLLIN },
 			[TURNS] = { .fd = turns_fd(s->turns), .events = POLLIN },
@@ -349,12 +360,14 @@ static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 		eventfd_t count;
 		int r = 0;
 
+		warden_expect_end(s->warden, end_due(s));
 		if (s->stopping && !s->commanding) {
 			network_detach(s->network);
 			return record_results(s, e);
 		}
 		poll(p, FDS,
 		     clock_left(s->commanding ? earliest(next, command_waiting(&s->command, p)) : next));
+		warden_expect_end(s->warden, end_due(s));
 		if (p[EXEC_ENDED].revents && eventfd_read(s->exec_ended, &count) == 0) {
 			s->uncollected = true;
 			s->idle_since = clock_ms();
@@ -442,6 +455,8 @@ static int carry_out(struct supervisor *s, int64_t *report_at, struct err *e)
 	}
 	r = r < 0 ? r : live(s, report_at, e);
 	network_detach(s->network);
+	if (r < 0)
+		warden_expect_end(s->warden, 0);
 	r = shelve(s, r, e);
 	if (r < 0)
 		rescue_leave_remains(s, e);
@@ -472,9 +487,7 @@ static void serve_run(struct supervisor *s, struct message *request)
 	if (r < 0)
 		notifier_ended(s->peer.notifier, STATUS_WKS);
 	peer_leave_early_events(&s->peer, s->request.root);
-	if (s->control >= 0)
-		control_unlisten(s->run.id);
-	fd_drop(&s->control);
+	warden_unlisten(s->warden);
 	/* Before the client hears, or the report would undo a `wks daemon stop` that follows the run. */
 	report_to_pool(s, &report_at);
 	record_remove(s);
@@ -489,6 +502,7 @@ static void serve_run(struct supervisor *s, struct message *request)
 	cache_free(TAKE(s->cache));
 	supervisor_close_site(s);
 	store_close(TAKE(s->store)); /* from here on the run can be resumed or removed */
+	warden_free(TAKE(s->warden), r < 0 ? &e : NULL);
 	if (s->stopper >= 0)
 		control_answer(s->stopper, message_new("answer"), r < 0 ? &e : NULL, NULL, 0);
 }
@@ -520,9 +534,7 @@ static void serve_pool(struct supervisor *s, const struct message *order)
 
 void supervise(int sock)
 {
-	struct supervisor s = {
-		.control = -1, .stopper = -1, .exec_ended = eventfd(0, EFD_CLOEXEC), .command.drained = -1
-	};
+	struct supervisor s = { .stopper = -1, .exec_ended = eventfd(0, EFD_CLOEXEC), .command.drained = -1 };
 	AUTO_MESSAGE struct message first = { 0 };
 
 	peer_init(&s.peer, sock);

@@ -4,7 +4,7 @@
 #include "base/fs.h"
 #include "sandbox/sandbox.h"
 
-enum { DEPTH_MAX = 64 };
+enum { DEPTH_MAX = 64, TREE_DEPTH_MAX = 512 };
 
 static void read_proc(const char *path, struct buf *out)
 {
@@ -89,8 +89,8 @@ static uint64_t blocks_of(int parent, const char *name, int depth)
 
 	if (fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
 		return 0;
-	sum = (uint64_t)st.st_blocks * 512;
-	if (S_ISDIR(st.st_mode) && depth < DEPTH_MAX)
+	sum = (uint64_t)st.st_blocks * 512 / (S_ISDIR(st.st_mode) || !st.st_nlink ? 1 : st.st_nlink);
+	if (S_ISDIR(st.st_mode) && depth < TREE_DEPTH_MAX)
 		dir = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (dir >= 0)
 		dir_list(dir, ".", &names);
@@ -99,12 +99,17 @@ static uint64_t blocks_of(int parent, const char *name, int depth)
 	return sum;
 }
 
+uint64_t tree_blocks(int dir, const char *name)
+{
+	return blocks_of(dir, name, 0);
+}
+
 struct sandbox_cost sandbox_cost(const struct sandbox *sb)
 {
 	AUTO_FREE char *store = sandbox_store(sb);
 
 	return (struct sandbox_cost){
 		.memory = sandbox_load(sb).memory,
-		.disk = blocks_of(AT_FDCWD, store, 0),
+		.disk = tree_blocks(AT_FDCWD, store),
 	};
 }

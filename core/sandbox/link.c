@@ -20,6 +20,7 @@ struct link {
 	struct err failure;
 	int nudge, failed;
 	bool closing, awaiting, misspoke;
+	atomic_uint waiters;
 	struct strv answer;
 	link_connect_fn *on_connect;
 	void *connect_ctx;
@@ -50,6 +51,16 @@ static void on_open(void *ctx, uint32_t channel, const struct strv *fields)
 		l->on_connect(l->connect_ctx, fd_take(&outer), host, (uint16_t)port);
 }
 
+/* With the lock held, and the cause in l->failure. */
+static void end_stream(struct link *l)
+{
+	mux_free(TAKE(l->mux));
+	l->misspoke = false;
+	eventfd_write(l->failed, 1);
+	eventfd_write(l->nudge, 1);
+	pthread_cond_broadcast(&l->changed);
+}
+
 /* With the lock held. Returns whether there is more to do at once. */
 static bool pump(struct link *l)
 {
@@ -63,10 +74,7 @@ static bool pump(struct link *l)
 		err_msg(&l->failure, r, "the sandbox stopped unexpectedly");
 	else
 		err_wrap(&l->failure, "the sandbox broke the protocol");
-	mux_free(TAKE(l->mux));
-	l->misspoke = false;
-	eventfd_write(l->failed, 1);
-	pthread_cond_broadcast(&l->changed);
+	end_stream(l);
 	return true;
 }
 
@@ -99,13 +107,26 @@ static void *move_bytes(void *ctx)
 	}
 }
 
+/* Under a flood the link's thread would take a plain mutex back before a waiter had woken. This kind is
+ * handed over. */
+static void init_fair(pthread_mutex_t *lock)
+{
+	pthread_mutexattr_t kind;
+
+	pthread_mutexattr_init(&kind);
+	pthread_mutexattr_setprotocol(&kind, PTHREAD_PRIO_INHERIT);
+	if (pthread_mutex_init(lock, &kind) != 0)
+		pthread_mutex_init(lock, NULL);
+	pthread_mutexattr_destroy(&kind);
+}
+
 struct link *link_new(int stream, struct err *e)
 {
 	struct link *l = xalloc(sizeof(*l));
 	const struct mux_events events = { .message = on_message, .open = on_open, .ctx = l };
 	int r;
 
-	pthread_mutex_init(&l->lock, NULL);
+	init_fair(&l->lock);
 	pthread_mutex_init(&l->calling, NULL);
 	pthread_cond_init(&l->changed, NULL);
 	l->nudge = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -146,16 +167,34 @@ int link_failed_fd(const struct link *l)
 	return l->failed;
 }
 
-void link_close(struct link *l)
+void link_fail(struct link *l, const struct err *why)
 {
 	pthread_mutex_lock(&l->lock);
-	if (l->mux)
-		err_msg(&l->failure, -EPIPE, "the sandbox has been closed");
-	mux_free(TAKE(l->mux));
-	pthread_cond_broadcast(&l->changed);
+	if (l->mux) {
+		l->failure = *why;
+		end_stream(l);
+	}
 	pthread_mutex_unlock(&l->lock);
-	eventfd_write(l->failed, 1);
-	eventfd_write(l->nudge, 1);
+}
+
+void link_close(struct link *l)
+{
+	link_fail(l, &(struct err){ -EPIPE, "the sandbox has been closed" });
+}
+
+atomic_uint *link_waiters(struct link *l)
+{
+	return &l->waiters;
+}
+
+uint64_t link_delivered(struct link *l)
+{
+	uint64_t bytes;
+
+	pthread_mutex_lock(&l->lock);
+	bytes = l->mux ? mux_delivered(l->mux) : 0;
+	pthread_mutex_unlock(&l->lock);
+	return bytes;
 }
 
 static int check_locked(const struct link *l, struct err *e)
@@ -191,14 +230,18 @@ int link_call(struct link *l, const struct strv *request, int timeout_ms, struct
 	}
 	if (pump(l))
 		eventfd_write(l->nudge, 1);
+	l->waiters++;
 	while (l->mux && l->awaiting && r == 0)
 		r = pthread_cond_clockwait(&l->changed, &l->lock, CLOCK_MONOTONIC, &deadline);
+	l->waiters--;
+	if (l->mux && l->awaiting) {
+		err_msg(&l->failure, -ETIMEDOUT, "the sandbox did not answer within %s",
+			text_duration(timeout_ms).s);
+		end_stream(l);
+	}
 	refusal = strv_getenv(&l->answer, "error");
 	if (!l->awaiting)
 		r = refusal ? err_msg(e, -EIO, "in the sandbox: %s", refusal) : 0;
-	else if (l->mux)
-		r = err_msg(e, -ETIMEDOUT, "the sandbox did not answer within %s",
-			    text_duration(timeout_ms).s);
 	else
 		r = check_locked(l, e);
 	pthread_mutex_unlock(&l->lock);

@@ -2,6 +2,7 @@
  * sockets on which they may block. Every function may be called from any thread. */
 #pragma once
 
+#include <stdatomic.h>
 #include <termios.h>
 
 #include "wire/mux.h"
@@ -17,9 +18,14 @@ int link_check(struct link *l, struct err *e);
 
 int link_failed_fd(const struct link *l); /* readable from then on */
 void link_close(struct link *l); /* makes it so, for other threads that still use the link */
+void link_fail(struct link *l, const struct err *why); /* the same with a cause, unless it has one */
+
+/* Counts the callers who wait for the guest with no near deadline of their own. link_call() adds itself. */
+atomic_uint *link_waiters(struct link *l) NEVER_NULL;
+uint64_t link_delivered(struct link *l); /* see mux_delivered() */
 
 /* Sends one of protocol.h's messages and waits for its answer. From "freeze" until "thaw" the stream is at
- * rest. */
+ * rest. A time-out ends the link, since a late answer would pass for the next one. */
 int link_call(struct link *l, const struct strv *request, int timeout_ms, struct err *e);
 void link_tell(struct link *l, const struct strv *request); /* for one that has no answer */
 /* Opens a channel and returns a socket to it. */

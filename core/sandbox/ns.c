@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "sandbox/cgroup.h"
 #include "sandbox/filter.h"
+#include "sandbox/ns_room.h"
 #include "sandbox/userns.h"
 #include "wire/layout.h"
 
@@ -21,6 +22,7 @@ struct ns {
 	pid_t init;
 	int console; /* what the init says when it fails */
 	struct cgroup cgroup;
+	struct room_guard *room;
 };
 
 struct launch {
@@ -117,8 +119,6 @@ static void set_limits(struct sandbox *sb)
 		strv_addf(&sb->warnings, "the memory limit is not enforced: %s", fix);
 	if (limits[CONTROL_CPU] && !ns->cgroup.dirs[CONTROL_CPU])
 		strv_addf(&sb->warnings, "the cpus limit is not enforced: %s", fix);
-	if (spec->asked & LIMIT_DISK)
-		strv_add(&sb->warnings, "the disk limit is not enforced on the ns tier; use --isolation vm");
 }
 
 static int ns_start(struct sandbox *sb, const char *template, struct err *e)
@@ -136,15 +136,27 @@ static int ns_start(struct sandbox *sb, const char *template, struct err *e)
 	memcpy(l.fds, (const int[]){ null, console, console, theirs }, sizeof(l.fds));
 	set_limits(sb);
 	ns->init = userns_start(&(struct userns_child){ NS_NAMESPACES, join_limits, become_init, &l }, e);
-	return ns->init < 0 ? ns->init : fd_take(&stream);
+	if (ns->init < 0)
+		return ns->init;
+	ns->room = room_guard_new(store, sb->spec.asked & LIMIT_DISK ? sb->spec.disk : 0, ns->init, e);
+	return ns->room ? fd_take(&stream) : e->code;
 }
 
 /* The kernel ends every other process of the sandbox with its init. */
 static int ns_freeze(struct sandbox *sb, struct err *e)
 {
-	(void)e;
-	proc_end(&((struct ns *)sb->own)->init);
-	return 0;
+	struct ns *ns = sb->own;
+	const bool ended = room_guard_stop(ns->room, e);
+
+	proc_end(&ns->init);
+	return ended ? e->code : 0;
+}
+
+static bool ns_was_ended(const struct sandbox *sb, struct err *e)
+{
+	const struct ns *ns = sb->own;
+
+	return ns && room_guard_stop(ns->room, e);
 }
 
 static bool ns_ran_out_of_memory(const struct sandbox *sb)
@@ -168,6 +180,7 @@ static void ns_stop(struct sandbox *sb)
 
 	if (!ns)
 		return;
+	room_guard_free(ns->room);
 	proc_end(&ns->init);
 	cgroup_remove(&ns->cgroup);
 	fd_drop(&ns->console);
@@ -199,6 +212,7 @@ const struct backend backend_ns = {
 	.salvage = ns_salvage,
 	.process = ns_process,
 	.ran_out_of_memory = ns_ran_out_of_memory,
+	.was_ended = ns_was_ended,
 	.console = ns_console,
 	.stop = ns_stop,
 };

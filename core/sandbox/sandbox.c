@@ -85,6 +85,8 @@ void sandbox_explain(struct sandbox *sb, struct err *e)
 	char said[1 << 16];
 	const ssize_t n = read(sb->spec.tier->backend->console(sb), said, sizeof(said));
 
+	if (sb->spec.tier->backend->was_ended && sb->spec.tier->backend->was_ended(sb, e))
+		return;
 	for (ssize_t i = n > LAST_WORDS ? n - LAST_WORDS : 0; i < n; i++)
 		if (said[i] && said[i] != '\r')
 			buf_putc(&why, said[i]);

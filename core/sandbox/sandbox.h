@@ -32,6 +32,8 @@ struct backend {
 	int (*idle)(struct sandbox *sb, bool idle, struct err *e); /* NULL: waiting costs nothing */
 	pid_t (*process)(const struct sandbox *sb); /* the ancestor of all its processes on the host */
 	bool (*ran_out_of_memory)(const struct sandbox *sb); /* NULL: the guest tells */
+	/* Whether the host has ended it, with the cause in e; may be NULL. */
+	bool (*was_ended)(const struct sandbox *sb, struct err *e);
 	int (*console)(
 		const struct sandbox *sb); /* a non-blocking descriptor with the guest's last words, or -1 */
 	void (*stop)(struct sandbox *sb); /* safe after a start that failed halfway */
@@ -125,6 +127,7 @@ struct sandbox_cost {
 	uint64_t memory, disk; /* bytes beyond its template: PSS, the supervisor's included, and blocks */
 };
 struct sandbox_cost sandbox_cost(const struct sandbox *sb);
+uint64_t tree_blocks(int dir, const char *name); /* in bytes, of what can be read */
 struct sandbox_load {
 	uint64_t memory; /* as in its cost */
 	uint64_t cpu_ms; /* so far, the supervisor's included */

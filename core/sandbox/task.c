@@ -89,7 +89,9 @@ int task_run(struct sandbox *sb, const struct task *task, struct err *e)
 
 	if (link_exec(sb->link, &spec, &job, e) < 0)
 		return sandbox_blame(sb, e);
+	*link_waiters(sb->link) += !task->limit_ms;
 	status = exchange(task, &job, &tail, e) < 0 ? e->code : job_wait(&job, &strain, e);
+	*link_waiters(sb->link) -= !task->limit_ms;
 	job_close(&job);
 	buf_trim(&tail);
 	if (status <= task->tolerated)

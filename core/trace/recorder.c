@@ -34,6 +34,7 @@ struct loss {
 };
 
 struct recorder {
+	uint64_t net_bytes;
 	struct store *store;
 	char *run_id;
 	int64_t clock_offset, began;
@@ -115,7 +116,10 @@ void recorder_event_aged(struct recorder *r, enum event_kind kind, enum event_so
 	pthread_mutex_lock(&r->lock);
 	if (is_end)
 		tell_all_loss(r);
-	if (is_end || take_room(&r->queue, kind == EVENT_RUN ? SHARE_RUN : SHARE_OTHER, strlen(text)))
+	if (kind == EVENT_NET)
+		r->net_bytes += strlen(text);
+	if (is_end || ((kind != EVENT_NET || r->net_bytes <= RECORDED_NET_MAX) &&
+		       take_room(&r->queue, kind == EVENT_RUN ? SHARE_RUN : SHARE_OTHER, strlen(text))))
 		backdate(r, push(r, kind, source, TAKE(text)), age);
 	else
 		r->lost.events++;

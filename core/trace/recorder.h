@@ -7,6 +7,9 @@
 /* Output that one run keeps. Past it, bytes are counted, and the trace says how many it left out. */
 enum { RECORDED_OUTPUT_MAX = 16 << 20 };
 
+/* The same for the fields of its net events, which a guest can cause without end. */
+enum { RECORDED_NET_MAX = 256 << 20 };
+
 /* What may wait for the disk: this many run events, output events and other events each, and this many
  * bytes of fields each. More is dropped, and the trace says how much. */
 enum { QUEUED_EVENTS_MAX = 1 << 17, QUEUED_FIELDS_MAX = 32 << 20 };

@@ -35,6 +35,11 @@ void files_free(struct files *f)
 	free(f);
 }
 
+void files_count_waits(struct files *f, atomic_uint *waiters)
+{
+	f->stream.waiters = waiters;
+}
+
 /* 0 while the connection is sound. */
 static int health(const struct files *f, struct err *e)
 {
@@ -43,11 +48,14 @@ static int health(const struct files *f, struct err *e)
 	if (code == -ETIMEDOUT)
 		return err_msg(e, code, "the sandbox's file service did not answer for %d seconds",
 			       FILES_SILENCE_MS / 1000);
+	if (code == -ETIME)
+		return err_msg(e, code, "the sandbox's file service sent next to nothing for %d minutes",
+			       FILES_SILENCE_MS / 60000 * RECORD_TIMEOUTS_BEHIND);
 	if (code == -EBADMSG)
 		return err_msg(e, code, "the sandbox's file service sent a malformed answer");
 	if (code == -E2BIG)
-		return err_msg(e, code, "the sandbox listed more than the limit of %d files",
-			       FILES_ENTRIES_MAX);
+		return err_msg(e, code, "the sandbox listed more than the limit of %d files, or %s of paths",
+			       FILES_ENTRIES_MAX, text_size(FILES_NAMES_MAX).s);
 	return code ? err_set(e, code, "lost the connection to the sandbox's file service") : 0;
 }
 
@@ -78,8 +86,12 @@ static void send_words(struct files *f, enum record_type type, const char *root,
 	records_put_text(&f->stream, RECORD_END, "");
 }
 
-/* Returns 1 with the answer's next entry, or else the answer's verdict. seen counts its records. */
-static int next_entry(struct files *f, struct entry *out, size_t *seen, struct err *e)
+struct seen {
+	size_t records, names;
+};
+
+/* Returns 1 with the answer's next entry, or else the answer's verdict. */
+static int next_entry(struct files *f, struct entry *out, struct seen *seen, struct err *e)
 {
 	struct record record;
 
@@ -88,7 +100,9 @@ static int next_entry(struct files *f, struct entry *out, size_t *seen, struct e
 	do {
 		if (records_get(&f->stream, &record) < 0)
 			return health(f, e);
-		if (record.type != RECORD_VERDICT && ++*seen > FILES_ENTRIES_MAX)
+		seen->names += strlen(record.entry.path);
+		if (record.type != RECORD_VERDICT &&
+		    (++seen->records > FILES_ENTRIES_MAX || seen->names > FILES_NAMES_MAX))
 			return give_up(f, -E2BIG, e);
 	} while (record.type == RECORD_BUSY);
 	*out = record.entry;
@@ -102,7 +116,7 @@ static int next_entry(struct files *f, struct entry *out, size_t *seen, struct e
 static int await_verdict(struct files *f, struct err *e)
 {
 	struct entry entry;
-	size_t seen = 0;
+	struct seen seen = { 0 };
 	int r = next_entry(f, &entry, &seen, e);
 
 	return r > 0 ? give_up(f, -EBADMSG, e) : r;
@@ -125,7 +139,8 @@ static bool skip_body(struct files *f, size_t *budget)
 /* Drops the rest of an answer, so that the next request finds the stream in step. */
 static void cancel(struct files *f, bool bodies)
 {
-	size_t budget = CANCEL_MAX, seen = 0;
+	size_t budget = CANCEL_MAX;
+	struct seen seen = { 0 };
 	struct entry entry = { 0 };
 	struct err ignored;
 
@@ -213,7 +228,7 @@ int files_mark(struct files *f, const struct strv *paths, struct err *e)
 static int read_listing(struct files *f, entry_fn *fn, void *ctx, struct err *e)
 {
 	struct entry entry;
-	size_t seen = 0;
+	struct seen seen = { 0 };
 	int r;
 
 	while ((r = next_entry(f, &entry, &seen, e)) > 0) {
@@ -281,7 +296,7 @@ int files_list(struct files *f, const char *root, const struct strv *globs, entr
 static int read_batch(struct files *f, char *const *paths, int count, entry_fn *fn, void *ctx, struct err *e)
 {
 	struct entry entry = { 0 };
-	size_t seen = 0;
+	struct seen seen = { 0 };
 	int r;
 
 	for (int i = 0; i < count; i++) {

@@ -4,12 +4,14 @@
 #pragma once
 
 #include <limits.h>
+#include <stdatomic.h>
 #include <sys/types.h>
 
 #include "base/buf.h"
 
 enum {
 	FILES_ENTRIES_MAX = 4000000, /* in one answer */
+	FILES_NAMES_MAX = 256 << 20, /* bytes in their paths */
 	FILES_SILENCE_MS = 120000, /* how long the guest may say nothing, or take nothing */
 };
 
@@ -32,6 +34,8 @@ struct entry {
 struct files;
 struct files *files_new(int fd); /* takes over fd */
 void files_free(struct files *f);
+/* From now on each wait for the guest adds one to *waiters while it lasts. */
+void files_count_waits(struct files *f, atomic_uint *waiters);
 
 /* Storing: begin, any number of entries, end. An entry replaces whatever is at its path, parents are made,
  * and no symlink beneath root is followed. All is owned by root's owner. ENTRY_DIR keeps what a folder

@@ -9,6 +9,9 @@
 enum {
 	MUX_WINDOW = 256 * 1024, /* bytes in flight in one direction of a channel */
 	MUX_CHANNELS_MAX = 4096,
+	MUX_UNREAD_MAX =
+		128 << 20, /* in all of the host's windows; a guest's channel that passes it is closed */
+	MUX_GUEST_FIELDS_MAX = 16384, /* bytes in a guest's message, or its request for a channel */
 };
 
 enum mux_side { MUX_HOST, MUX_GUEST }; /* the host's channels are odd, the guest's even */
@@ -35,6 +38,9 @@ int mux_fd(const struct mux *m);
 /* Moves what can be moved. Returns 1 if it should be called again at once, 0 when all is waiting, and a
  * negative errno once the stream has ended (-EPIPE) or the peer has broken the protocol. */
 int mux_pump(struct mux *m, struct err *e);
+
+/* The bytes that have come on those of the host's channels that have no tap: answers, not output. */
+uint64_t mux_delivered(const struct mux *m);
 
 /* These only queue: pump afterwards. Fields past FRAME_BODY_MAX give -E2BIG. */
 int mux_message(struct mux *m, const struct strv *fields);

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 
 enum { CHUNK_HEAD = 4, CHUNK_ROOM_MIN = 32 * 1024 };
@@ -48,10 +49,25 @@ int records_break(struct records *s, int code)
 	return s->broken;
 }
 
+static int await_peer(struct records *s, short events)
+{
+	const int64_t since = clock_ms();
+	int r;
+
+	if (s->waiters)
+		++*s->waiters;
+	r = fd_wait(s->fd, events, s->timeout_ms);
+	if (s->waiters)
+		--*s->waiters;
+	s->behind_ms += clock_ms() - since;
+	return s->timeout_ms >= 0 && s->behind_ms > (int64_t)s->timeout_ms * RECORD_TIMEOUTS_BEHIND ? -ETIME
+												    : r;
+}
+
 /* After a failed read or write: waits if that can help, and otherwise breaks the stream. */
 static void recover(struct records *s, short events)
 {
-	int r = errno == EINTR ? 1 : errno == EAGAIN ? fd_wait(s->fd, events, s->timeout_ms) : -errno;
+	int r = errno == EINTR ? 1 : errno == EAGAIN ? await_peer(s, events) : -errno;
 
 	if (r <= 0)
 		records_break(s, r ? r : -ETIMEDOUT);
@@ -69,6 +85,7 @@ int records_flush(struct records *s)
 	}
 	s->out_len = 0;
 	s->flushes++;
+	s->behind_ms = 0;
 	return s->broken;
 }
 
@@ -159,6 +176,8 @@ static int need(struct records *s, size_t len)
 			records_break(s, -ECONNRESET);
 		else
 			s->in_end += (size_t)n;
+		if (n > 0)
+			s->behind_ms -= n / RECORD_BYTES_PER_MS;
 	}
 	return s->broken;
 }

@@ -16,6 +16,8 @@
  * CANCEL asks it to cut an answer short, and is ignored when it comes too late. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "wire/files.h"
 
 enum record_type {
@@ -37,6 +39,8 @@ enum record_type {
 };
 
 enum { RECORD_HEAD = 24, RECORD_BUFFER = 256 * 1024 };
+/* A peer that falls behind RECORD_BYTES_PER_MS by this many time-outs, in one answer, gives -ETIME. */
+enum { RECORD_BYTES_PER_MS = 64, RECORD_TIMEOUTS_BEHIND = 10 };
 
 struct record {
 	enum record_type type;
@@ -50,6 +54,8 @@ struct records {
 	uint32_t chunk_left;
 	size_t in_at, in_end, out_len;
 	uint64_t flushes;
+	int64_t behind_ms;
+	atomic_uint *waiters; /* if not NULL, counts this stream while it waits for the peer */
 	char *in, *out;
 	char text[PATH_MAX];
 };

@@ -139,7 +139,9 @@ def test_neither_a_deaf_command_nor_a_stalled_reader_holds_it(wks):
 
 @ns
 def test_a_note_that_all_share_comes_once(wks):
-    assert wks.sh("true", "-n", "3", "--disk", "1G").err.count("the disk limit is not enforced") == 1
+    note = "the memory limit is not enforced"
+    alone, together = (wks.sh("true", "--memory", "512M", *flags).err.count(note) for flags in ((), ("-n", "3")))
+    assert together == alone
 
 
 @ns

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support import Wks, host, read_line
+from support.hogs import check_hog
 from support.sandbox import assert_nothing_left, start_waiting
 from support.wks import IMAGE_TIMEOUT, network_env
 
@@ -39,6 +40,17 @@ def wrap(wks: Wks, folder: Path, line: str) -> Wks:
 
 def after(setup: str) -> str:
     return f"""sh -ec '{setup}; exec "$@"' sh"""
+
+
+def as_root(wks: Wks) -> str:
+    """The start of a shell line that makes its last words root, with mounts of their own."""
+    uid, gid = first_subordinate("/etc/subuid"), first_subordinate("/etc/subgid")
+    # Root's range leads to our own subordinate ids, so the image that is already unpacked serves.
+    for image in list(wks.own_images(borrow=True).glob(f"*.ids-{uid}-{gid}")):
+        image.with_suffix(f".ids-{ROOTS_RANGE}-{ROOTS_RANGE}").symlink_to(image)
+    ranges = f"--map-users={uid},{ROOTS_RANGE},65536 --map-groups={gid},{ROOTS_RANGE},65536"
+    setup = "mount --bind /dev/null /etc/subuid; mount --bind /dev/null /etc/subgid"
+    return f"unshare --map-root-user {ranges} --mount {after(setup)}"
 
 
 def compile_inside(repo, source: str) -> str:
@@ -109,20 +121,14 @@ def test_a_user_without_subordinate_ids_or_a_cgroup_is_told_and_still_runs(fresh
     assert result.out.split() == ["dev", "CapPrm:", "0" * 16, "CapEff:", "0" * 16, "CapAmb:", "0" * 16, "1"]
     assert repo.read("new/a") == "a\n"
     assert "/etc/subuid" in result.err and "usermod --add-subuids" in result.err
-    for limit in ("memory", "cpus", "disk"):
+    for limit in ("memory", "cpus"):
         assert result.err.count(f"the {limit} limit is not enforced") == 1
     assert "usermod --add-subuids" in wks("doctor", status=None).out
     assert_nothing_left(wks)
 
 
 def test_root_inside_is_not_the_root_that_runs_wks(fresh_wks, tmp_path):
-    uid, gid = first_subordinate("/etc/subuid"), first_subordinate("/etc/subgid")
-    # Root's range leads to our own subordinate ids, so the image that is already unpacked serves.
-    for image in list(fresh_wks.own_images(borrow=True).glob(f"*.ids-{uid}-{gid}")):
-        image.with_suffix(f".ids-{ROOTS_RANGE}-{ROOTS_RANGE}").symlink_to(image)
-    ranges = f"--map-users={uid},{ROOTS_RANGE},65536 --map-groups={gid},{ROOTS_RANGE},65536"
-    setup = "mount --bind /dev/null /etc/subuid; mount --bind /dev/null /etc/subgid"
-    wks = wrap(fresh_wks, tmp_path, f"unshare --map-root-user {ranges} --mount {after(setup)}")
+    wks = wrap(fresh_wks, tmp_path, as_root(fresh_wks))
     result = wks.sh("sudo id -u; cat /proc/self/uid_map /proc/self/gid_map")
     assert result.out.split() == ["0", *["0", str(ROOTS_RANGE), "65536"] * 2]
     assert_nothing_left(wks)
@@ -253,6 +259,43 @@ def test_processes_are_limited_and_changes_are_saved_at_the_limit(request, wks, 
     client.terminate()
     assert client.wait(60) == 143
     assert "kept" in wks("diff", "--stat").out
+
+
+@pytest.fixture
+def small_disk(fresh_wks, repo, tmp_path):
+    """`fresh_wks` with its home on a tmpfs of 256 MB, which only it sees."""
+    home = fresh_wks.home
+    setup = f"cp -a {home} {home}.was; mount -t tmpfs -o size=256m none {home}; cp -a {home}.was/. {home}; echo"
+    line = f"exec {as_root(fresh_wks)} {after(setup)} cat"
+    holder = subprocess.Popen(line, shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    read_line(holder.stdout)
+    return wrap(fresh_wks, tmp_path, f"nsenter -t {holder.pid} -U -m --preserve-credentials --wdns={repo}")
+
+
+@pytest.mark.parametrize(
+    "filler",
+    [
+        "mkdir -m 700 /tmp/own; head -c 300M /dev/zero >/tmp/own/filler",
+        pytest.param("for i in $(seq 300); do head -c 1M /dev/zero >filler$i; sleep 0.01; done", marks=pytest.mark.slow),
+    ],
+    ids=["fast", "steady"],
+)
+def test_a_disk_filler_is_ended_and_the_others_go_on(small_disk, filler):
+    wks = small_disk
+    script = "head -c 20M /dev/zero >/tmp/held; echo ready; cat; echo x >made"
+    other = wks.start("run", "--", "sh", "-ec", script, stdin=subprocess.PIPE)
+    read_line(other.stdout)
+    assert "was filling the disk" in wks("run", "--", "sh", "-c", f"{filler}; sleep 100", status=125).err
+    assert wks("show", "--json").json()["state"] == "interrupted"
+    assert b"1 file changed" in other.communicate(timeout=60)[1] and other.returncode == 0
+    wks.sh("head -c 100M /dev/zero >/tmp/fits")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hog", ["forks", "memory", "events"])
+def test_a_hog_leaves_other_runs_usable(delegated, repo, hog):
+    assert "not enforced" not in delegated.sh("true", "--memory", "256M", "--cpus", "1").err
+    check_hog(delegated, repo, hog, "--memory", "256M", "--cpus", "1")
 
 
 # The choice of tier

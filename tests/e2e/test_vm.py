@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import Repo, host, processes, read_line
+from support.hogs import HOGS, check_hog
 from support.sandbox import assert_nothing_left, start_waiting
 from support.wks import IMAGE_TIMEOUT, network_env
 
@@ -89,6 +90,12 @@ def test_running_out_of_disk_is_named(wks, repo, file):
         head -c 300M /dev/zero >>"{file}" """
     assert "out of disk space" in wks.sh(script, *SMALL, status=1).err
     assert "+early" in wks("diff").out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hog", HOGS)
+def test_a_hog_leaves_other_runs_usable(wks, repo, hog):
+    check_hog(wks, repo, hog, *SMALL)
 
 
 # Templates

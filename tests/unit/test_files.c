@@ -459,6 +459,36 @@ static void bad_answers_end_the_connection(void **state)
 	}
 }
 
+static void a_peer_that_only_shows_signs_of_life_is_given_up(void **state)
+{
+	struct records ours, peer;
+	struct record record;
+	int pair[2], r;
+	pid_t pid;
+
+	(void)state;
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
+	pid = fork();
+	if (pid == 0) {
+		records_open(&peer, pair[1], -1);
+		for (int i = 0; i < 1000; i++) {
+			records_put_text(&peer, RECORD_BUSY, "");
+			records_flush(&peer);
+			usleep(10000);
+		}
+		_exit(0);
+	}
+	close(pair[1]);
+	records_open(&ours, pair[0], 100);
+	while ((r = records_get(&ours, &record)) == 0)
+		;
+	/* On a busy machine the peer may miss a beat. */
+	assert_true(r == -ETIME || r == -ETIMEDOUT);
+	proc_end(&pid);
+	records_close(&ours);
+	close(pair[0]);
+}
+
 static void add_note(void *ctx, const char *text)
 {
 	buf_printf(ctx, "%s\n", text);
@@ -503,6 +533,7 @@ int main(void)
 		TEST(a_long_request_does_not_deadlock),
 		TEST(lists_follow_the_globs),
 		TEST(bad_answers_end_the_connection),
+		TEST(a_peer_that_only_shows_signs_of_life_is_given_up),
 		TEST(artifacts_are_private_regular_files),
 	};
 

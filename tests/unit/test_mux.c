@@ -301,6 +301,67 @@ static void a_guest_that_breaks_the_rules_is_cut_off(void **state)
 	assert_int_equal(verdict(FRAME_CREDIT, 3, "\0\0\0\1", 4, 1), -EBADMSG);
 	assert_int_equal(verdict(FRAME_CREDIT, 3, "\0", 1, 1), -EBADMSG);
 	assert_int_equal(verdict(FRAME_OPEN, 5, "", 0, 1), -EBADMSG);
+	assert_int_equal(verdict(FRAME_MESSAGE, 0, block, MUX_GUEST_FIELDS_MAX, 1), 0);
+	assert_int_equal(verdict(FRAME_MESSAGE, 0, block, MUX_GUEST_FIELDS_MAX + 1, 1), -EBADMSG);
+}
+
+/* Sends one frame to the host. Returns the pump's result. */
+static int feed(struct mux *host, int guest, enum frame_type type, uint32_t channel, size_t len)
+{
+	static char frame[FRAME_HEAD + MUX_WINDOW / 4];
+	struct err e;
+
+	frame_head(frame, type, channel, len);
+	assert_int_equal(fd_write_all(guest, frame, FRAME_HEAD + len), 0);
+	return mux_pump(host, &e);
+}
+
+static void unread_connections_are_closed_at_the_limit(void **state)
+{
+	enum { FIT = MUX_UNREAD_MAX / MUX_WINDOW };
+	AUTO_FD int guest = -1, full = -1, unread = -1;
+	struct pair p = { 0 };
+	int stream;
+
+	(void)state;
+	assert_int_equal(sock_pair(&guest, &stream), 0);
+	assert_int_equal(sock_pair(&full, &unread), 0);
+	fd_nonblock(full);
+	while (write(full, &p, 1) > 0)
+		;
+	p.host = make(&p, stream, MUX_HOST);
+	for (uint32_t i = 1; i <= FIT + 1; i++) {
+		const int fd = dup(full);
+
+		assert_int_equal(mux_bind(p.host, 2 * i, fd, fd, NULL), 0);
+		for (int quarter = 0; quarter < 4; quarter++)
+			assert_true(feed(p.host, guest, FRAME_DATA, 2 * i, MUX_WINDOW / 4) >= 0);
+		assert_int_equal(mux_source(p.host, 2 * i).open, i <= FIT);
+	}
+	mux_free(p.host);
+}
+
+static void a_held_host_bounds_its_refusals(void **state)
+{
+	enum { BATCH = 4096 };
+	static char opens[BATCH][FRAME_HEAD];
+	AUTO_FD int guest = -1;
+	struct pair p = { 0 };
+	int stream, r = 0;
+	struct err e;
+
+	(void)state;
+	assert_int_equal(sock_pair(&guest, &stream), 0);
+	p.host = make(&p, stream, MUX_HOST);
+	mux_hold(p.host, true);
+	for (size_t i = 0; i < BATCH; i++)
+		frame_head(opens[i], FRAME_OPEN, 2, 0);
+	for (int i = 0; i < 300 && r >= 0; i++) {
+		assert_int_equal(fd_write_all(guest, opens, sizeof(opens)), 0);
+		r = mux_pump(p.host, &e);
+	}
+	assert_int_equal(r, -ENOBUFS);
+	mux_free(p.host);
 }
 
 #define PAIRED(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
@@ -318,6 +379,8 @@ int main(void)
 		PAIRED(a_detachable_channel_outlives_its_socket),
 		PAIRED(a_new_epoch_keeps_only_the_named_channels),
 		cmocka_unit_test(a_guest_that_breaks_the_rules_is_cut_off),
+		cmocka_unit_test(unread_connections_are_closed_at_the_limit),
+		cmocka_unit_test(a_held_host_bounds_its_refusals),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
