@@ -269,7 +269,7 @@ def small_disk(fresh_wks, repo, tmp_path):
     line = f"exec {as_root(fresh_wks)} {after(setup)} cat"
     holder = subprocess.Popen(line, shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     read_line(holder.stdout)
-    return wrap(fresh_wks, tmp_path, f"nsenter -t {holder.pid} -U -m --preserve-credentials --wdns={repo}")
+    return wrap(fresh_wks, tmp_path, f"nsenter -t {holder.pid} -U -m --preserve-credentials env -C {os.fspath(repo)}")
 
 
 @pytest.mark.parametrize(
@@ -282,6 +282,7 @@ def small_disk(fresh_wks, repo, tmp_path):
 )
 def test_a_disk_filler_is_ended_and_the_others_go_on(small_disk, filler):
     wks = small_disk
+    wks("run", "--", "true")
     script = "head -c 20M /dev/zero >/tmp/held; echo ready; cat; echo x >made"
     other = wks.start("run", "--", "sh", "-ec", script, stdin=subprocess.PIPE)
     read_line(other.stdout)
