@@ -21,32 +21,33 @@ static const char *next_value(const struct buf *answers, size_t *at)
 
 /* git reads the whole index each time that it is asked, so it is asked once. A merge driver of the user's is
  * a command, so it is not run on a guest's files. */
-static int read_styles(struct merge *m, struct err *e)
+static uint8_t *read_styles(const struct merge *m, struct err *e)
 {
 	AUTO_BUF struct buf paths = { 0 }, answers = { 0 };
+	uint8_t *styles;
 
 	for (size_t i = 0; i < m->files->n; i++)
 		buf_add(&paths, m->files->v[i].path, strlen(m->files->v[i].path) + 1);
 	if (git_check(m->git, ARGV("check-attr", "-z", "--stdin", "merge", "filter"), &paths, &answers, e) <
 	    0)
-		return e->code;
-	m->styles = xalloc(m->files->n);
+		return NULL;
+	styles = xalloc(m->files->n);
 	for (size_t i = 0, at = 0; i < m->files->n; i++) {
 		const char *driver = next_value(&answers, &at), *filter = next_value(&answers, &at);
 
 		if (text_is(driver, "unset") || text_is(driver, "binary") || text_is(filter, "lfs"))
-			m->styles[i] = STYLE_WHOLE;
+			styles[i] = STYLE_WHOLE;
 		else
-			m->styles[i] = text_is(driver, "union") ? STYLE_UNION : STYLE_TEXT;
+			styles[i] = text_is(driver, "union") ? STYLE_UNION : STYLE_TEXT;
 	}
-	return 0;
+	return styles;
 }
 
 static int style_of(struct merge *m, const char *path, struct err *e)
 {
-	if (!m->styles && read_styles(m, e) < 0)
-		return e->code;
-	return m->styles[changes_find(m->files, path) - m->files->v];
+	if (!m->styles)
+		m->styles = read_styles(m, e);
+	return m->styles ? m->styles[changes_find(m->files, path) - m->files->v] : e->code;
 }
 
 /* Returns 1 when the version is text and is now in the file, and 0 when it is not text. */
