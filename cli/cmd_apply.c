@@ -150,7 +150,7 @@ static int apply_in_turn(const struct run *run, struct apply_report *r, struct e
 {
 	const int64_t deadline = clock_ms() + TURN_MS;
 
-	while (apply_result(&(struct apply_options){ .root = run->repo, .run_id = run->id }, r, e) < 0) {
+	while (apply_result(&(struct apply_options){ .root = run->repo, .run_id = run->id, .guarded = true }, r, e) < 0) {
 		say_notes(&r->notes);
 		apply_report_free(r);
 		if (e->code != -EWOULDBLOCK || !clock_left(deadline))
@@ -311,6 +311,7 @@ static int run_apply(const struct args *args, struct err *e)
 	const char *branch = args_value(args, "branch");
 	bool json = args_has(args, "json");
 	struct apply_options options = { .paths = &paths,
+ .guarded = true,
 					 .conflicts = args_has(args, "conflicts"),
 					 .exact = args_has(args, "exact"),
 					 .version = args_value(args, "seen") };

@@ -7,6 +7,7 @@
 #include "cli/initialize.h"
 #include "cli/relay.h"
 #include "cli/trust.h"
+#include "repo/apply_swap.h"
 #include "repo/repo.h"
 #include "run/rerun.h"
 
@@ -258,6 +259,18 @@ static int read_commit_options(const struct args *args, struct run_request *r, s
 	return 0;
 }
 
+/* A run is not to get a working tree that is half merged. */
+static void mend_apply(const char *root)
+{
+	AUTO_STRV struct strv notes = { 0 };
+	struct err e;
+
+	if (swap_recover(root, &notes, &e) < 0)
+		strv_add(&notes, e.msg);
+	for (size_t i = 0; i < notes.n; i++)
+		say("%s", notes.v[i]);
+}
+
 int read_run_request(const struct args *args, const char *dir, struct run_request *out, struct err *e)
 {
 	const char *name = args_value(args, "name");
@@ -273,6 +286,7 @@ int read_run_request(const struct args *args, const char *dir, struct run_reques
 		return e->code;
 	out->root = repo.root;
 	out->prefix = repo.prefix;
+	mend_apply(repo.root);
 	if (read_commit_options(args, out, e) < 0 || read_command_options(args, out, e) < 0)
 		return e->code;
 	out->name = name ? xstrdup(name) : NULL;

@@ -224,6 +224,30 @@ int dir_list(int dir, const char *path, struct strv *out)
 	return r;
 }
 
+void dir_list_paths(const char *dir, struct strv *out)
+{
+	AUTO_FD int fd = open(dir, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	AUTO_STRV struct strv names = { 0 };
+
+	if (fd >= 0)
+		dir_list(fd, ".", &names);
+	for (size_t i = 0; i < names.n; i++)
+		strv_addf(out, "%s/%s", dir, names.v[i]);
+}
+
+void dir_drop_drafts(int dir, const char *path)
+{
+	AUTO_STRV struct strv names = { 0 };
+
+	dir_list(dir, path, &names);
+	for (size_t i = 0; i < names.n; i++) {
+		AUTO_FREE char *full = xformat("%s/%s", path, names.v[i]);
+
+		if (text_ends(full, ".tmp"))
+			unlinkat(dir, full, 0);
+	}
+}
+
 /* Emptying a folder, or moving it, needs these rights. If they cannot be had, that step says so. */
 static void grant_rights(int dir, const char *name)
 {

@@ -53,6 +53,10 @@ int dir_make(int dir, const char *path, mode_t mode, struct err *e); /* with its
 int dir_open(int dir, const char *path, struct err *e);
 /* The names in a folder, sorted, without "." and "..". */
 int dir_list(int dir, const char *path, struct strv *out);
+/* The same as paths. A folder that is a symlink may be shared with others, and counts as empty. */
+void dir_list_paths(const char *dir, struct strv *out);
+/* Removes what file_replace() was writing in a folder when it was killed. No other may be at work there. */
+void dir_drop_drafts(int dir, const char *path);
 /* Removes a file or a tree and follows no symlink. A path that is already gone is no failure. */
 int tree_remove(int dir, const char *path);
 

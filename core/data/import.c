@@ -2,6 +2,7 @@
 #include "data/import.h"
 
 #include <stdio.h>
+#include <sys/file.h>
 
 #include "base/fs.h"
 #include "base/text.h"
@@ -85,13 +86,17 @@ static int remove_copy(const char *path)
 
 static int write_copy(const char *copy, const char *folder, const char *path, struct stat *st, struct err *e)
 {
-	AUTO_FREE char *temporary = xformat("%s/.new-XXXXXX", folder);
-	AUTO_FD int from = open(copy, O_RDONLY | O_CLOEXEC), to = -1;
+	AUTO_FREE char *temporary = xformat("%s/.new", folder);
+	AUTO_FD int from = open(copy, O_RDONLY | O_CLOEXEC), to = -1, lock = -1;
 	int r;
 
 	if (from < 0)
 		return err_set(e, -errno, "read the copy");
-	to = mkostemp(temporary, O_CLOEXEC);
+	/* One at a time under one name, so that the next overwrites what a killed one has left. */
+	if ((lock = dir_open(AT_FDCWD, folder, e)) < 0)
+		return lock;
+	flock(lock, LOCK_EX);
+	to = open(temporary, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	if (to < 0)
 		return err_set(e, -errno, "create a file in %s", folder);
 	r = import_make_portable(from, to, e);

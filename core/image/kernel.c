@@ -217,6 +217,7 @@ static int store(const struct parts *p, const char *origin, struct kernel *out, 
 	digest_add(&d, p->container_cpio.data, p->container_cpio.len);
 	locate(digest_end(&d).hex, out);
 	folder = path_parent(out->image);
+	dir_drop_drafts(AT_FDCWD, folder);
 	if (dir_make(AT_FDCWD, folder, 0700, e) < 0 ||
 	    file_replace(AT_FDCWD, out->image, p->image.data, p->image.len, 0600, e) < 0 ||
 	    file_replace(AT_FDCWD, out->modules, p->cpio.data, p->cpio.len, 0600, e) < 0 ||

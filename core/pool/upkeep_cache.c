@@ -1,5 +1,4 @@
 /* upkeep_cache.c: the cache as a list of units, each removed whole, the least recently used first. */
-#include <signal.h>
 #include <sys/file.h>
 
 #include "base/clock.h"
@@ -8,6 +7,7 @@
 #include "base/text.h"
 #include "pool/upkeep.h"
 #include "sandbox/remains.h"
+#include "run/leftovers.h"
 #include "trace/forget.h"
 
 enum { NEEDS_MAX = 1 << 20 };
@@ -30,23 +30,11 @@ struct units {
 	size_t n;
 };
 
-/* The paths in a folder. One that is a symlink may be shared with others, and counts as empty. */
-static void list_paths(const char *dir, struct strv *out)
-{
-	AUTO_FD int fd = open(dir, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	AUTO_STRV struct strv names = { 0 };
-
-	if (fd >= 0)
-		dir_list(fd, ".", &names);
-	for (size_t i = 0; i < names.n; i++)
-		strv_addf(out, "%s/%s", dir, names.v[i]);
-}
-
 static void list_place(enum place place, const char *name, struct strv *out)
 {
 	AUTO_FREE char *dir = place_path(place, name);
 
-	list_paths(dir, out);
+	dir_list_paths(dir, out);
 }
 
 static int64_t changed_at(const char *path)
@@ -142,7 +130,7 @@ static void add_blobs(struct units *all, const char *folder)
 {
 	AUTO_STRV struct strv paths = { 0 };
 
-	list_paths(folder, &paths);
+	dir_list_paths(folder, &paths);
 	for (size_t i = 0; i < paths.n; i++)
 		unit_add(all, JUNK_DOWNLOADS, paths.v[i])->is_late = true;
 }
@@ -195,7 +183,7 @@ static void read_needs(const char *kept, struct strv *out)
 	AUTO_FREE char *checkpoints = xformat("%s/checkpoints", kept);
 	AUTO_STRV struct strv snapshots = { 0 }, lists = { 0 };
 
-	list_paths(checkpoints, &snapshots);
+	dir_list_paths(checkpoints, &snapshots);
 	strv_addf(&snapshots, "%s/sandbox", kept);
 	for (size_t i = 0; i < snapshots.n; i++)
 		strv_addf(&lists, "%s/machine/needs", snapshots.v[i]);
@@ -291,8 +279,9 @@ static void remove_units(struct upkeep *u, struct units *all)
 	}
 }
 
-static void remove_leftover(struct upkeep *u, const char *path)
+static void remove_leftover(void *upkeep, const char *path)
 {
+	struct upkeep *u = upkeep;
 	AUTO_FD int lock = try_lock(path);
 	const uint64_t size = lock == -EWOULDBLOCK ? 0 : upkeep_measure(path);
 
@@ -327,7 +316,6 @@ static void remove_locks(struct upkeep *u)
 	AUTO_STRV struct strv paths = { 0 }, images = { 0 };
 
 	list_place(PLACE_CACHE, "locks", &paths);
-	list_place(PLACE_STATE, "live", &paths);
 	list_place(PLACE_CACHE, "images", &images);
 	for (size_t i = 0; i < images.n; i++)
 		if (text_ends(images.v[i], ".lock"))
@@ -337,30 +325,29 @@ static void remove_locks(struct upkeep *u)
 			remove_leftover(u, paths.v[i]);
 }
 
-static void remove_sockets(struct upkeep *u)
+/* What file_replace() and downloads were writing. A download is continued if it is wanted again soon. */
+static void remove_drafts(struct upkeep *u)
 {
-	AUTO_STRV struct strv runs = { 0 }, slots = { 0 }, warm = { 0 };
+	static const struct {
+		enum place place;
+		const char *folder;
+	} homes[] = { { PLACE_STATE, "" }, { PLACE_STATE, "daemon" }, { PLACE_STATE, "builds" }, { PLACE_STATE, "trust" },
+		      { PLACE_CONFIG, "secrets" }, { PLACE_CACHE, "images/oci" } };
+	AUTO_STRV struct strv paths = { 0 };
 
-	list_place(PLACE_STATE, "sockets", &runs);
-	for (size_t i = 0; i < runs.n; i++)
-		if (!store_has_process(path_base(runs.v[i])))
-			remove_leftover(u, runs.v[i]);
-	list_place(PLACE_STATE, "pool", &slots);
-	for (size_t i = 0; i < slots.n; i++)
-		list_paths(slots.v[i], &warm);
-	/* To connect would be to claim the sandbox. */
-	for (size_t i = 0; i < warm.n; i++) {
-		uint64_t pid;
-
-		if (parse_count(path_base(warm.v[i]), INT_MAX, &pid) && pid && kill((pid_t)pid, 0) < 0)
-			remove_leftover(u, warm.v[i]);
-	}
+	for (size_t i = 0; i < COUNT(homes); i++)
+		list_place(homes[i].place, homes[i].folder, &paths);
+	for (size_t i = 0; i < paths.n; i++)
+		if ((text_ends(paths.v[i], ".tmp") || text_ends(paths.v[i], ".part")) &&
+		    changed_at(paths.v[i]) < clock_now() - RECENT_NS)
+			remove_leftover(u, paths.v[i]);
 }
 
 void upkeep_cache(struct upkeep *u, struct store *store)
 {
 	struct units all = { 0 };
 
+	remove_drafts(u);
 	add_images(&all, remove_scratch(u));
 	add_snapshots(u, store, &all);
 	add_each(&all, JUNK_TEMPLATES, "templates");
@@ -369,7 +356,7 @@ void upkeep_cache(struct upkeep *u, struct store *store)
 	add_each(&all, JUNK_LEFTOVERS, "npm");
 	remove_units(u, &all);
 	remove_locks(u);
-	remove_sockets(u);
+	leftovers_each(remove_leftover, u);
 	for (size_t i = 0; i < all.n; i++) {
 		strv_free(&all.v[i].paths);
 		strv_free(&all.v[i].guards);

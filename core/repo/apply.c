@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "base/proc.h"
 #include "base/text.h"
 #include "repo/apply_swap.h"
 #include "repo/diff.h"
@@ -453,6 +454,7 @@ int apply_result(const struct apply_options *options, struct apply_report *out, 
 {
 	struct apply a = { .options = options, .report = out };
 	AUTO_FREE char *git_dir = NULL;
+	pid_t guard;
 	int code;
 
 	*out = (struct apply_report){ 0 };
@@ -462,6 +464,7 @@ int apply_result(const struct apply_options *options, struct apply_report *out, 
 	git_dir = result_git_path(&(struct git){ .dir = options->root }, "--git-dir", e);
 	if (!git_dir)
 		return e->code;
+	guard = options->guarded ? swap_guard(options->root) : 0;
 	code = swap_open(&a.swap, options->root, git_dir, &out->notes, e);
 
 	size_t recovery_notes = out->notes.n;
@@ -482,6 +485,7 @@ int apply_result(const struct apply_options *options, struct apply_report *out, 
 		}
 	}
 	swap_close(&a.swap);
+	proc_end(&guard);
 	strv_free(&a.git_dirs);
 	return code;
 }

@@ -10,6 +10,7 @@ struct apply_options {
 	const struct strv *paths; /* from root (see paths_select); NULL or empty: all */
 	bool conflicts; /* go on in spite of conflicts */
 	bool exact; /* each path is one file, and neither a folder nor a glob */
+	bool guarded; /* by swap_guard() */
 	const char *version; /* if not NULL, a result with another diff_version() is refused, with -ESTALE */
 };
 

@@ -1,11 +1,14 @@
 #include "repo/apply_swap.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
 
 #include "base/clock.h"
+#include "base/proc.h"
 #include "base/text.h"
+#include "repo/gitdir.h"
 
 /* A record is four strings, each ended by a NUL: "remove" or "write", a path, and its stamps before and
  * after; or "ref", a repo, a name and an id. Record N keeps its files in the stage as N.new and N.old. */
@@ -229,6 +232,7 @@ static void stage_remove(struct swap *s)
 {
 	char elsewhere[PATH_MAX] = "";
 
+	dir_drop_drafts(s->home, ".");
 	fd_drop(&s->stage);
 	if (readlinkat(s->home, "stage", elsewhere, sizeof(elsewhere) - 1) > 0 &&
 	    text_after(path_base(elsewhere), ".wks-apply-"))
@@ -262,6 +266,11 @@ static int stage_make(struct swap *s, const char *root, struct err *e)
 	return 0;
 }
 
+static char *home_in(const char *git_dir)
+{
+	return xformat("%s/wks-apply", git_dir);
+}
+
 /* Whoever holds the lock removes it and its folder at the end, so either may go at any step: -ENOENT. */
 static int take_lock(struct swap *s, struct err *e)
 {
@@ -272,6 +281,8 @@ static int take_lock(struct swap *s, struct err *e)
 	if (dir_make(AT_FDCWD, s->home_path, 0777, e) < 0 ||
 	    (s->home = dir_open(AT_FDCWD, s->home_path, e)) < 0)
 		return e->code;
+	/* swap_recover() holds this to its end, which is worth waiting for. */
+	flock(s->home, LOCK_EX);
 	lock = file_lock(s->home, "lock", LOCK_EX | LOCK_NB, e);
 	if (lock == -EWOULDBLOCK)
 		return err_msg(e, lock,
@@ -284,20 +295,55 @@ static int take_lock(struct swap *s, struct err *e)
 	return 0;
 }
 
-int swap_open(struct swap *s, const char *root, const char *git_dir, struct strv *notes, struct err *e)
+static int take_over(struct swap *s, const char *root, const char *git_dir, struct strv *notes, struct err *e)
 {
 	*s = (struct swap){ .root = -1, .home = -1, .lock = -1, .stage = -1, .notes = notes };
-	s->home_path = xformat("%s/wks-apply", git_dir);
+	s->home_path = home_in(git_dir);
 	s->stage_path = xformat("%s/stage", s->home_path);
 	if ((s->root = dir_open(AT_FDCWD, root, e)) < 0)
 		return e->code;
 	for (int tries = 0; tries < LOCK_TRIES; tries++)
 		if (take_lock(s, e) != -ENOENT)
 			break;
-	if (s->lock < 0 || recover(s, e) < 0)
+	return s->lock < 0 ? e->code : recover(s, e);
+}
+
+int swap_open(struct swap *s, const char *root, const char *git_dir, struct strv *notes, struct err *e)
+{
+	if (take_over(s, root, git_dir, notes, e) < 0)
 		return e->code;
+	flock(s->home, LOCK_UN);
 	stage_remove(s);
 	return stage_make(s, root, e);
+}
+
+int swap_recover(const char *root, struct strv *notes, struct err *e)
+{
+	AUTO_FREE char *git_dir = gitdir_of(root), *home = git_dir ? home_in(git_dir) : NULL;
+	struct swap s;
+	int code;
+
+	if (!home || !file_exists(AT_FDCWD, home))
+		return 0;
+	code = take_over(&s, root, git_dir, notes, e);
+	swap_close(&s);
+	return code == -EWOULDBLOCK ? 0 : code;
+}
+
+pid_t swap_guard(const char *root)
+{
+	AUTO_FD int watched = proc_pidfd(getpid()), null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	const pid_t pid = watched < 0 || null < 0 ? -1 : fork();
+	struct strv notes = { 0 };
+	struct err ignored;
+
+	if (pid != 0)
+		return pid;
+	setsid();
+	if (proc_place_fds((const int[]){ null, null, null, watched }, 4) < 0)
+		_exit(1);
+	close_range(4, ~0U, 0);
+	_exit(fd_wait(3, POLLIN, -1) <= 0 || swap_recover(root, &notes, &ignored) < 0);
 }
 
 void swap_remove(struct swap *s, const char *path, const struct stamp *seen)

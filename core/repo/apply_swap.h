@@ -28,5 +28,10 @@ void swap_set_ref(struct swap *s, const char *repo, const char *ref, const char 
 int swap_commit(struct swap *s, struct err *e);
 void swap_close(struct swap *s);
 
+/* Only undoes or finishes a swap that was killed. One that is at work is left alone. */
+int swap_recover(const char *root, struct strv *notes, struct err *e);
+/* Starts a process that does so at once, should this one die. End it with proc_end(). */
+pid_t swap_guard(const char *root);
+
 /* The folder that holds path, reached through no symlink, or a negative errno. */
 int parent_open(int root, const char *path);

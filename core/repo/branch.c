@@ -1,6 +1,7 @@
 #include "repo/branch.h"
 
 #include "base/text.h"
+#include "sandbox/scratch.h"
 
 enum { NAMES_SHOWN = 5 };
 
@@ -298,7 +299,8 @@ static int plan(struct branch *b, const char *prefix, unsigned depth, struct oid
 
 int branch_result(const struct branch_options *options, struct branch_report *out, struct err *e)
 {
-	AUTO_SCRATCH char *scratch = scratch_make(e);
+	AUTO_SCRATCH struct scratch work = { 0 };
+	const char *scratch = scratch_new(&work, e) < 0 ? NULL : work.path;
 	AUTO_FREE char *index = xformat("%s/index", scratch ? scratch : "");
 	AUTO_FREE char *ref = xformat("refs/heads/%s", options->name);
 	AUTO_FREE char *memory = xformat("refs/wks-branched/%s", options->run_id);

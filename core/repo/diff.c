@@ -101,14 +101,14 @@ static int collect(struct graft *graft, const char *root, const char *prefix, st
 /* Makes two trees of the changed files alone, in an object store that borrows from every repo involved. */
 static int flatten(struct diff *d, struct span span, struct err *e)
 {
-	AUTO_FREE char *index = xformat("%s/index", d->scratch);
-	AUTO_FREE char *info = xformat("%s/objects/info", d->scratch);
+	AUTO_FREE char *index = xformat("%s/index", d->scratch.path);
+	AUTO_FREE char *info = xformat("%s/objects/info", d->scratch.path);
 	AUTO_FREE char *alternates = xformat("%s/alternates", info);
 	struct graft graft = { 0 };
 	struct git g = { .dir = d->root };
 	bool failed;
 
-	strv_addf(&d->env, "GIT_OBJECT_DIRECTORY=%s/objects", d->scratch);
+	strv_addf(&d->env, "GIT_OBJECT_DIRECTORY=%s/objects", d->scratch.path);
 	g.env = strv_items(&d->env);
 	failed = collect(&graft, d->root, "", span, 0, e) < 0 || dir_make(AT_FDCWD, info, 0700, e) < 0 ||
 		 file_replace(AT_FDCWD, alternates, graft.alternates.data, graft.alternates.len, 0600, e) <
@@ -134,8 +134,7 @@ int diff_open_between(struct diff *d, const char *root, const char *from, const 
 	d->to = r.new;
 	if (!r.submodules.n)
 		return 0;
-	d->scratch = scratch_make(e);
-	return d->scratch ? flatten(d, span, e) : e->code;
+	return scratch_new(&d->scratch, e) < 0 ? e->code : flatten(d, span, e);
 }
 
 int diff_open(struct diff *d, const char *root, const char *run_id, struct err *e)
@@ -172,7 +171,7 @@ int diff_version(const struct diff *d, struct oid_text *out, struct err *e)
 
 void diff_close(struct diff *d)
 {
-	scratch_drop(&d->scratch);
+	scratch_free(&d->scratch);
 	strv_free(&d->env);
 	free(TAKE(d->root));
 }

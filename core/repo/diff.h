@@ -2,9 +2,11 @@
 #pragma once
 
 #include "repo/result.h"
+#include "sandbox/scratch.h"
 
 struct diff {
-	char *root, *scratch;
+	char *root;
+	struct scratch scratch;
 	struct strv env;
 	struct oid_text from, to;
 	size_t limit; /* for diff_write(), as in struct git; the caller may set it */

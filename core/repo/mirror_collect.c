@@ -1,4 +1,5 @@
 /* Sorts what the guest reports by repository, and decides what of it belongs in each result. */
+#include "repo/inbox.h"
 #include "repo/mirror.h"
 #include "repo/result.h"
 
@@ -252,6 +253,7 @@ static int collect_clone(const struct collection *all, struct harvest *h, const 
 	const bool due = h->turn_ref ? !h->clone->number : h->clone->has_result || h->clone->has_branches;
 	bool moved;
 
+	inbox_sweep(h->clone->common_dir);
 	if (h->mirror->resumed && !h->turn_ref && applied_recall(h->clone, run_id, e) < 0)
 		return e->code;
 	if (commits_fetch(h, e) < 0)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "repo/inbox.h"
 #include "repo/mirror.h"
 
 enum { PACK_COUNT_AT = 8, LOOSE_MAX = 100 };
@@ -64,7 +65,6 @@ static int count_changes(const struct harvest *h, const struct workshop *w, cons
 
 int publish_objects(const struct clone *c, const struct workshop *w, struct buf *revs, struct err *e)
 {
-	AUTO_BUF struct buf out = { 0 };
 	AUTO_FD int pack = -1;
 	uint32_t objects = 0;
 	bool few;
@@ -80,8 +80,8 @@ int publish_objects(const struct clone *c, const struct workshop *w, struct buf 
 	few = pread(pack, &objects, sizeof(objects), PACK_COUNT_AT) > 0 && be32toh(objects) < LOOSE_MAX &&
 	      lseek(pack, 0, SEEK_END) < (1 << 20);
 	lseek(pack, 0, SEEK_SET);
-	return git_check(&(struct git){ .dir = c->top, .in = pack },
-			 ARGV(few ? "unpack-objects" : "index-pack", few ? "-q" : "--stdin"), NULL, &out, e);
+	return inbox_receive(&(struct git){ .dir = c->top, .in = pack }, c->common_dir,
+			 ARGV(few ? "unpack-objects" : "index-pack", few ? "-q" : "--stdin"), e);
 }
 
 int publish_ref(const struct clone *c, const char *ref, const char *id, struct err *e)

@@ -255,22 +255,3 @@ int index_tree(const struct git *g, const char *index, struct oid_text *out, str
 	snprintf(out->s, sizeof(out->s), "%s", buf_str(&text));
 	return 0;
 }
-
-char *scratch_make(struct err *e)
-{
-	const char *tmp = getenv("TMPDIR");
-	AUTO_FREE char *path = xformat("%s/wks-XXXXXX", tmp && *tmp == '/' ? tmp : "/tmp");
-
-	if (mkdtemp(path))
-		return TAKE(path);
-	err_set(e, -errno, "cannot make %s", path);
-	return NULL;
-}
-
-void scratch_drop(char **path)
-{
-	if (*path)
-		tree_remove(AT_FDCWD, *path);
-	free(*path);
-	*path = NULL;
-}

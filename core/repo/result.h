@@ -66,11 +66,6 @@ int index_load(const struct git *g, const char *index, const char *tree, const s
 	       struct err *e);
 int index_tree(const struct git *g, const char *index, struct oid_text *out, struct err *e);
 
-/* A private folder for temporary files, or NULL. */
-char *scratch_make(struct err *e);
-void scratch_drop(char **path);
-#define AUTO_SCRATCH __attribute__((cleanup(scratch_drop)))
-
 enum merged {
 	MERGED_CLEAN,
 	MERGED_MARKED, /* out has git's conflict markers */

@@ -97,13 +97,12 @@ int staged_inputs_read(const char *root, const char *index, struct strv *paths, 
 	if (!out->changed.n)
 		return 0;
 	strv_sort(&out->changed);
-	out->dir = scratch_make(e);
-	return out->dir ? staged_check_out(root, index, &out->changed, out->dir, e) : e->code;
+	return scratch_new(&out->dir, e) < 0 ? e->code : staged_check_out(root, index, &out->changed, out->dir.path, e);
 }
 
 void staged_inputs_free(struct staged_inputs *s)
 {
-	scratch_drop(&s->dir);
+	scratch_free(&s->dir);
 	strv_free(&s->changed);
 	strv_free(&s->submodules);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "sandbox/scratch.h"
 
 /* Writes files of an index beneath dir, as a checkout in the working tree `top` would. */
 int staged_check_out(const char *top, const char *index, const struct strv *paths, const char *dir,
@@ -11,7 +12,7 @@ int staged_differs(const char *top, const char *index, const char *path, struct 
 
 /* Where the staged inputs of a set-up are not the working ones. */
 struct staged_inputs {
-	char *dir; /* holds the staged versions of `changed` */
+	struct scratch dir; /* holds the staged versions of `changed` */
 	struct strv changed;
 	struct strv submodules; /* a line for each that has inputs, and is not clean at its commit */
 };

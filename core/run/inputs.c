@@ -225,7 +225,7 @@ int setup_digest(const struct plan *plan, const char *index, struct digest *d, s
 		digest_list(d, &staged.submodules);
 	for (size_t i = 0; i < paths.n; i++) {
 		const bool differs = strv_has(&staged.changed, paths.v[i]);
-		AUTO_FREE char *path = xformat("%s/%s", differs ? staged.dir : plan->root, paths.v[i]);
+		AUTO_FREE char *path = xformat("%s/%s", differs ? staged.dir.path : plan->root, paths.v[i]);
 		int r;
 
 		if (!differs && globs_cover(&data, paths.v[i]) &&

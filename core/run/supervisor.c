@@ -12,6 +12,7 @@
 #include "client/slots.h"
 #include "run/agent.h"
 #include "run/databases.h"
+#include "run/leftovers.h"
 #include "run/notifier.h"
 #include "run/setup.h"
 #include "run/turns.h"
@@ -559,5 +560,6 @@ void supervise(int sock)
 	strv_free(&s.data_lines);
 	free(s.remark);
 	fd_drop(&s.stopper);
+	leftovers_sweep();
 	scratch_sweep();
 }

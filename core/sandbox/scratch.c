@@ -15,20 +15,22 @@
 
 enum { RETRY_US = 5000 };
 
-int scratch_new(struct scratch *s, struct err *e)
+int scratch_new_in(struct scratch *s, const char *parent, struct err *e)
 {
-	AUTO_FREE char *parent = place_dir(PLACE_CACHE, "sandboxes", e);
-
 	*s = (struct scratch){ .lock = -1 };
-	if (!parent)
-		return e->code;
-	for (;;) {
+	for (unsigned misses = 0;;) {
 		AUTO_FREE char *path = xformat("%s/XXXXXX", parent);
 		AUTO_FD int fd = -1;
 		struct stat st;
 
-		if (!mkdtemp(path))
-			return err_set(e, -errno, "make a folder in %s", parent);
+		if (!mkdtemp(path)) {
+			if (errno != ENOENT)
+				return err_set(e, -errno, "make a folder in %s", parent);
+			/* Somebody may remove it whenever it is empty. */
+			if (dir_make(AT_FDCWD, parent, 0700, e) < 0 && (e->code != -ENOENT || ++misses > 100))
+				return e->code;
+			continue;
+		}
 		fd = dir_open(AT_FDCWD, path, e);
 		if (fd < 0 && fd != -ENOENT)
 			return fd;
@@ -78,6 +80,13 @@ static int pass_on(const char *path, const char *heir, struct err *e)
 	if (file_exists(AT_FDCWD, dest) && scratch_discard(dest, e) < 0)
 		return e->code;
 	return rename(path, dest) < 0 ? err_set(e, -errno, "move %s to %s", path, dest) : 0;
+}
+
+int scratch_new(struct scratch *s, struct err *e)
+{
+	AUTO_FREE char *parent = place_path(PLACE_CACHE, "sandboxes");
+
+	return scratch_new_in(s, parent, e);
 }
 
 void scratch_free(struct scratch *s)
@@ -152,6 +161,19 @@ static void sweep(bool removes)
 void scratch_sweep(void)
 {
 	sweep(true);
+}
+
+void scratch_sweep_in(const char *parent)
+{
+	AUTO_STRV struct strv paths = { 0 };
+
+	dir_list_paths(parent, &paths);
+	for (size_t i = 0; i < paths.n; i++) {
+		AUTO_FD int lock = seize(paths.v[i]);
+
+		if (lock >= 0)
+			tree_remove(AT_FDCWD, paths.v[i]);
+	}
 }
 
 void scratch_gather(void)

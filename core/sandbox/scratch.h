@@ -30,3 +30,7 @@ bool scratch_is_left_to(const char *heir);
 /* Moves that folder, if there is one, once its owner is gone. -EBUSY after wait_ms. */
 int scratch_inherit(const char *heir, int wait_ms, struct err *e);
 void scratch_gather(void); /* moves all whose owners are gone */
+
+/* For work that has to be on another disk. `parent` holds nothing else, and is made if need be. */
+int scratch_new_in(struct scratch *s, const char *parent, struct err *e);
+void scratch_sweep_in(const char *parent);

@@ -11,3 +11,5 @@ int store_forget(struct store *s, const char *id, struct err *e); /* with its ev
 int store_shrink(struct store *s, struct err *e);
 uint64_t store_size(const struct store *s); /* of its files */
 bool store_has_process(const char *id);
+/* No run gets a process until the descriptor is closed. -EWOULDBLOCK: one is getting it just now. */
+int store_bar_claims(void);

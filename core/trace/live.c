@@ -6,6 +6,7 @@
 #include "base/fs.h"
 #include "base/paths.h"
 #include "trace/db.h"
+#include "trace/forget.h"
 
 static char *live_path(const char *id)
 {
@@ -17,16 +18,25 @@ static char *live_path(const char *id)
 int live_claim(struct store *s, const char *id, struct err *e)
 {
 	AUTO_FREE char *dir = place_dir(PLACE_STATE, "live", e), *path = live_path(id);
-	AUTO_FD int fd = -1;
+	AUTO_FD int folder = dir ? dir_open(AT_FDCWD, dir, e) : e->code, fd = -1;
 
-	if (!dir)
-		return e->code;
+	if (folder < 0)
+		return folder;
+	flock(folder, LOCK_SH);
 	fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (fd < 0 || flock(fd, LOCK_EX) < 0)
 		return err_set(e, -errno, "lock %s", path);
 	s->live_fd = fd_take(&fd);
 	memcpy(s->live_id, id, sizeof(s->live_id));
 	return 0;
+}
+
+int store_bar_claims(void)
+{
+	AUTO_FREE char *dir = place_path(PLACE_STATE, "live");
+	AUTO_FD int fd = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	return fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 ? -errno : fd_take(&fd);
 }
 
 void live_release(struct store *s)

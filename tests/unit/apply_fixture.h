@@ -85,7 +85,7 @@ static inline int repo_setup(void **state)
 	setenv("HOME", home, 1);
 	setenv("GIT_CONFIG_NOSYSTEM", "1", 1);
 	for (const char *const *name =
-		     ARGV("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_DIR", "GIT_INDEX_FILE",
+		     ARGV("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "WKS_HOME", "GIT_CONFIG_GLOBAL", "GIT_DIR", "GIT_INDEX_FILE",
 			  "GIT_WORK_TREE", "GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME");
 	     *name; name++)
 		unsetenv(*name);

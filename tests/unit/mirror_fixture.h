@@ -143,7 +143,7 @@ static inline int mirror_setup(void **state)
 	t.guest_root = xformat("%s/guest", t.home);
 	t.baseline = xformat("%s/baseline", t.home);
 	for (char **v = environ; *v; v++)
-		if (text_after(*v, "GIT_") || text_after(*v, "XDG_"))
+		if (text_after(*v, "GIT_") || text_after(*v, "XDG_") || text_after(*v, "WKS_HOME="))
 			strv_own(&stale, xstrndup(*v, strcspn(*v, "=")));
 	for (size_t i = 0; i < stale.n; i++)
 		unsetenv(stale.v[i]);

@@ -106,7 +106,7 @@ class Wks:
         self._terminals: list[Terminal] = []
         for folder in (home, home / "cache"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (home / "cache/images").is_symlink():
+        if not os.path.lexists(home / "cache/images"):
             (home / "cache/images").symlink_to(image_cache())
 
     def __call__(
