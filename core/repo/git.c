@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <strings.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -56,17 +57,31 @@ static void git_prepare(const struct git *g, const char *const *args, struct str
 			strv_add(env, *v);
 }
 
+/* git has several ways to say so, and for a ref it names no cause. */
+static bool lacked_room(const struct git *g, const struct err *e)
+{
+	struct statvfs disk;
+
+	return strstr(e->msg, strerror(ENOSPC)) || strstr(e->msg, "Out of diskspace") ||
+	       (strstr(e->msg, "couldn't write") && g->dir && statvfs(g->dir, &disk) == 0 && disk.f_blocks &&
+		!disk.f_bavail);
+}
+
 int git_run(const struct git *g, const char *const *args, const struct buf *input, struct buf *output,
 	    struct err *e)
 {
 	AUTO_STRV struct strv argv = { 0 };
 	AUTO_STRV struct strv env = { 0 };
 	struct proc p = { .cwd = g->dir, .in = g->in, .out = g->out };
+	int status;
 
 	git_prepare(g, args, &argv, &env);
 	p.argv = strv_items(&argv);
 	p.env = strv_items(&env);
-	return proc_run(&p, input, output, g->limit ? g->limit : GIT_OUTPUT_MAX, e);
+	status = proc_run(&p, input, output, g->limit ? g->limit : GIT_OUTPUT_MAX, e);
+	if (status > 0 && lacked_room(g, e))
+		err_msg(e, -ENOSPC, "a disk is full: %s", e->msg);
+	return status;
 }
 
 int git_check(const struct git *g, const char *const *args, const struct buf *input, struct buf *output,

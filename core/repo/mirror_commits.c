@@ -199,10 +199,10 @@ static int fill_quarantine(struct harvest *h, const struct workshop *quarantine,
 	for (size_t i = 0; status >= 0 && i < l.packs.n; i++) {
 		AUTO_FREE char *path = xformat("%s/%s", incoming, l.packs.v[i]);
 		AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC);
-		struct err ignored; /* a bad pack matters only if a commit needs it, and that shows later */
+		struct err why; /* a bad pack matters only if a commit needs it, and that shows later */
 
-		if (fd >= 0)
-			index_pack(quarantine, fd, NULL, &ignored);
+		if (fd >= 0 && index_pack(quarantine, fd, NULL, &why) < 0 && harvest_must_stop(&why, e))
+			status = e->code;
 		unlink(path);
 	}
 	strv_free(&l.loose);
@@ -235,7 +235,8 @@ static int admit(const struct harvest *h, const struct workshop *quarantine, con
 }
 
 /* Keeps the branches that are sound and hold a commit that HEAD lacks. */
-static void admit_branches(struct harvest *h, const struct workshop *quarantine, const struct workshop *w)
+static int admit_branches(struct harvest *h, const struct workshop *quarantine, const struct workshop *w,
+			  struct err *e)
 {
 	AUTO_STRV struct strv wanted = h->branches;
 
@@ -253,12 +254,16 @@ static void admit_branches(struct harvest *h, const struct workshop *quarantine,
 		oids_print(&h->clone->history.tips, "^", &revs);
 		if (admit(h, quarantine, w, &id, &why) < 0 ||
 		    git_check(&w->git, ARGV("rev-list", "-1", "--ignore-missing", "--stdin"), &revs, &out,
-			      &why) < 0)
+			      &why) < 0) {
+			if (harvest_must_stop(&why, e))
+				return e->code;
 			mirror_note(h->mirror, "the run's branch %s is not saved: %s", name_in(wanted.v[i]),
 				    why.msg);
-		else if (out.len)
+		} else if (out.len) {
 			strv_add(&h->branches, wanted.v[i]);
+		}
 	}
+	return 0;
 }
 
 static int list_committed(struct harvest *h, const struct workshop *w, const struct oid *head, struct err *e)
@@ -327,13 +332,16 @@ int commits_fetch(struct harvest *h, struct err *e)
 	if (((is_new(h, &head) || h->branches.n) && fill_quarantine(h, &quarantine, &why) < 0) ||
 	    (moved &&
 	     (admit(h, &quarantine, &w, &head, &why) < 0 || list_committed(h, &w, &head, &why) < 0))) {
+		if (harvest_must_stop(&why, e))
+			return e->code;
 		mirror_note(h->mirror, "the run's files are saved without the commits in %s.git: %s",
 			    h->clone->prefix, why.msg);
 		h->mirror->lost_commits = true;
 	} else if (moved) {
 		h->head = head;
 	}
-	admit_branches(h, &quarantine, &w);
+	if (admit_branches(h, &quarantine, &w, e) < 0)
+		return e->code;
 	tree_remove(AT_FDCWD, dir);
 	return 0;
 }

@@ -81,7 +81,7 @@ int publish_objects(const struct clone *c, const struct workshop *w, struct buf 
 	      lseek(pack, 0, SEEK_END) < (1 << 20);
 	lseek(pack, 0, SEEK_SET);
 	return inbox_receive(&(struct git){ .dir = c->top, .in = pack }, c->common_dir,
-			 ARGV(few ? "unpack-objects" : "index-pack", few ? "-q" : "--stdin"), e);
+			     ARGV(few ? "unpack-objects" : "index-pack", few ? "-q" : "--stdin"), e);
 }
 
 int publish_ref(const struct clone *c, const char *ref, const char *id, struct err *e)
@@ -90,7 +90,14 @@ int publish_ref(const struct clone *c, const char *ref, const char *id, struct e
 			 NULL, e);
 }
 
-static void store_branches(const struct harvest *h, const char *run_id)
+bool harvest_must_stop(const struct err *why, struct err *e)
+{
+	if (why->code == -ENOSPC)
+		*e = *why;
+	return why->code == -ENOSPC;
+}
+
+static int store_branches(const struct harvest *h, const char *run_id, struct err *e)
 {
 	for (size_t i = 0; i < h->branches.n; i++) {
 		AUTO_FREE char *id = xstrndup(h->branches.v[i], 2 * h->clone->id_len);
@@ -98,12 +105,15 @@ static void store_branches(const struct harvest *h, const char *run_id)
 		AUTO_FREE char *ref = xformat("refs/wks-branches/%s/%s", run_id, name);
 		struct err why;
 
-		if (publish_ref(h->clone, ref, id, &why) < 0)
-			mirror_note(h->mirror, "the run's branch %s is not saved: %s", name, why.msg);
-		else
+		if (publish_ref(h->clone, ref, id, &why) == 0)
 			mirror_note(h->mirror, "the run also left commits on %s; they are at %s%s%s", name,
 				    ref, h->clone->number ? " in " : "", h->clone->prefix);
+		else if (harvest_must_stop(&why, e))
+			return e->code;
+		else
+			mirror_note(h->mirror, "the run's branch %s is not saved: %s", name, why.msg);
 	}
+	return 0;
 }
 
 /* Those that the run has since merged, deleted or rolled back. */
@@ -233,8 +243,7 @@ int harvest_publish(struct harvest *h, const char *run_id, const struct buf *tra
 		c->has_branches = false;
 	}
 	c->has_branches |= h->branches.n > 0;
-	store_branches(h, run_id);
-	return 0;
+	return store_branches(h, run_id, e);
 }
 
 bool mirror_take_news(struct mirror *m)

@@ -266,6 +266,8 @@ static int add_all_filtered(const struct harvest *h, const char *dir, struct buf
 		if (config_has_filter(h->clone, field[2])) {
 			if (add_filtered(h, dir, field[0], field[2], &lines, &why) == 0)
 				continue;
+			if (harvest_must_stop(&why, e))
+				return e->code;
 			if (why.code != -ELOOP)
 				mirror_note(h->mirror, "%s is saved without its filter '%s': %s", field[0],
 					    field[2], why.msg);
@@ -288,6 +290,8 @@ int stage_add(struct harvest *h, const char *dir, const struct strv *paths, stru
 		return e->code;
 	if (!list.len || in_workshop(h, dir, add, &list, NULL, e) == 0)
 		return 0;
+	if (e->code == -ENOSPC)
+		return e->code;
 	/* One file that is not in its declared encoding must not cost the run all its changes. */
 	mirror_note(h->mirror, "saving the files without a change of encoding, after: %s", e->msg);
 	if (file_replace(AT_FDCWD, attributes, plain, strlen(plain), 0600, e) < 0)

@@ -416,6 +416,9 @@ static int shelve(struct supervisor *s, int result, struct err *e)
 		return result;
 	if (result == 0)
 		return keep_disk(s, e);
+	/* Once there is room again, `wks diff` gets them from its remains. */
+	if (result == -ENOSPC && !s->request.keep && s->site.sandbox->dir.has_heir)
+		return result;
 	if (keep_disk(s, &later) == 0)
 		err_msg(e, result, "%s; its disk is kept, and 'wks shell %s' opens it", e->msg, s->run.id);
 	return result;

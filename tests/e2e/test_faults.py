@@ -16,7 +16,7 @@ from support.wks import image_cache
 NS, VM = pytest.mark.tiers("ns"), pytest.mark.tiers(*host.VM_TIERS)
 EARLY, LATE = ("pull", "build", "restore"), ("run", "collect", "publish")
 APPLYING = ("plan", "swap", "record", "branch")
-FULL = re.compile(r"No space left|is full|out of disk")
+FULL = re.compile(r"No space left|is full")
 QUICK = {("supervisor", "pull"), ("supervisor", "publish"), ("client", "run"), ("client", "swap"), ("repo", "publish")}
 
 
