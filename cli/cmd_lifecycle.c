@@ -38,7 +38,7 @@ static int stop_by_force(const struct run *run, struct err *e)
 	json_set_bool(request, "force", true);
 	if (control_call(run->id, request, CONTROL_SLOW, &answer, e) < 0 && e->code != -ESRCH)
 		return err_wrap(e, "run %s", run->id);
-	note("run %s is stopped; 'wks show %s' tells what was saved", run->id, run->id);
+	note("run %s is stopped; next: wks diff %s", run->id, run->id);
 	return 0;
 }
 
@@ -118,9 +118,7 @@ const struct command cmd_stop = {
 	.name = "stop",
 	.usage = "[RUN]",
 	.summary = "End a run, and save its changes",
-	.flags =
-		(const struct flag[]){ { "force", 0, NULL, "End it at once, and lose what is not saved yet" },
-				       { 0 } },
+	.flags = (const struct flag[]){ { "force", 0, NULL, "Give its sandbox up at once" }, { 0 } },
 	.max_words = 1,
 	.run = run_stop,
 };

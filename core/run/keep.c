@@ -143,8 +143,8 @@ int keep_restore(struct supervisor *s, const char *dir, struct err *e)
 		return e->code;
 	if (site_restore(&s->site, &s->plan, dir, command ? &rejoin : NULL, e) < 0)
 		return err_wrap(e, "cannot bring the sandbox back");
-	rescue_insure(s);
 	warden_watch(s->warden, s->site.sandbox);
+	rescue_insure(s);
 	probes_attach(s->probes, s->site.sandbox->link);
 	s->commanding = command && command_rejoin(&s->command, &s->site, &rejoin);
 	if (command && !s->commanding)

@@ -46,7 +46,10 @@ void rescue_waive(struct supervisor *s)
 
 void rescue_leave_remains(struct supervisor *s, struct err *e)
 {
-	if (!s->site.sandbox || !s->site.sandbox->dir.has_heir)
+	AUTO_FREE char *store = s->site.sandbox ? sandbox_store(s->site.sandbox) : NULL;
+
+	/* That of a sandbox that filled the host's disk is gone. */
+	if (!store || !s->site.sandbox->dir.has_heir || !file_exists(AT_FDCWD, store))
 		return;
 	s->site.sandbox->dir.passes_on = s->wrecked = true;
 	/* The guest's last words may end the message. */

@@ -26,7 +26,7 @@ enum {
 
 struct room_guard {
 	char *store;
-	uint64_t limit, first_left;
+	uint64_t limit, first_left, first_used;
 	pid_t init;
 	int stop;
 	pthread_t thread;
@@ -95,11 +95,11 @@ static uint64_t excess(uint64_t a, uint64_t b)
 }
 
 /* `gone` is what the file system lost while the sandbox grew by `grown`. */
-static int judge(struct room_guard *g, uint64_t used, uint64_t grown, uint64_t gone)
+static int judge(struct room_guard *g, uint64_t limit, uint64_t used, uint64_t grown, uint64_t gone)
 {
 	const struct room room = look(g->store);
 
-	if (g->limit && used > g->limit)
+	if (used > limit)
 		return err_msg(&g->verdict, -EDQUOT,
 			       "the sandbox wrote %s, which is past its disk limit of %s, and was ended; "
 			       "give it more with --disk",
@@ -120,7 +120,8 @@ static void end_sandbox(const struct room_guard *g)
 	kill(g->init, SIGKILL);
 	if (ended >= 0)
 		fd_wait(ended, POLLIN, -1);
-	userns_remove(g->store); /* before the run's end is recorded, which takes room too */
+	if (g->verdict.code == -ENOSPC)
+		userns_remove(g->store); /* before the run's end is recorded, which takes room too */
 }
 
 static int look_ms(uint64_t headroom)
@@ -133,8 +134,9 @@ static int look_ms(uint64_t headroom)
 static void *guard(void *ctx)
 {
 	struct room_guard *g = ctx;
-	const uint64_t limit = g->limit ? g->limit : UINT64_MAX;
-	uint64_t left = g->first_left, used = first_measure(g->store), gone = 0;
+	uint64_t left = g->first_left, used = g->first_used, gone = 0;
+	/* The rescue of a sandbox that passed its limit starts past it. */
+	const uint64_t limit = !g->limit ? UINT64_MAX : g->limit + (used > g->limit ? used : 0);
 	int64_t recheck = g->limit ? clock_ms() + RECHECK_MS : INT64_MAX;
 
 	while (fd_wait(g->stop, POLLIN, look_ms(min_size(left, excess(limit, used + gone)))) == 0) {
@@ -148,7 +150,7 @@ static void *guard(void *ctx)
 		    (gone < STEP_MIN || (gone < left / 2 && gone < excess(limit, used))))
 			continue;
 		used = measure(g->store);
-		if (judge(g, used, excess(used, before), gone) < 0) {
+		if (judge(g, limit, used, excess(used, before), gone) < 0) {
 			end_sandbox(g);
 			break;
 		}
@@ -167,6 +169,7 @@ struct room_guard *room_guard_new(const char *store, uint64_t limit, pid_t init,
 	*g = (struct room_guard){ .store = xstrdup(store),
 				  .limit = limit,
 				  .first_left = look(store).left,
+				  .first_used = first_measure(store),
 				  .init = init,
 				  .stopping = PTHREAD_MUTEX_INITIALIZER };
 	g->stop = eventfd(0, EFD_CLOEXEC);

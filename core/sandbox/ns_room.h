@@ -1,6 +1,7 @@
 /* ns_room.h: an ns sandbox writes to the host's own file system, which has no quota for it. A thread watches
  * the free room, which is cheap, and measures the sandbox's folder only when enough has gone. It kills a
- * sandbox that has passed its limit or is taking the last of the room, and removes the folder. */
+ * sandbox that has passed its limit or is taking the last of the room, and in that case removes the folder.
+ */
 #pragma once
 
 #include <sys/types.h>

@@ -154,6 +154,8 @@ def test_stop_by_force_ends_it(rig, stage, fault):
         rig.await_collection()
     rig.wks("stop", "--force")
     rig.finish(125, "the run was stopped by force")
+    if stage == "collect":
+        assert "+x" in rig.wks("diff").out
 
 
 @slow
@@ -169,7 +171,7 @@ def test_stop_ends_it(rig, stage, fault):
     rig.start(stage, fault)
     if stage == "collect":
         rig.await_collection()
-    assert GIVEN_UP[stage] in rig.wks("stop", status=125).err
+    assert GIVEN_UP[stage] in rig.wks("stop", status=1).err
     rig.finish(125, GIVEN_UP[stage])
 
 

@@ -286,7 +286,8 @@ def test_a_disk_filler_is_ended_and_the_others_go_on(small_disk, filler):
     script = "head -c 20M /dev/zero >/tmp/held; echo ready; cat; echo x >made"
     other = wks.start("run", "--", "sh", "-ec", script, stdin=subprocess.PIPE)
     read_line(other.stdout)
-    assert "was filling the disk" in wks("run", "--", "sh", "-c", f"{filler}; sleep 100", status=125).err
+    said = wks("run", "--", "sh", "-c", f"{filler}; sleep 100", status=125).err
+    assert "was filling the disk" in said and "recovers" not in said
     assert wks("show", "--json").json()["state"] == "interrupted"
     assert b"1 file changed" in other.communicate(timeout=60)[1] and other.returncode == 0
     wks.sh("head -c 100M /dev/zero >/tmp/fits")

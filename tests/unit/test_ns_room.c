@@ -25,7 +25,7 @@ static bool is_ended(uint64_t limit, off_t size, int wait_ms, struct err *e)
 	assert_int_equal(posix_fallocate(fd, 0, size), 0);
 	ended = fd_wait(gone, POLLIN, wait_ms) > 0;
 	assert_int_equal(room_guard_stop(g, e), ended);
-	assert_int_equal(file_exists(AT_FDCWD, store), !ended);
+	assert_true(file_exists(AT_FDCWD, path));
 	room_guard_free(g);
 	proc_end(&init);
 	tree_remove(AT_FDCWD, store);
