@@ -272,11 +272,12 @@ def small_disk(fresh_wks, repo, tmp_path):
     return wrap(fresh_wks, tmp_path, f"nsenter -t {holder.pid} -U -m --preserve-credentials env -C {os.fspath(repo)}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "filler",
     [
         "mkdir -m 700 /tmp/own; head -c 300M /dev/zero >/tmp/own/filler",
-        pytest.param("for i in $(seq 300); do head -c 1M /dev/zero >filler$i; sleep 0.01; done", marks=pytest.mark.slow),
+        "for i in $(seq 300); do head -c 1M /dev/zero >filler$i; sleep 0.01; done",
     ],
     ids=["fast", "steady"],
 )

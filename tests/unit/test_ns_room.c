@@ -6,6 +6,7 @@
 #include <cmocka.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 
 #include "base/fs.h"
 #include "base/proc.h"
