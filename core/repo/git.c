@@ -57,14 +57,15 @@ static void git_prepare(const struct git *g, const char *const *args, struct str
 			strv_add(env, *v);
 }
 
-/* git has several ways to say so, and for a ref it names no cause. */
+/* git has several ways to say so, and at times names no cause. By now it has freed what it wrote. */
 static bool lacked_room(const struct git *g, const struct err *e)
 {
+	enum { LITTLE = 1 << 20 };
 	struct statvfs disk;
 
 	return strstr(e->msg, strerror(ENOSPC)) || strstr(e->msg, "Out of diskspace") ||
-	       (strstr(e->msg, "couldn't write") && g->dir && statvfs(g->dir, &disk) == 0 && disk.f_blocks &&
-		!disk.f_bavail);
+	       (strstr(e->msg, " write ") && g->dir && statvfs(g->dir, &disk) == 0 && disk.f_blocks &&
+		disk.f_bavail * disk.f_frsize < LITTLE);
 }
 
 int git_run(const struct git *g, const char *const *args, const struct buf *input, struct buf *output,

@@ -58,7 +58,8 @@ static int receive_in(const char *inbox, const struct git *git, const char *comm
 	if (scratch_new_in(&work, inbox, e) < 0 || dir_make(work.lock, "info", 0700, e) < 0 ||
 	    file_replace(work.lock, "info/alternates", borrowed, sizeof(borrowed) - 1, 0600, e) < 0)
 		return err_wrap(e, "cannot write to %s", common_dir);
-	env[0] = variable = xformat("GIT_OBJECT_DIRECTORY=%s", work.path);
+	variable = xformat("GIT_OBJECT_DIRECTORY=%s", work.path);
+	env[0] = variable;
 	diverted.env = env;
 	if (git_check(&diverted, args, NULL, &out, e) < 0)
 		return err_wrap(e, "cannot write to %s", common_dir);

@@ -76,7 +76,8 @@ static inline void sh(const char *script)
 static inline int repo_setup(void **state)
 {
 	struct err e;
-	AUTO_FREE char *made = scratch_make(&e);
+	AUTO_FREE char *pattern = xformat("%s/wks-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+	const char *made = mkdtemp(pattern);
 
 	(void)state;
 	home = realpath(made, NULL);
@@ -85,8 +86,8 @@ static inline int repo_setup(void **state)
 	setenv("HOME", home, 1);
 	setenv("GIT_CONFIG_NOSYSTEM", "1", 1);
 	for (const char *const *name =
-		     ARGV("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "WKS_HOME", "GIT_CONFIG_GLOBAL", "GIT_DIR", "GIT_INDEX_FILE",
-			  "GIT_WORK_TREE", "GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME");
+		     ARGV("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "WKS_HOME", "GIT_CONFIG_GLOBAL", "GIT_DIR",
+			  "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME");
 	     *name; name++)
 		unsetenv(*name);
 	if (mkdir(root, 0700) < 0 || chdir(root) < 0)
@@ -100,7 +101,8 @@ static inline int repo_setup(void **state)
 static inline int repo_teardown(void **state)
 {
 	(void)state;
-	scratch_drop(&home);
+	tree_remove(AT_FDCWD, home);
+	free(TAKE(home));
 	free(root);
 	return chdir("/");
 }
