@@ -75,7 +75,6 @@ static inline void sh(const char *script)
 /* The repo has one commit, with a file `a` of the lines 1 to 9. */
 static inline int repo_setup(void **state)
 {
-	struct err e;
 	AUTO_FREE char *pattern = xformat("%s/wks-XXXXXX", getenv("TMPDIR") ?: "/tmp");
 	const char *made = mkdtemp(pattern);
 
