@@ -139,7 +139,8 @@ def test_a_warm_sandbox_knows_of_edits_while_it_waited(wks, repo):
         repo.write("a", "mine\n")
         repo.write("c", "mine\n")
         (repo / "b").unlink()
-        client = wks.start("run", "--", "sh", "-c", "echo more >>a; sync a; echo ready; exec sleep 900")
+        # A kept run tells the daemon before it starts, so it cannot bring the daemon back afterwards.
+        client = wks.start("run", "--keep", "--", "sh", "-c", "echo more >>a; sync a; echo ready; exec sleep 900")
         assert read_line(client.stdout) == b"ready\n"
     finally:
         wks("daemon", "stop")
