@@ -37,8 +37,7 @@ void mcp_remark(struct mcp_call *c, const char *fmt, ...)
 	va_list ap;
 
 	va_start(ap, fmt);
-	if (vasprintf(&text, fmt, ap) < 0)
-		abort();
+	text = xvformat(fmt, ap);
 	va_end(ap);
 	buf_printf(&c->text, "%s[%s]", c->text.len && c->text.data[c->text.len - 1] != '\n' ? "\n" : "",
 		   text);

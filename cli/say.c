@@ -67,10 +67,8 @@ enum message { MESSAGE_ALWAYS, MESSAGE_NOTE, MESSAGE_QUESTION };
 
 static PRINTF_LIKE(2, 0) void message(enum message kind, const char *fmt, va_list ap)
 {
-	AUTO_FREE char *text = NULL;
+	AUTO_FREE char *text = xvformat(fmt, ap);
 
-	if (vasprintf(&text, fmt, ap) < 0)
-		abort();
 	pthread_mutex_lock(&lock);
 	if (kind != MESSAGE_NOTE || !screen.quiet)
 		write_message(text, kind != MESSAGE_QUESTION);

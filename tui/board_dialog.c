@@ -80,8 +80,7 @@ void board_say(struct board *b, enum style style, const char *fmt, ...)
 	va_list ap;
 
 	va_start(ap, fmt);
-	if (vasprintf(&text, fmt, ap) < 0)
-		abort();
+	text = xvformat(fmt, ap);
 	va_end(ap);
 	row_free(&b->remark);
 	sheet_wrap(&sheet, style, text, 0, b->columns > 2 ? b->columns - 2 : 0);

@@ -186,11 +186,6 @@ static void draw(struct board *b)
 	b->next_draw = clock_ms() + FRAME_MS;
 }
 
-static int64_t earlier(int64_t a, int64_t b)
-{
-	return a < b ? a : b;
-}
-
 /* A deleted record is not made again here, which would get in the way of an `rm -r`. The next run makes one.
  */
 static void follow_store(struct board *b)
@@ -226,10 +221,10 @@ static void wait_and_serve(struct board *b)
 	int64_t due = board_due(b);
 	unsigned stirred;
 
-	due = earlier(due, b->store_gone ? clock_ms() + NEW_STORE_MS : INT64_MAX);
-	due = earlier(due, resting ? b->next_refresh : b->watch.due ? b->watch.due : INT64_MAX);
-	due = earlier(due, b->dirty ? b->next_draw : INT64_MAX);
-	due = earlier(due, b->typed.len ? sequence_due(b) : INT64_MAX);
+	due = min_time(due, b->store_gone ? clock_ms() + NEW_STORE_MS : INT64_MAX);
+	due = min_time(due, resting ? b->next_refresh : b->watch.due ? b->watch.due : INT64_MAX);
+	due = min_time(due, b->dirty ? b->next_draw : INT64_MAX);
+	due = min_time(due, b->typed.len ? sequence_due(b) : INT64_MAX);
 	if (poll(p, COUNT(p), due == INT64_MAX ? -1 : clock_left(due)) < 0)
 		return;
 	if (p[0].revents) {

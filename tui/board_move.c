@@ -3,24 +3,19 @@
 #include "tui/cells.h"
 #include "tui/frame.h"
 
-static size_t less(size_t a, size_t b)
-{
-	return a > b ? a - b : 0;
-}
-
 static size_t last_row(const struct pane *p)
 {
-	return less(p->view->count(p), 1);
+	return less_by(p->view->count(p), 1);
 }
 
 static size_t last_top(const struct pane *p)
 {
-	return less(p->view->count(p), p->rows);
+	return less_by(p->view->count(p), p->rows);
 }
 
 static void cursor_into_sight(struct pane *p)
 {
-	p->cursor = p->cursor < p->top ? p->top : min_size(p->cursor, p->top + less(p->rows, 1));
+	p->cursor = p->cursor < p->top ? p->top : min_size(p->cursor, p->top + less_by(p->rows, 1));
 }
 
 void window_settle(struct window *w)
@@ -36,7 +31,7 @@ void window_settle(struct window *w)
 	else if (p->cursor < p->top)
 		p->top = p->cursor;
 	else if (p->cursor >= p->top + p->rows)
-		p->top = p->cursor - less(p->rows, 1);
+		p->top = p->cursor - less_by(p->rows, 1);
 	w->settled_cursor = p->cursor;
 	w->settled_top = p->top;
 }
@@ -50,7 +45,7 @@ static void step(struct pane *p, size_t *at, size_t (*last)(const struct pane *p
 		p->follow = false;
 	if (p->view->reach)
 		p->view->reach(p, rows < 0 ? -1 : 1, false);
-	*at = min_size(rows < 0 ? less(*at, distance) : *at + distance, last(p));
+	*at = min_size(rows < 0 ? less_by(*at, distance) : *at + distance, last(p));
 }
 
 void pane_scroll(struct pane *p, ptrdiff_t rows)
@@ -67,7 +62,7 @@ void pane_move(struct pane *p, ptrdiff_t rows)
 	}
 	step(p, &p->cursor, last_row, rows);
 	if (rows < -1 || rows > 1) /* a page turns as a whole */
-		p->top = rows < 0 ? less(p->top, (size_t)-rows) : p->top + (size_t)rows;
+		p->top = rows < 0 ? less_by(p->top, (size_t)-rows) : p->top + (size_t)rows;
 }
 
 void pane_jump(struct pane *p, int direction)
@@ -92,7 +87,7 @@ bool pane_shift(struct pane *p, int direction)
 		widest = row.width > widest ? row.width : widest;
 	}
 	if (direction < 0)
-		p->left = less(p->left, stride);
+		p->left = less_by(p->left, stride);
 	else if (widest > p->left + p->columns)
 		p->left = min_size(p->left + stride, widest - p->columns);
 	return p->left != before;
@@ -121,9 +116,9 @@ static bool try_row(struct pane *p, size_t index, const char *wanted)
 	if (column + term_width(wanted) < p->columns || row.width <= p->columns)
 		p->left = 0;
 	else if (column < p->left || column + term_width(wanted) >= p->left + p->columns)
-		p->left = less(column, p->columns / 4);
+		p->left = less_by(column, p->columns / 4);
 	if (index < p->top || index >= p->top + p->rows)
-		p->top = less(index, p->rows / 2);
+		p->top = less_by(index, p->rows / 2);
 	p->cursor = index;
 	p->follow = false;
 	return true;

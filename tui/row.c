@@ -92,8 +92,7 @@ void row_addf(struct row *r, enum style style, const char *fmt, ...)
 	va_list ap;
 
 	va_start(ap, fmt);
-	if (vasprintf(&text, fmt, ap) < 0)
-		abort();
+	text = xvformat(fmt, ap);
 	va_end(ap);
 	row_add(r, style, text);
 }

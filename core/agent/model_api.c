@@ -66,21 +66,16 @@ static void anthropic_results(struct json_object *item, result_fn *fn, void *ctx
 	}
 }
 
-static uint64_t larger(uint64_t a, uint64_t b)
-{
-	return a > b ? a : b;
-}
-
 /* Each count is a total so far, and a later event may leave some out. */
 static void anthropic_usage(struct model_reply *r, struct json_object *usage)
 {
 	uint64_t fresh =
 		member_count(usage, "input_tokens") + member_count(usage, "cache_creation_input_tokens");
 
-	fresh = larger(fresh, r->input_tokens - r->cached_tokens);
-	r->cached_tokens = larger(r->cached_tokens, member_count(usage, "cache_read_input_tokens"));
+	fresh = max_size(fresh, r->input_tokens - r->cached_tokens);
+	r->cached_tokens = max_size(r->cached_tokens, member_count(usage, "cache_read_input_tokens"));
 	r->input_tokens = fresh + r->cached_tokens;
-	r->output_tokens = larger(r->output_tokens, member_count(usage, "output_tokens"));
+	r->output_tokens = max_size(r->output_tokens, member_count(usage, "output_tokens"));
 }
 
 static void anthropic_message(struct model_reply *r, struct json_object *message)
@@ -278,9 +273,9 @@ static void gemini_read(struct model_reply *r, struct json_object *json)
 				       json_get(call, "args"));
 	}
 	keep(&r->stop, json_get_text(candidate, "finishReason"));
-	r->input_tokens = larger(r->input_tokens, member_count(usage, "promptTokenCount"));
-	r->cached_tokens = larger(r->cached_tokens, member_count(usage, "cachedContentTokenCount"));
-	r->output_tokens = larger(r->output_tokens, member_count(usage, "candidatesTokenCount") +
+	r->input_tokens = max_size(r->input_tokens, member_count(usage, "promptTokenCount"));
+	r->cached_tokens = max_size(r->cached_tokens, member_count(usage, "cachedContentTokenCount"));
+	r->output_tokens = max_size(r->output_tokens, member_count(usage, "candidatesTokenCount") +
 							    member_count(usage, "thoughtsTokenCount"));
 }
 

@@ -42,22 +42,13 @@ void buf_putc(struct buf *b, char c)
 	buf_add(b, &c, 1);
 }
 
-static char *format(const char *fmt, va_list ap)
-{
-	char *text;
-
-	if (vasprintf(&text, fmt, ap) < 0)
-		abort();
-	return text;
-}
-
 void buf_printf(struct buf *b, const char *fmt, ...)
 {
 	va_list ap;
 	char *text;
 
 	va_start(ap, fmt);
-	text = format(fmt, ap);
+	text = xvformat(fmt, ap);
 	va_end(ap);
 	buf_puts(b, text);
 	free(text);
@@ -125,7 +116,7 @@ void strv_addf(struct strv *s, const char *fmt, ...)
 	va_list ap;
 
 	va_start(ap, fmt);
-	strv_own(s, format(fmt, ap));
+	strv_own(s, xvformat(fmt, ap));
 	va_end(ap);
 }
 

@@ -33,14 +33,20 @@ char *xstrndup(const char *s, size_t len)
 	return checked(strndup(s, len));
 }
 
+char *xvformat(const char *fmt, va_list ap)
+{
+	char *out;
+
+	return checked(vasprintf(&out, fmt, ap) < 0 ? NULL : out);
+}
+
 char *xformat(const char *fmt, ...)
 {
 	va_list ap;
 	char *out;
 
 	va_start(ap, fmt);
-	if (vasprintf(&out, fmt, ap) < 0)
-		out = NULL;
+	out = xvformat(fmt, ap);
 	va_end(ap);
-	return checked(out);
+	return out;
 }

@@ -1,6 +1,7 @@
 /* mem.h: allocation that aborts when memory is out. Sizes that come from outside are capped first. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -16,6 +17,7 @@ void *xresize(void *p, size_t count, size_t size) NEVER_NULL;
 char *xstrdup(const char *s) NEVER_NULL;
 char *xstrndup(const char *s, size_t len) NEVER_NULL;
 char *xformat(const char *fmt, ...) PRINTF_LIKE(1, 2) NEVER_NULL;
+char *xvformat(const char *fmt, va_list ap) __attribute__((format(printf, 1, 0)));
 
 static inline void mem_drop(void *p)
 {
@@ -32,6 +34,22 @@ static inline void mem_drop(void *p)
 	})
 
 static inline size_t min_size(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline size_t max_size(size_t a, size_t b)
+{
+	return a > b ? a : b;
+}
+
+/* a - b, which stops at 0. */
+static inline size_t less_by(size_t a, size_t b)
+{
+	return a > b ? a - b : 0;
+}
+
+static inline int64_t min_time(int64_t a, int64_t b)
 {
 	return a < b ? a : b;
 }

@@ -17,8 +17,7 @@ struct json_object *shape_of(const char *fmt, ...)
 	va_list ap;
 
 	va_start(ap, fmt);
-	if (vasprintf(&text, fmt, ap) < 0)
-		abort();
+	text = xvformat(fmt, ap);
 	va_end(ap);
 	for (char *quote = strchr(text, '\''); quote; quote = strchr(quote, '\''))
 		*quote = '"';

@@ -20,11 +20,6 @@ enum {
 	UPKEEP_MS = 20 * 60 * 1000,
 };
 
-static int64_t earliest(int64_t a, int64_t b)
-{
-	return a < b ? a : b;
-}
-
 static void divide(struct daemon *d)
 {
 	struct pool_share shares[VARIANTS_MAX];
@@ -72,7 +67,7 @@ static int64_t refill(struct daemon *d)
 			if (!can_start(d, v))
 				continue;
 			if (clock_left(v->start_at))
-				next = earliest(next, v->start_at);
+				next = min_time(next, v->start_at);
 			else if (!best || comes_before(d, v, best))
 				best = v;
 		}
@@ -192,10 +187,10 @@ static void loop(struct daemon *d, int signals)
 			start_upkeep();
 			upkeep_at = clock_ms() + UPKEEP_MS;
 		}
-		next = earliest(next, callers ? beat_at : INT64_MAX);
-		next = earliest(next, d->save_at ? d->save_at : INT64_MAX);
-		next = earliest(next, clock_ms() + (workers_exist(d) ? BUSY_TICK_MS : EMPTY_TICK_MS));
-		wait_for_news(d, signals, earliest(next, clock_ms() + d->limits.idle));
+		next = min_time(next, callers ? beat_at : INT64_MAX);
+		next = min_time(next, d->save_at ? d->save_at : INT64_MAX);
+		next = min_time(next, clock_ms() + (workers_exist(d) ? BUSY_TICK_MS : EMPTY_TICK_MS));
+		wait_for_news(d, signals, min_time(next, clock_ms() + d->limits.idle));
 	}
 }
 

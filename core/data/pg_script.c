@@ -199,8 +199,7 @@ void pg_script_addf(struct pg_script *s, const char *fmt, ...)
 	va_list args;
 
 	va_start(args, fmt);
-	if (vasprintf(&sql, fmt, args) < 0)
-		abort();
+	sql = xvformat(fmt, args);
 	va_end(args);
 	pg_script_add(s, sql);
 }

@@ -23,7 +23,7 @@ struct pull {
 	unsigned manifests_read;
 	struct digest_text id; /* of the manifest */
 	struct json_object *json, *config;
-	struct manifest manifest;
+	struct oci_manifest manifest;
 };
 
 static void pull_forget(struct pull *p)
@@ -88,7 +88,7 @@ static int take_manifest(struct pull *p, struct json_object *json, const struct 
 {
 	AUTO_JSON struct json_object *config = NULL;
 	AUTO_STRV struct strv diff_ids = { 0 };
-	struct manifest *m = &p->manifest;
+	struct oci_manifest *m = &p->manifest;
 
 	if (manifest_read(json, m, e) < 0)
 		return e->code;
@@ -250,7 +250,7 @@ int oci_pull(const struct oci_client *client, const char *reference, struct oci_
 	return 0;
 }
 
-int oci_image_parts(const struct oci_image *image, struct manifest *manifest, struct strv *diff_ids,
+int oci_image_parts(const struct oci_image *image, struct oci_manifest *manifest, struct strv *diff_ids,
 		    struct err *e)
 {
 	if (manifest_read(json_get(image->whole, "manifest"), manifest, e) < 0)
@@ -273,7 +273,7 @@ int oci_flatten(const struct oci_image *image, const char *dest, const struct pr
 		struct err *e)
 {
 	AUTO_STRV struct strv paths = { 0 }, diff_ids = { 0 };
-	struct manifest m;
+	struct oci_manifest m;
 	int r;
 
 	if (oci_image_parts(image, &m, &diff_ids, e) < 0)

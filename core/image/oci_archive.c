@@ -231,7 +231,7 @@ static int save(struct saving *s, const struct oci_image *image, const char *nam
 	AUTO_STRV struct strv diff_ids = { 0 }, files = { 0 };
 	AUTO_JSON struct json_object *manifest = NULL;
 	struct json_object *part;
-	struct manifest m;
+	struct oci_manifest m;
 
 	if (oci_image_parts(image, &m, &diff_ids, e) < 0 || tar_add_dir(s->writer, "blobs", 0755, e) < 0 ||
 	    tar_add_dir(s->writer, "blobs/sha256", 0755, e) < 0 ||

@@ -8,5 +8,5 @@
 int oci_archive_load(const char *path, const struct progress *progress, struct digest_text *root,
 		     struct err *e);
 /* What oci_pull() has found. */
-int oci_image_parts(const struct oci_image *image, struct manifest *manifest, struct strv *diff_ids,
+int oci_image_parts(const struct oci_image *image, struct oci_manifest *manifest, struct strv *diff_ids,
 		    struct err *e);

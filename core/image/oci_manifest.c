@@ -91,7 +91,7 @@ static int descriptor_read(struct json_object *json, int64_t limit, struct blob 
 	return 0;
 }
 
-int manifest_read(struct json_object *json, struct manifest *out, struct err *e)
+int manifest_read(struct json_object *json, struct oci_manifest *out, struct err *e)
 {
 	struct json_object *layers = json_get(json, "layers");
 

@@ -12,11 +12,6 @@ enum {
 	CEILING_MS = 30000,
 };
 
-static uint64_t least(uint64_t a, uint64_t b)
-{
-	return a < b ? a : b;
-}
-
 static uint64_t number_after(const struct buf *text, const char *label)
 {
 	const char *at = strstr(buf_str(text), label);
@@ -45,7 +40,7 @@ struct machine_memory machine_memory_read(const char *proc)
 
 struct pool_limits pool_limits_of(const struct settings *s, const struct machine_memory *machine)
 {
-	const uint64_t share = machine->total ? least(machine->total / 8, 4096 * MB) : 512 * MB;
+	const uint64_t share = machine->total ? min_size(machine->total / 8, 4096 * MB) : 512 * MB;
 
 	return (struct pool_limits){ .size = s->pool.size.set ? s->pool.size.value : DEFAULT_SIZE,
 				     .memory = s->pool.memory ? s->pool.memory : share,
@@ -55,16 +50,16 @@ struct pool_limits pool_limits_of(const struct settings *s, const struct machine
 uint64_t pool_budget(const struct pool_limits *limits, const struct machine_memory *machine, uint64_t held,
 		     int64_t now, struct pool_ceiling *ceiling)
 {
-	const uint64_t reserve = least(machine->total / 10, 1024 * MB),
+	const uint64_t reserve = min_size(machine->total / 10, 1024 * MB),
 		       within_reach = held + machine->available;
 	uint64_t budget = limits->memory;
 
 	if (machine->total)
-		budget = least(budget, within_reach - least(within_reach, reserve));
+		budget = min_size(budget, within_reach - min_size(within_reach, reserve));
 	if (machine->stalling)
-		budget = least(budget, held / 2);
+		budget = min_size(budget, held / 2);
 	if (now < ceiling->until && ceiling->until - now <= CEILING_MS)
-		budget = least(budget, ceiling->bytes);
+		budget = min_size(budget, ceiling->bytes);
 	if (machine->stalling || machine->available < reserve)
 		*ceiling = (struct pool_ceiling){ .bytes = budget, .until = now + CEILING_MS };
 	return budget;

@@ -178,11 +178,6 @@ static void offer_image(struct plan *p)
 	provide_image(p, &ignored);
 }
 
-static uint64_t larger(uint64_t a, uint64_t b)
-{
-	return a > b ? a : b;
-}
-
 /* hostRequirements raises the defaults, as far as this machine goes. */
 static void choose_size(struct plan *p)
 {
@@ -192,10 +187,10 @@ static void choose_size(struct plan *p)
 	struct sandbox_spec *spec = &p->spec;
 
 	spec->cpus = settings->cpus ? settings->cpus
-				    : (unsigned)min_size(host_cpus(), larger(CPUS_DEFAULT_MAX, recipe->cpus));
+				    : (unsigned)min_size(host_cpus(), max_size(CPUS_DEFAULT_MAX, recipe->cpus));
 	spec->memory = settings->memory ? settings->memory
-					: larger(MEMORY_DEFAULT, min_size(memory, recipe->memory));
-	spec->disk = settings->disk ? settings->disk : larger(DISK_DEFAULT, recipe->disk);
+					: max_size(MEMORY_DEFAULT, min_size(memory, recipe->memory));
+	spec->disk = settings->disk ? settings->disk : max_size(DISK_DEFAULT, recipe->disk);
 	spec->asked = (settings->cpus ? LIMIT_CPUS : 0U) | (settings->memory ? LIMIT_MEMORY : 0U) |
 		      (settings->disk ? LIMIT_DISK : 0U);
 	if (spec->cpus < recipe->cpus || spec->memory < recipe->memory || spec->disk < recipe->disk) {

@@ -327,11 +327,6 @@ static void report_to_pool(const struct supervisor *s, int64_t *report_at)
 	*report_at = INT64_MAX;
 }
 
-static int64_t earliest(int64_t a, int64_t b)
-{
-	return a < b ? a : b;
-}
-
 /* From when the run should be ending. */
 static int64_t end_due(const struct supervisor *s)
 {
@@ -357,7 +352,7 @@ static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 			[LINK] = { .fd = s->commanding ? -1 : link_failed_fd(s->site.sandbox->link),
 				   .events = POLLIN },
 		};
-		const int64_t next = earliest(*report_at, idle_deadline(s));
+		const int64_t next = min_time(*report_at, idle_deadline(s));
 		eventfd_t count;
 		int r = 0;
 
@@ -367,7 +362,7 @@ static int live(struct supervisor *s, int64_t *report_at, struct err *e)
 			return record_results(s, e);
 		}
 		poll(p, FDS,
-		     clock_left(s->commanding ? earliest(next, command_waiting(&s->command, p)) : next));
+		     clock_left(s->commanding ? min_time(next, command_waiting(&s->command, p)) : next));
 		warden_expect_end(s->warden, end_due(s));
 		if (p[EXEC_ENDED].revents && eventfd_read(s->exec_ended, &count) == 0) {
 			s->uncollected = true;

@@ -44,7 +44,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	AUTO_JSON struct json_object *json = json_read_own(text, strlen(text));
 	AUTO_STRV struct strv found = { 0 };
 	struct oci_reference name;
-	struct manifest manifest;
+	struct oci_manifest manifest;
 	struct fetch_url url;
 	struct err e;
 
