@@ -13,7 +13,7 @@ import pytest
 from support import Wks, host, read_line
 from support.hogs import check_hog
 from support.sandbox import assert_nothing_left, start_waiting
-from support.wks import IMAGE_TIMEOUT, network_env
+from support.wks import IMAGE_TIMEOUT, after, network_env, wrap
 
 pytestmark = pytest.mark.tiers("ns")
 
@@ -27,19 +27,6 @@ ROOTS_CAPABILITIES = sum(1 << bit for bit in (0, 1, 3, 4, 5, 6, 7, 8, 10, 18, 29
 def first_subordinate(file: str) -> int:
     names = (pwd.getpwuid(os.getuid()).pw_name, str(os.getuid()))
     return next(int(line.split(":")[1]) for line in open(file) if line.split(":")[0] in names)
-
-
-def wrap(wks: Wks, folder: Path, line: str) -> Wks:
-    """From now on wks starts as the last words of this shell line."""
-    script = folder / "wrapper"
-    script.write_text(f'#!/bin/sh\nexec {line} {wks.binary} "$@"\n')
-    script.chmod(0o755)
-    wks.binary = str(script)
-    return wks
-
-
-def after(setup: str) -> str:
-    return f"""sh -ec '{setup}; exec "$@"' sh"""
 
 
 def as_root(wks: Wks) -> str:

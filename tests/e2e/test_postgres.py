@@ -8,8 +8,7 @@ import pytest
 
 from support.data import services
 from support.host import read_line
-from support.wks import IMAGE_TIMEOUT, network_env
-from test_ns import after, wrap
+from support.wks import IMAGE_TIMEOUT, after, network_env, wrap
 
 SEED = """\ufeffCREATE TABLE notes (id int PRIMARY KEY, body text);\r
 INSERT INTO notes VALUES (1, 'caf\u00e9');\r

@@ -9,8 +9,7 @@ import pytest
 from support.network import Shell
 from support.registry import busybox_layer, entry, layer
 from support.servers import free_ports
-from support.wks import IMAGE_TIMEOUT
-from test_ns import wrap
+from support.wks import IMAGE_TIMEOUT, wrap
 
 pytestmark = pytest.mark.tiers("ns")
 EVERY_TIER = pytest.mark.tiers("ns", "emulated", "kvm")

@@ -205,3 +205,16 @@ class Wks:
 
     def _env(self, overrides: Overrides) -> dict[str, str]:
         return {k: v for k, v in {**self.env, **(overrides or {})}.items() if v is not None}
+
+
+def wrap(wks: Wks, folder: Path, line: str) -> Wks:
+    """From now on wks starts as the last words of this shell line."""
+    script = folder / "wrapper"
+    script.write_text(f'#!/bin/sh\nexec {line} {wks.binary} "$@"\n')
+    script.chmod(0o755)
+    wks.binary = str(script)
+    return wks
+
+
+def after(setup: str) -> str:
+    return f"""sh -ec '{setup}; exec "$@"' sh"""
