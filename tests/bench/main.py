@@ -1,10 +1,11 @@
-"""Runs the benchmarks whose names hold one of the arguments, or all. Exits 1 if a target is missed."""
+"""Runs the benchmarks whose names hold one of the arguments, or all. Exits 1 if one fails or misses its target."""
 
 import importlib
 import os
 import re
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 from frame import CASES, Bench, Case, Comparison, Skip
@@ -39,6 +40,9 @@ def run(case: Case) -> bool:
             met &= comparison.met
     except Skip as reason:
         print(f"  skipped: {reason}")
+    except Exception:
+        traceback.print_exc(file=sys.stdout)
+        met = False
     finally:
         wks.close()
         host.end_descendants()
