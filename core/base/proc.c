@@ -7,10 +7,13 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
 
 enum { STDERR_KEPT = 1200, PLACED_MAX = 32 };
+
+static _Thread_local struct leash *thread_leash;
 
 char *proc_which(const char *name)
 {
@@ -179,19 +182,41 @@ static void drink(int *fd, struct buf *to)
 		fd_drop(fd);
 }
 
-/* Returns false if the output passed the limit. */
-static bool exchange(int ours[3], const struct buf *input, struct buf *output, size_t limit,
-		     struct buf *errors)
+void proc_leash(struct leash *leash)
 {
+	thread_leash = leash;
+}
+
+static int check_leash(const char *program, struct err *e)
+{
+	const struct leash *l = thread_leash;
+
+	if (l && l->spent_ms >= l->limit_ms)
+		return err_msg(e, -ECANCELED, "%s took longer than the limit of %s", program,
+			       text_duration(l->limit_ms).s);
+	if (l && l->cancel >= 0 && fd_wait(l->cancel, POLLIN, 0) > 0)
+		return err_msg(e, -ECANCELED, "%s was interrupted", program);
+	return 0;
+}
+
+/* Returns -EFBIG if the output passed the limit, and -ECANCELED for the leash. */
+static int exchange(int ours[3], const struct buf *input, struct buf *output, size_t limit,
+		    struct buf *errors)
+{
+	const struct leash *l = thread_leash;
+	const int64_t deadline = l ? clock_ms() + l->limit_ms - l->spent_ms : INT64_MAX;
 	size_t sent = 0, had = output ? output->len : 0;
 
 	while (ours[0] >= 0 || ours[1] >= 0 || ours[2] >= 0) {
-		struct pollfd p[3] = { { ours[0], POLLOUT, 0 },
-				       { ours[1], POLLIN, 0 },
-				       { ours[2], POLLIN, 0 } };
+		struct pollfd p[] = { { ours[0], POLLOUT, 0 },
+				      { ours[1], POLLIN, 0 },
+				      { ours[2], POLLIN, 0 },
+				      { l ? l->cancel : -1, POLLIN, 0 } };
 
-		if (poll(p, 3, -1) < 0)
+		if (poll(p, COUNT(p), l ? clock_left(deadline) : -1) < 0)
 			continue;
+		if (p[3].revents || !clock_left(deadline))
+			return -ECANCELED;
 		if (input && p[0].revents) {
 			ssize_t n = write(ours[0], buf_str(input) + sent, input->len - sent);
 
@@ -202,14 +227,14 @@ static bool exchange(int ours[3], const struct buf *input, struct buf *output, s
 		if (output && p[1].revents) {
 			drink(&ours[1], output);
 			if (output->len - had > limit)
-				return false;
+				return -EFBIG;
 		}
 		if (p[2].revents)
 			drink(&ours[2], errors);
 		if (errors->len > STDERR_KEPT)
 			buf_skip(errors, errors->len - STDERR_KEPT);
 	}
-	return true;
+	return 0;
 }
 
 int proc_run(const struct proc *p, const struct buf *input, struct buf *output, size_t limit, struct err *e)
@@ -218,9 +243,9 @@ int proc_run(const struct proc *p, const struct buf *input, struct buf *output, 
 	struct proc child = *p;
 	const bool piped[3] = { input != NULL, output != NULL, p->err == 0 };
 	int *slots[3] = { &child.in, &child.out, &child.err };
-	int ours[3] = { -1, -1, -1 }, theirs[3] = { -1, -1, -1 }, status;
-	pid_t pid = 0;
-	bool whole = true;
+	int ours[3] = { -1, -1, -1 }, theirs[3] = { -1, -1, -1 }, status, cut = 0;
+	const int64_t began = clock_ms();
+	pid_t pid = check_leash(p->argv[0], e);
 
 	for (int i = 0; i < 3 && pid == 0; i++) {
 		int ends[2];
@@ -240,16 +265,21 @@ int proc_run(const struct proc *p, const struct buf *input, struct buf *output, 
 	for (int i = 0; i < 3; i++)
 		fd_drop(&theirs[i]);
 	if (pid > 0)
-		whole = exchange(ours, input, output, limit, &errors);
+		cut = exchange(ours, input, output, limit, &errors);
 	for (int i = 0; i < 3; i++)
 		fd_drop(&ours[i]);
 	if (pid < 0)
 		return pid;
-	if (!whole)
-		kill(pid, SIGKILL);
+	/* On SIGTERM git takes its lock files along. */
+	if (cut)
+		kill(pid, cut == -ECANCELED ? SIGTERM : SIGKILL);
 	status = proc_wait(pid);
+	if (thread_leash)
+		thread_leash->spent_ms += clock_ms() - began;
 	buf_trim(&errors);
-	if (!whole)
+	if (cut == -ECANCELED && check_leash(p->argv[0], e) < 0)
+		return e->code;
+	if (cut == -EFBIG)
 		return err_msg(e, -EFBIG, "%s printed more than the limit of %zu bytes", p->argv[0], limit);
 	if (status != 0 && errors.len)
 		err_msg(e, -EIO, "%s: %s", path_base(p->argv[0]), errors.data);

@@ -35,6 +35,14 @@ int proc_run(const struct proc *p, const struct buf *input, struct buf *output, 
 int proc_check(const struct proc *p, const struct buf *input, struct buf *output, size_t limit,
 	       struct err *e);
 
+/* Bounds the programs that a thread runs with those two. Once `cancel` is readable, or they have taken
+ * `limit_ms` together, the one that runs gets SIGTERM, no other starts, and each call gives -ECANCELED. */
+struct leash {
+	int cancel; /* or -1 */
+	int64_t limit_ms, spent_ms;
+};
+void proc_leash(struct leash *leash); /* until it is called again; NULL for none */
+
 /* The full path of a program, or NULL. Relative PATH entries are skipped, since we run inside repos. */
 char *proc_which(const char *name);
 /* The same by the PATH of these variables alone. */

@@ -101,6 +101,7 @@ struct mirror *mirror_new(const struct mirror_options *options, struct err *e)
 	m->clean_dotenv = options->clean_dotenv;
 	m->ctx = options->ctx;
 	m->aside = options->aside;
+	m->cancel = -1;
 	m->watch = options->watch ? watch_new() : NULL;
 	if (options->include)
 		strv_add_all(&m->include, strv_items(options->include));

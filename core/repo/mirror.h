@@ -78,6 +78,7 @@ struct mirror {
 	bool resumed; /* and has not yet looked for the run's result */
 	bool rescued; /* so the guest has lost its mark, and lists all that differs from the template */
 	bool has_news;
+	int cancel; /* see mirror_cancel_on(); or -1 */
 	/* mirror_note_base() has written the base, except for the paths in `edited`; and those as well. */
 	bool base_noted, edits_noted;
 	struct strv edited;
@@ -220,8 +221,8 @@ int harvest_publish_turn(struct harvest *h, const char *run_id, const struct buf
 int publish_commit(struct workshop *w, const struct oid *tree, const struct oid *first,
 		   const struct oid *second, const struct buf *message, int64_t time, struct oid *out,
 		   struct err *e);
-/* A part that fails is left out with a note, so that the rest is saved. But with more room on the disk, all
- * of it could be: then this copies `why` to e. */
+/* A part that fails is left out with a note, so that the rest is saved. But with more room on the disk, or
+ * more time, all of it could be: then this copies `why` to e. */
 bool harvest_must_stop(const struct err *why, struct err *e);
 int publish_objects(const struct clone *c, const struct workshop *w, struct buf *revs, struct err *e);
 int publish_ref(const struct clone *c, const char *ref, const char *id, struct err *e);

@@ -354,16 +354,26 @@ static int collect_clones(struct collection *all, const char *run_id, struct cha
 			  struct err *e)
 {
 	const struct workspace *held = &all->mirror->held;
+	/* A small pack can keep git busy for days. */
+	struct leash leash = { .cancel = all->mirror->cancel, .limit_ms = MIRROR_GIT_MINUTES * 60000LL };
+	int status = 0;
 
 	all->mirror->lost_commits = false;
 	find_removals(all);
 	for (size_t i = 1; i < held->count; i++)
 		held->clones[i]->removed = all->harvests[i].gone =
 			!held->clones[i]->git_dir || is_gone(all, &all->harvests[i]);
-	for (size_t i = held->count; i-- > 0;)
+	proc_leash(&leash);
+	for (size_t i = held->count; status == 0 && i-- > 0;)
 		if (!all->harvests[i].gone && collect_clone(all, &all->harvests[i], run_id, count, e) < 0)
-			return e->code;
-	return 0;
+			status = e->code;
+	proc_leash(NULL);
+	return status;
+}
+
+void mirror_cancel_on(struct mirror *m, int fd)
+{
+	m->cancel = fd;
 }
 
 int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, uint64_t limit,

@@ -92,9 +92,11 @@ int publish_ref(const struct clone *c, const char *ref, const char *id, struct e
 
 bool harvest_must_stop(const struct err *why, struct err *e)
 {
-	if (why->code == -ENOSPC)
+	const bool stop = why->code == -ENOSPC || why->code == -ECANCELED;
+
+	if (stop)
 		*e = *why;
-	return why->code == -ENOSPC;
+	return stop;
 }
 
 static int store_branches(const struct harvest *h, const char *run_id, struct err *e)

@@ -130,6 +130,10 @@ struct change_count {
  * writes nothing and starts no process, and the counts are zero. May be called again for a newer result. */
 int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, uint64_t limit,
 		   struct change_count *out, struct err *e);
+/* From now on a collect, or the saving of a turn, gives -ECANCELED once fd is readable. Either does so too
+ * when git has been at it for MIRROR_GIT_MINUTES. */
+enum { MIRROR_GIT_MINUTES = 30 };
+void mirror_cancel_on(struct mirror *m, int fd);
 /* Whether a collect has saved a new result since the last call. */
 bool mirror_take_news(struct mirror *m);
 /* Saves the workspace as it is now under a turn's ref, and leaves the run's result alone. It makes no notes.

@@ -132,7 +132,7 @@ int record_collect(struct supervisor *s, struct err *e)
 		sandbox_sync(s->site.sandbox, &later);
 	r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
 	/* The command may have killed the file service. */
-	if (r < 0 && site_connect(&s->site, &later) == 0)
+	if (r < 0 && r != -ECANCELED && site_connect(&s->site, &later) == 0)
 		r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
 	s->uncollected = false;
 	s->unsaved = r < 0;

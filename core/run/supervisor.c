@@ -52,6 +52,7 @@ int supervisor_plan_saved(struct supervisor *s, struct json_object *recipe, stru
 int supervisor_connect(struct supervisor *s, struct err *e)
 {
 	warden_watch(s->warden, s->site.sandbox);
+	mirror_cancel_on(s->site.mirror, warden_force_fd(s->warden));
 	if (!s->network)
 		s->network = network_new(&s->peer, &s->request, e);
 	if (!s->network)

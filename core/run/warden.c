@@ -21,8 +21,8 @@ struct warden {
 	char *run_id;
 	pthread_t thread;
 	pthread_mutex_t lock;
-	int listener, nudge, queued, stopped;
-	bool closing, stopping, hurried, forced;
+	int listener, nudge, queued, stopped, cut;
+	bool unlistened, closing, stopping, hurried, forced;
 	const struct sandbox *sandbox;
 	int64_t due;
 	int64_t looked; /* when the wait was last counted, or 0 while it is not */
@@ -84,7 +84,7 @@ static void admit(struct warden *w, struct caller *c)
 			       &(struct err){ -EBUSY, "too many requests are waiting for it; try again" },
 			       NULL, 0);
 		hang_up(c);
-	} else if (w->listener < 0 && !stop) {
+	} else if (w->unlistened && !stop) {
 		hang_up(c);
 	} else {
 		w->callers[w->count++] = *c;
@@ -123,6 +123,7 @@ static int judge(struct warden *w)
 		return -1;
 	if (w->forced) {
 		link_fail(w->sandbox->link, &(struct err){ -ECANCELED, "the run was stopped by force" });
+		eventfd_write(w->cut, 1);
 		return -1;
 	}
 	if (w->stopping || w->hurried || !clock_left(w->due)) {
@@ -138,10 +139,8 @@ static void *keep_watch(void *ctx)
 
 	pthread_mutex_lock(&w->lock);
 	while (!w->closing) {
-		/* A copy, since the listener may be closed meanwhile. */
-		AUTO_FD int listener = fcntl(w->listener, F_DUPFD_CLOEXEC, 0);
 		struct pollfd p[] = { { .fd = w->nudge, .events = POLLIN },
-				      { .fd = listener, .events = POLLIN } };
+				      { .fd = w->listener, .events = POLLIN } };
 		const int wait_ms = judge(w);
 		struct caller c = { .fd = -1 };
 		eventfd_t count;
@@ -151,7 +150,7 @@ static void *keep_watch(void *ctx)
 		if (p[0].revents)
 			eventfd_read(w->nudge, &count);
 		if (p[1].revents)
-			c.fd = control_accept(listener, &c.request);
+			c.fd = control_accept(w->listener, &c.request);
 		pthread_mutex_lock(&w->lock);
 		if (c.fd >= 0)
 			admit(w, &c);
@@ -167,9 +166,11 @@ static void release(struct warden *w)
 	warden_unlisten(w);
 	for (size_t i = 0; i < w->count; i++)
 		hang_up(&w->callers[i]);
+	fd_drop(&w->listener);
 	fd_drop(&w->nudge);
 	fd_drop(&w->queued);
 	fd_drop(&w->stopped);
+	fd_drop(&w->cut);
 	free(w->run_id);
 	free(w);
 }
@@ -185,7 +186,8 @@ struct warden *warden_new(const char *run_id, struct err *e)
 	w->nudge = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	w->queued = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	w->stopped = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	r = w->nudge < 0 || w->queued < 0 || w->stopped < 0 ? -errno : 0;
+	w->cut = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	r = w->nudge < 0 || w->queued < 0 || w->stopped < 0 || w->cut < 0 ? -errno : 0;
 	w->listener = r < 0 ? -1 : control_listen(run_id, e);
 	if (w->listener >= 0)
 		r = thread_start(&w->thread, keep_watch, w);
@@ -208,11 +210,11 @@ void warden_unlisten(struct warden *w)
 	if (!w)
 		return;
 	pthread_mutex_lock(&w->lock);
-	if (w->listener >= 0)
+	if (w->listener >= 0 && !w->unlistened)
 		control_unlisten(w->run_id);
-	fd_drop(&w->listener);
+	w->unlistened = true;
 	sift(w, awaits_end);
-	unlock_and_nudge(w);
+	pthread_mutex_unlock(&w->lock);
 }
 
 void warden_free(struct warden *w, const struct err *failure)
@@ -283,4 +285,9 @@ int warden_take(struct warden *w, struct message *request)
 int warden_stop_fd(const struct warden *w)
 {
 	return w->stopped;
+}
+
+int warden_force_fd(const struct warden *w)
+{
+	return w ? w->cut : -1;
 }

@@ -25,3 +25,4 @@ void warden_expect_end(struct warden *w, int64_t due);
 int warden_fd(const struct warden *w); /* readable while a request waits */
 int warden_take(struct warden *w, struct message *request); /* as control_accept() */
 int warden_stop_fd(const struct warden *w); /* readable once "stop" has come */
+int warden_force_fd(const struct warden *w); /* readable once force has ended the link; -1 for NULL */

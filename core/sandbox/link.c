@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -37,6 +38,16 @@ static void on_message(void *ctx, const struct strv *fields)
 	pthread_cond_broadcast(&l->changed);
 }
 
+/* The guest must leave us enough descriptors to be stopped, and to save its changes. A new one has the lowest
+ * free number, and the proxy adds a third to each pair. */
+static bool descriptors_are_scarce(void)
+{
+	AUTO_FD int lowest = eventfd(0, EFD_CLOEXEC);
+	struct rlimit most;
+
+	return lowest < 0 || (getrlimit(RLIMIT_NOFILE, &most) == 0 && (rlim_t)lowest > most.rlim_cur / 8 * 5);
+}
+
 static void on_open(void *ctx, uint32_t channel, const struct strv *fields)
 {
 	const struct link *l = ctx;
@@ -46,7 +57,7 @@ static void on_open(void *ctx, uint32_t channel, const struct strv *fields)
 	int inner;
 
 	if (l->on_connect && text_is(strv_getenv(fields, "op"), "connect") && host && port &&
-	    port <= UINT16_MAX && sock_pair(&outer, &inner) == 0 &&
+	    port <= UINT16_MAX && !descriptors_are_scarce() && sock_pair(&outer, &inner) == 0 &&
 	    mux_bind(l->mux, channel, inner, inner, NULL) == 0)
 		l->on_connect(l->connect_ctx, fd_take(&outer), host, (uint16_t)port);
 }

@@ -1,6 +1,7 @@
 /* When KVM cannot go on, as when the file behind the guest's memory finds no room, QEMU does not end: it
  * pauses the guest for good. A thread on a monitor of its own turns that into an end, which the link notices.
  */
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "base/fs.h"
@@ -30,7 +31,9 @@ static void *watch(void *ctx)
 							"host's disk or memory is full\n",
 							status);
 
-			fd_write_all(w->console, words, strlen(words));
+			/* The guest may have filled the console, which nobody reads before the end. */
+			if (fd_wait(w->console, POLLOUT, 0) > 0)
+				fd_write_all(w->console, words, strlen(words));
 			qmp_post(&w->qmp, "quit", NULL, -1, &e);
 			break;
 		}

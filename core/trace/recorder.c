@@ -34,7 +34,6 @@ struct loss {
 };
 
 struct recorder {
-	uint64_t net_bytes;
 	struct store *store;
 	char *run_id;
 	int64_t clock_offset, began;
@@ -47,7 +46,7 @@ struct recorder {
 	struct queue queue;
 	struct loss lost; /* not yet told in the trace */
 	size_t output_kept;
-	uint64_t output_past_limit;
+	uint64_t output_past_limit, net_bytes;
 	bool held, closing;
 };
 

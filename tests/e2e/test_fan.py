@@ -140,8 +140,9 @@ def test_neither_a_deaf_command_nor_a_stalled_reader_holds_it(wks):
 @ns
 def test_a_note_that_all_share_comes_once(wks):
     note = "the memory limit is not enforced"
-    alone, together = (wks.sh("true", "--memory", "512M", *flags).err.count(note) for flags in ((), ("-n", "3")))
-    assert together == alone
+    if note not in wks.sh("true", "--memory", "512M").err:
+        pytest.skip("this user has a cgroup, so there is no such note")
+    assert wks.sh("true", "--memory", "512M", "-n", "3").err.count(note) == 1
 
 
 @ns

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import host, read_line
 from support.sandbox import assert_nothing_left, start_waiting
-from support.wks import prefix
+from support.wks import prefix, wrap
 
 pytestmark = pytest.mark.tiers("ns")
 slow = pytest.mark.slow
@@ -109,10 +109,7 @@ def test_an_endless_listing_takes_bounded_memory(rig):
     rig.finish(125, "listed more than the limit", memory_kb=400 << 10)
 
 
-@pytest.mark.parametrize(
-    "fault, traced",
-    [("report", "malformed report"), ("requests", '"deny"'), pytest.param("connections", "", marks=slow)],
-)
+@pytest.mark.parametrize("fault, traced", [("report", "malformed report"), ("requests", '"deny"')])
 def test_bad_reports_and_requests_are_refused_and_the_run_goes_on(rig, fault, traced):
     rig.start("command", fault, script=f"{WAITS}; echo x >made")
     assert read_line(rig.client.stdout) == b"done\n"
@@ -120,6 +117,18 @@ def test_bad_reports_and_requests_are_refused_and_the_run_goes_on(rig, fault, tr
     rig.client.stdin.close()
     rig.finish(0, "1 file changed")
     assert '"allow"' not in rig.wks("trace", "--json").out and "\033" not in rig.wks("trace").out
+
+
+@pytest.mark.parametrize("descriptors", [512, pytest.param(None, marks=slow)])
+def test_a_flood_of_connections_leaves_enough_descriptors_to_stop_and_save(rig, tmp_path, descriptors):
+    if descriptors:
+        wrap(rig.wks, tmp_path, f"prlimit --nofile={descriptors}")
+    rig.start("command", "connections", script=f"echo x >made; {WAITS}")
+    assert read_line(rig.client.stdout) == b"done\n"
+    assert "+x" in rig.wks("diff").out
+    rig.wks("stop")
+    rig.finish(143, "1 file changed")
+    assert '"allow"' not in rig.wks("trace", "--json").out
 
 
 # A guest that says nothing, stops reading, or talks without end
@@ -156,6 +165,19 @@ def test_stop_by_force_ends_it(rig, stage, fault):
     rig.finish(125, "the run was stopped by force")
     if stage == "collect":
         assert "+x" in rig.wks("diff").out
+
+
+def test_stop_by_force_interrupts_the_hosts_git(wks, repo, tmp_path):
+    """A filter that waits stands in for a pack that takes days."""
+    busy = tmp_path / "busy"
+    repo.commit({".gitattributes": "made filter=slow\n"})
+    repo.git("config", "filter.slow.clean", f"mkdir {busy} && while kill -0 $PPID; do sleep 0.1; done; cat")
+    client = wks.start("run", "--", "sh", "-c", "echo x >made")
+    host.wait_until(busy.exists, "the filter", 120)
+    wks("stop", "--force")
+    assert b"the run was stopped by force" in client.communicate(timeout=60)[1] and client.returncode == 125
+    assert "+x" in wks("diff").out
+    assert_nothing_left(wks)
 
 
 @slow

@@ -152,6 +152,20 @@ TEST(failures_of_a_program_are_named)
 	assert_int_equal(proc_start(&(struct proc){ .argv = ARGV("true"), .cwd = "none" }, &e), -ENOENT);
 }
 
+TEST(a_leash_bounds_the_time_of_all_programs_together)
+{
+	struct leash leash = { .cancel = -1, .limit_ms = 50 };
+	int slow, later;
+
+	proc_leash(&leash);
+	slow = shell("exec sleep 600");
+	later = shell("touch started");
+	proc_leash(NULL);
+	assert_true(slow == -ECANCELED && later == -ECANCELED);
+	assert_contains(e.msg, "sh took longer than the limit of");
+	assert_int_equal(shell("test ! -e started"), 0);
+}
+
 TEST(a_child_gets_default_signals_and_no_stray_descriptor)
 {
 	AUTO_FD int stray = dup2(STDERR_FILENO, 50);
@@ -186,6 +200,7 @@ int main(void)
 		SCRATCH_TEST(places_follow_wks_home_then_xdg),
 		SCRATCH_TEST(a_program_exchanges_more_than_a_pipe_holds),
 		SCRATCH_TEST(failures_of_a_program_are_named),
+		SCRATCH_TEST(a_leash_bounds_the_time_of_all_programs_together),
 		SCRATCH_TEST(a_child_gets_default_signals_and_no_stray_descriptor),
 		SCRATCH_TEST(programs_are_not_found_through_the_current_folder),
 	};

@@ -1,5 +1,8 @@
 #include "mirror_fixture.h"
 
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
 static void the_result_holds_only_what_the_run_changed(void **state)
 {
 	struct change_count count;
@@ -63,11 +66,62 @@ static void ignored_files_stay_unless_tracked(void **state)
 	host("echo '*' >.gitignore");
 	guest("echo out/ >.gitignore; mkdir out cache; head -c 99999 /dev/zero | tee out/o cache/c >x.log;"
 	      "echo '*' >cache/.gitignore; echo 1 >forced.log; git add forced.log; echo 1 >':!odd'");
-	assert_int_equal(mirror_collect(t.mirror, t.files, "run", 1000, &count, &e), 0);
+	assert_int_equal(mirror_collect(t.mirror, t.files, "run", 20000, &count, &e), 0);
 	assert_host("changes", "M .gitignore;A :!odd;A forced.log;");
 	guest("cp x.log large");
-	assert_int_equal(mirror_collect(t.mirror, t.files, "run", 1000, &count, &e), -EFBIG);
+	assert_int_equal(mirror_collect(t.mirror, t.files, "run", 20000, &count, &e), -EFBIG);
 	assert_non_null(strstr(e.msg, "large"));
+}
+
+static void folders_count_towards_the_limit(void **state)
+{
+	struct change_count count;
+	struct err e;
+
+	(void)state;
+	send_repo();
+	guest("mkdir -p 1/2/3/4; touch 1/2/3/4/empty");
+	assert_int_equal(mirror_collect(t.mirror, t.files, "run", 4 * 4096 - 1, &count, &e), -EFBIG);
+	assert_non_null(strstr(e.msg, "at 1/2/3/4/empty"));
+	assert_int_equal(mirror_collect(t.mirror, t.files, "run", 4 * 4096UL, &count, &e), 0);
+	assert_host("changes", "A 1/2/3/4/empty;");
+}
+
+static long peak_megabytes(void)
+{
+	struct rusage usage;
+
+	getrusage(RUSAGE_SELF, &usage);
+	return usage.ru_maxrss >> 10;
+}
+
+static void millions_of_lines_in_packed_refs_take_little_memory(void **state)
+{
+	long before;
+
+	(void)state;
+	send_repo();
+	guest("echo 2 >a; commit one; git pack-refs --all; cd .git;"
+	      "(yes x | head -n 4000000; cat packed-refs) >more; mv more packed-refs");
+	before = peak_megabytes();
+	assert_int_equal(collect().commits, 1);
+	assert_in_range(peak_megabytes() - before, 0, 100);
+}
+
+/* Otherwise the result would count as saved, and the sandbox's disk would go. */
+static void a_cancelled_collect_fails_rather_than_leave_commits_out(void **state)
+{
+	AUTO_FD int cancel = eventfd(1, EFD_CLOEXEC);
+	struct change_count count;
+	struct err e;
+
+	(void)state;
+	send_repo();
+	guest("git commit -qm empty --allow-empty");
+	mirror_cancel_on(t.mirror, cancel);
+	assert_int_equal(mirror_collect(t.mirror, t.files, "run", 1 << 30, &count, &e), -ECANCELED);
+	mirror_cancel_on(t.mirror, -1);
+	assert_int_equal(collect().commits, 1);
 }
 
 static void no_spelling_of_dot_git_enters_the_tree(void **state)
@@ -175,6 +229,9 @@ int main(void)
 		MIRROR_TEST(no_change_writes_nothing),
 		MIRROR_TEST(a_later_collect_replaces_the_result),
 		MIRROR_TEST(ignored_files_stay_unless_tracked),
+		MIRROR_TEST(folders_count_towards_the_limit),
+		MIRROR_TEST(millions_of_lines_in_packed_refs_take_little_memory),
+		MIRROR_TEST(a_cancelled_collect_fails_rather_than_leave_commits_out),
 		MIRROR_TEST(no_spelling_of_dot_git_enters_the_tree),
 		MIRROR_TEST(commits_survive_a_gc_and_a_checkout),
 		MIRROR_TEST(a_broken_dot_git_loses_no_file),

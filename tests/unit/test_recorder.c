@@ -143,6 +143,27 @@ TEST(a_flood_is_counted_and_pushes_out_no_output)
 	assert_string_equal(t.output.data, "kept");
 }
 
+TEST(net_events_past_their_limit_are_counted_and_others_go_on)
+{
+	AUTO_STORE struct store *s = opened();
+	const struct run run = begun(s, "/a", NULL);
+	const int frame = (int)strlen("{\"event\":\"\"}"), small = (int)strlen("{}");
+	/* Too large for the queue, so the disk is spared. */
+	AUTO_FREE char *large = xformat("%*s", RECORDED_NET_MAX / 4 - frame - small, "");
+	AUTO_TALLY struct tally t = { 0 };
+	struct recorder *r = recorder_new(s, run.id, &e);
+
+	for (int i = 0; i < 4; i++)
+		recorder_event(r, EVENT_NET, SOURCE_HOST, named(large));
+	for (int i = 0; i < 5; i++)
+		recorder_event(r, EVENT_NET, SOURCE_HOST, NULL);
+	recorder_event(r, EVENT_FILE, SOURCE_GUEST, NULL);
+	assert_int_equal(recorder_close(r, &e), 0);
+	t = tally_of(s, run.id);
+	assert_int_equal(number(s, "SELECT count(*) FROM event WHERE kind = 'net'"), 4);
+	assert_true(t.others == 4 + 1 && t.lost_events == 4 + 1);
+}
+
 TEST(a_failed_write_is_reported_and_counted)
 {
 	AUTO_STORE struct store *s = opened();
@@ -167,6 +188,7 @@ int main(void)
 		SCRATCH_TEST(events_arrive_unasked_and_then_the_recorder_sleeps),
 		SCRATCH_TEST(output_past_the_limit_is_counted_before_the_end),
 		SCRATCH_TEST(a_flood_is_counted_and_pushes_out_no_output),
+		SCRATCH_TEST(net_events_past_their_limit_are_counted_and_others_go_on),
 		SCRATCH_TEST(a_failed_write_is_reported_and_counted),
 	};
 

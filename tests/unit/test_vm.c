@@ -150,7 +150,8 @@ static void a_failed_migration_says_why(void **state)
 	qmp_close(&q);
 }
 
-/* Has QEMU say `script`, and waits until it has been asked that many things. */
+/* Has QEMU say `script`, and waits until it has been asked that many things. With no `console`, that is full.
+ */
 static void watch(const char *script, size_t commands, struct buf *asked, struct buf *console)
 {
 	AUTO_FD int qemu = -1, said = -1;
@@ -159,6 +160,9 @@ static void watch(const char *script, size_t commands, struct buf *asked, struct
 	int words;
 
 	assert_int_equal(sock_pair(&said, &words), 0);
+	fd_nonblock(words);
+	while (!console && write(words, "x", 1) > 0)
+		;
 	w = vm_watch_start(scripted(script, &qemu), words, &e);
 	assert_non_null(w);
 	while (commands) {
@@ -170,7 +174,8 @@ static void watch(const char *script, size_t commands, struct buf *asked, struct
 		commands -= c == '\n';
 	}
 	vm_watch_end(w);
-	assert_int_equal(fd_slurp(said, 1000, console), 0);
+	if (console)
+		assert_int_equal(fd_slurp(said, 1000, console), 0);
 }
 
 static void a_guest_that_kvm_gave_up_on_is_ended(void **state)
@@ -188,6 +193,15 @@ static void a_guest_that_kvm_gave_up_on_is_ended(void **state)
 	assert_non_null(strstr(buf_str(&console), "halted the machine (internal-error)"));
 }
 
+static void a_full_console_does_not_hold_up_that_end(void **state)
+{
+	AUTO_BUF struct buf asked = { 0 };
+
+	(void)state;
+	watch(GREETING STATUS("internal-error"), 3, &asked, NULL);
+	assert_non_null(strstr(buf_str(&asked), "{\"execute\":\"quit\""));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -198,6 +212,7 @@ int main(void)
 		cmocka_unit_test(a_refusal_names_its_own_command),
 		cmocka_unit_test(a_failed_migration_says_why),
 		cmocka_unit_test(a_guest_that_kvm_gave_up_on_is_ended),
+		cmocka_unit_test(a_full_console_does_not_hold_up_that_end),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
