@@ -18,7 +18,7 @@ static int build(struct run_request *request, struct err *e)
 	json_set_text(order, "op", "build");
 	json_set_bool(order, "awaited", true);
 	r = message_send(sock, order, NULL, 0);
-	r = r < 0 ? err_set(e, r, "reach the builder") : follow_run(sock, &request->stdio, &f, e);
+	r = r < 0 ? err_set(e, r, "reach the builder") : follow_run(sock, &request->stdio, NULL, &f, e);
 	error = f.done.json ? json_get_text(f.done.json, "error") : "interrupted";
 	if (r == 0 && error)
 		r = err_msg(e, -EIO, "%s", error);

@@ -24,7 +24,6 @@ enum {
 	GRACE_MS = 3000, /* from passing on a signal until killing the commands */
 	STALLED_MS = 1000, /* for a reader, once the runs are being stopped */
 	READ_SIZE = 16 << 10,
-	TOLD_MAX = 100,
 };
 
 /* A place for one run at a time. */
@@ -129,7 +128,7 @@ static int pin_state(struct fan *f, struct err *e)
 {
 	AUTO_FD int sock = ask_supervisor(f->request, "pin_to", f->pin, e);
 	struct followed seed = { 0 };
-	int r = sock < 0 ? sock : follow_run(sock, &f->request->stdio, &seed, e);
+	int r = sock < 0 ? sock : follow_run(sock, &f->request->stdio, &f->told, &seed, e);
 	const char *error = json_get_text(seed.done.json, "error");
 
 	f->signal = seed.signal;

@@ -25,6 +25,7 @@ struct follower {
 	struct stdio_shape stdio;
 	struct relay *relay;
 	struct followed *out;
+	struct strv *told;
 	bool exited, drained, detachable;
 	unsigned signals;
 	int64_t first_signal;
@@ -133,6 +134,8 @@ static int take_message(struct follower *f, struct err *e)
 		relay_suspend(f->relay);
 		(message_is(&m, "note") ? note : say)("%s", text);
 		relay_resume(f->relay);
+		if (f->told && f->told->n < TOLD_MAX)
+			strv_add(f->told, text);
 	} else if (message_is(&m, "notify") && text) {
 		relay_notify(f->relay, text);
 	} else if (message_is(&m, "started") && !f->relay && m.fd_count >= JOB_STREAM_TTY &&
@@ -216,9 +219,12 @@ static int follow(struct follower *f, int signals, struct err *e)
 	return 0;
 }
 
-int follow_run(int sock, const struct stdio_shape *stdio, struct followed *out, struct err *e)
+int follow_run(int sock, const struct stdio_shape *stdio, struct strv *told, struct followed *out,
+	       struct err *e)
 {
-	struct follower f = { .sock = sock, .stdio = *stdio, .out = out, .deadline = INT64_MAX };
+	struct follower f = {
+		.sock = sock, .stdio = *stdio, .out = out, .told = told, .deadline = INT64_MAX
+	};
 	sigset_t before;
 	AUTO_FD int signals = watch_signals(&before);
 	struct err later;

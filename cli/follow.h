@@ -15,8 +15,12 @@ struct followed {
 	int signal; /* then, the signal with which they said so */
 };
 
-/* Shows the supervisor's progress, relays the command's streams, and forwards signals and resizes. */
-int follow_run(int sock, const struct stdio_shape *stdio, struct followed *out, struct err *e);
+enum { TOLD_MAX = 100 };
+
+/* Shows the supervisor's progress, relays the command's streams, and forwards signals and resizes.
+ * `told`, unless NULL, gets the first TOLD_MAX notes. */
+int follow_run(int sock, const struct stdio_shape *stdio, struct strv *told, struct followed *out,
+	       struct err *e);
 
 /* Those of `wanted` that we were not told to ignore, as by nohup. */
 sigset_t signals_heeded(const int *wanted, size_t count);

@@ -178,7 +178,7 @@ static int ask_supervisor(int sock, const struct run_request *request, int64_t a
 	*out = (struct followed){ 0 };
 	if (r < 0)
 		return sock < 0 ? sock : err_set(e, r, "reach the run's supervisor");
-	if (follow_run(sock, &request->stdio, out, e) < 0)
+	if (follow_run(sock, &request->stdio, NULL, out, e) < 0)
 		return request->remove ? e->code : offer_rescue(out, e);
 	if (request->remove && out->signal && *out->id && !out->detached)
 		await_end(sock, out);
@@ -269,9 +269,9 @@ static int join(const char *run_id, struct json_object *request, const struct st
 	const int terminal = STDIN_FILENO;
 	AUTO_FD int sock = control_open(run_id, request, &terminal, stdio->raw, e);
 	struct followed f = { 0 };
-	const int r = sock < 0                             ? sock
-		      : follow_run(sock, stdio, &f, e) < 0 ? offer_rescue(&f, e)
-							   : conclude(&f, false, e);
+	const int r = sock < 0                                   ? sock
+		      : follow_run(sock, stdio, NULL, &f, e) < 0 ? offer_rescue(&f, e)
+								 : conclude(&f, false, e);
 
 	message_free(&f.done);
 	return r;

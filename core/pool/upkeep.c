@@ -12,6 +12,7 @@
 #include "config/settings.h"
 #include "repo/run_refs.h"
 #include "run/rescue.h"
+#include "sandbox/sandbox.h"
 #include "sandbox/scratch.h"
 #include "trace/forget.h"
 
@@ -74,8 +75,8 @@ int upkeep_remove_run(struct upkeep *u, struct store *store, const struct run *r
 	if (!u->dry_run && scratch_inherit(remains, ENDING_MS, e) < 0)
 		return e->code;
 	has_snapshots = file_exists(AT_FDCWD, kept);
-	own_size = upkeep_measure(own);
-	kept_size = upkeep_measure(kept);
+	own_size = tree_measure(own);
+	kept_size = tree_measure(kept);
 	if (!u->dry_run) {
 		/* The record goes last, so that a removal that is cut short can be done again. */
 		if ((has_repo(run) && run_refs_remove(run->repo, run->id, e) < 0) ||
@@ -133,7 +134,7 @@ static int consider_remains(void *ctx, const struct run *run)
 	if (u->dry_run || (u->left ? !crowded || old || u->all : !(old || u->all) || u->force) ||
 	    !rescue_is_due(run))
 		return 0;
-	size = upkeep_measure(dir);
+	size = tree_measure(dir);
 	if (rescue_run(run->id, NULL, &e) < 0) {
 		strv_addf(&u->problems, "%s; 'wks rm --force %s' gives them up", e.msg, run->id);
 		return 0;

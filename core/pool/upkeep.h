@@ -51,5 +51,4 @@ int upkeep_finish(struct upkeep *u, struct store *store, uint64_t store_was, str
 
 /* For upkeep.c. */
 void upkeep_cache(struct upkeep *u, struct store *store);
-uint64_t upkeep_measure(const char *path); /* follows no symlink */
 int upkeep_discard(const char *path, struct err *e); /* of the cache; scratch_sweep() frees the space */

@@ -6,8 +6,8 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "pool/upkeep.h"
-#include "sandbox/remains.h"
 #include "run/leftovers.h"
+#include "sandbox/remains.h"
 #include "trace/forget.h"
 
 enum { NEEDS_MAX = 1 << 20 };
@@ -64,7 +64,7 @@ static void unit_add_path(struct unit *unit, const char *path)
 	const int64_t used = changed_at(path);
 
 	strv_add(&unit->paths, path);
-	unit->size += upkeep_measure(path);
+	unit->size += tree_measure(path);
 	unit->used = used > unit->used ? used : unit->used;
 }
 
@@ -283,7 +283,7 @@ static void remove_leftover(void *upkeep, const char *path)
 {
 	struct upkeep *u = upkeep;
 	AUTO_FD int lock = try_lock(path);
-	const uint64_t size = lock == -EWOULDBLOCK ? 0 : upkeep_measure(path);
+	const uint64_t size = lock == -EWOULDBLOCK ? 0 : tree_measure(path);
 
 	if (lock != -EWOULDBLOCK && discard(u, path)) {
 		u->freed[JUNK_LEFTOVERS].count++;
@@ -305,7 +305,7 @@ static bool remove_scratch(struct upkeep *u)
 			/* upkeep_finish() sweeps it away. The others were counted when they were discarded.
 			 */
 			u->freed[JUNK_LEFTOVERS].count++;
-			u->freed[JUNK_LEFTOVERS].bytes += upkeep_measure(paths.v[i]);
+			u->freed[JUNK_LEFTOVERS].bytes += tree_measure(paths.v[i]);
 		}
 	}
 	return alive;
@@ -331,8 +331,8 @@ static void remove_drafts(struct upkeep *u)
 	static const struct {
 		enum place place;
 		const char *folder;
-	} homes[] = { { PLACE_STATE, "" }, { PLACE_STATE, "daemon" }, { PLACE_STATE, "builds" }, { PLACE_STATE, "trust" },
-		      { PLACE_CONFIG, "secrets" }, { PLACE_CACHE, "images/oci" } };
+	} homes[] = { { PLACE_STATE, "" },      { PLACE_STATE, "daemon" },   { PLACE_STATE, "builds" },
+		      { PLACE_STATE, "trust" }, { PLACE_CONFIG, "secrets" }, { PLACE_CACHE, "images/oci" } };
 	AUTO_STRV struct strv paths = { 0 };
 
 	for (size_t i = 0; i < COUNT(homes); i++)

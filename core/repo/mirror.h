@@ -79,6 +79,7 @@ struct mirror {
 	bool rescued; /* so the guest has lost its mark, and lists all that differs from the template */
 	bool has_news;
 	int cancel; /* see mirror_cancel_on(); or -1 */
+	bool ending; /* see mirror_expect_end() */
 	/* mirror_note_base() has written the base, except for the paths in `edited`; and those as well. */
 	bool base_noted, edits_noted;
 	struct strv edited;

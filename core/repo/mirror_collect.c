@@ -299,9 +299,19 @@ static void collection_free(struct collection *all)
 }
 #define AUTO_COLLECTION __attribute__((cleanup(collection_free)))
 
+/* For a path that we asked about. A rescue must not take one that it cannot see for a change. */
+static int sort_answer(void *ctx, const struct entry *entry, struct err *e)
+{
+	const struct collection *all = ctx;
+
+	return all->mirror->rescued && files_hides(all->harvests->guest, entry->path)
+		       ? 0
+		       : sort_entry(ctx, entry, e);
+}
+
 static int sort_if_gone(void *ctx, const struct entry *entry, struct err *e)
 {
-	return entry->kind == ENTRY_GONE ? sort_entry(ctx, entry, e) : 0;
+	return entry->kind == ENTRY_GONE ? sort_answer(ctx, entry, e) : 0;
 }
 
 /* Only the mark would know of a file that came after the template, and that the run removed. */
@@ -346,7 +356,7 @@ static int list_changes(struct collection *all, const struct harvest *like, stru
 	oid_hash_start(&all->stamp, OID_SHA1);
 	status = files_changes(like->guest, sort_entry, all, e);
 	if (status >= 0 && m->rebased.n)
-		status = files_fetch(like->guest, m->guest_root, &m->rebased, sort_entry, all, e);
+		status = files_fetch(like->guest, m->guest_root, &m->rebased, sort_answer, all, e);
 	return status >= 0 && m->rescued ? find_vanished(all, like->guest, e) : status;
 }
 

@@ -5,8 +5,11 @@
 #include "base/clock.h"
 #include "repo/inbox.h"
 #include "repo/mirror.h"
+#include "repo/result.h"
 
-enum { PACK_COUNT_AT = 8, LOOSE_MAX = 100 };
+#define ENDING "ending" /* in the mirror's folder */
+
+enum { PACK_COUNT_AT = 8, LOOSE_MAX = 100, ENDING_MAX = 256 };
 
 int publish_commit(struct workshop *w, const struct oid *tree, const struct oid *first,
 		   const struct oid *second, const struct buf *message, int64_t time, struct oid *out,
@@ -202,6 +205,41 @@ int harvest_publish_turn(struct harvest *h, const char *run_id, const struct buf
 	return publish_ref(c, h->turn_ref, oid_text(&c->turn_commit).s, e);
 }
 
+void mirror_expect_end(struct mirror *m)
+{
+	m->ending = true;
+}
+
+/* A failure is no reason to hold the result back. */
+static void note_ending(const struct mirror *m, const struct oid *result, const struct change_count *count)
+{
+	AUTO_FREE char *path = xformat("%s/" ENDING, m->scratch);
+	AUTO_FREE char *text = xformat("%s %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64, oid_text(result).s,
+				       count->files, count->insertions, count->deletions, count->commits);
+	struct err ignored;
+
+	file_replace(AT_FDCWD, path, text, strlen(text), 0600, &ignored);
+}
+
+bool mirror_has_ended(const char *scratch, const char *root, const char *run_id, struct change_count *out)
+{
+	uint64_t *const counts[] = { &out->files, &out->insertions, &out->deletions, &out->commits };
+	AUTO_FREE char *path = xformat("%s/" ENDING, scratch), *ref = result_ref(run_id);
+	AUTO_STRV struct strv words = { 0 };
+	AUTO_BUF struct buf text = { 0 };
+	struct oid_text saved;
+	struct err e;
+
+	if (file_read(AT_FDCWD, path, ENDING_MAX, &text, &e) < 0)
+		return false;
+	strv_split(&words, buf_str(&text), text.len, ' ');
+	for (size_t i = 0; i < COUNT(counts); i++)
+		if (i + 1 >= words.n || !parse_count(words.v[i + 1], UINT64_MAX, counts[i]))
+			return false;
+	return result_resolve(&(struct git){ .dir = root }, ref, &saved, &e) == 0 &&
+	       text_is(saved.s, words.v[0]);
+}
+
 int harvest_publish(struct harvest *h, const char *run_id, const struct buf *trailers,
 		    struct change_count *count, struct err *e)
 {
@@ -234,18 +272,24 @@ int harvest_publish(struct harvest *h, const char *run_id, const struct buf *tra
 		buf_printf(&revs, "%s\n", oid_text(&result).s);
 	for (size_t i = 0; i < h->branches.n; i++)
 		buf_printf(&revs, "%.*s\n", (int)(2 * c->id_len), h->branches.v[i]);
-	if ((revs.len && publish_objects(c, &w, &revs, e) < 0) ||
-	    (fresh && publish_ref(c, ref, oid_text(&result).s, e) < 0))
+	if (revs.len && publish_objects(c, &w, &revs, e) < 0)
 		return e->code;
-	m->has_news |= fresh > 0;
-	c->has_result = h->saved;
 	if (c->has_branches && !m->lost_commits) {
 		if (drop_old_branches(h, run_id, e) < 0)
 			return e->code;
 		c->has_branches = false;
 	}
 	c->has_branches |= h->branches.n > 0;
-	return store_branches(h, run_id, e);
+	if (store_branches(h, run_id, e) < 0)
+		return e->code;
+	/* The top's ref is the last of all, so a result that has it is whole. */
+	if (m->ending && h->saved && !c->number)
+		note_ending(m, &result, count);
+	if (fresh && publish_ref(c, ref, oid_text(&result).s, e) < 0)
+		return e->code;
+	m->has_news |= fresh > 0;
+	c->has_result = h->saved;
+	return 0;
 }
 
 bool mirror_take_news(struct mirror *m)

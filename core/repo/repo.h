@@ -134,6 +134,10 @@ int mirror_collect(struct mirror *m, struct files *guest, const char *run_id, ui
  * when git has been at it for MIRROR_GIT_MINUTES. */
 enum { MIRROR_GIT_MINUTES = 30 };
 void mirror_cancel_on(struct mirror *m, int fd);
+/* From now on a collect notes its result in the mirror's folder, just before it makes that the run's. */
+void mirror_expect_end(struct mirror *m);
+/* Whether such a collect, in the folder `scratch`, got to its end. Then it fills *out. */
+bool mirror_has_ended(const char *scratch, const char *root, const char *run_id, struct change_count *out);
 /* Whether a collect has saved a new result since the last call. */
 bool mirror_take_news(struct mirror *m);
 /* Saves the workspace as it is now under a turn's ref, and leaves the run's result alone. It makes no notes.

@@ -118,17 +118,28 @@ static int forget_applied(const struct supervisor *s, struct err *e)
 	return second ? store_clear_applied(second, s->run.id, e) : e->code;
 }
 
-int record_collect(struct supervisor *s, struct err *e)
+int record_count(struct supervisor *s, const struct change_count *count, bool is_new, struct err *e)
 {
 	const bool had_changes = s->run.files || s->run.commits;
+
+	s->run.files = count->files;
+	s->run.insertions = count->insertions;
+	s->run.deletions = count->deletions;
+	s->run.commits = count->commits;
+	return had_changes && is_new ? forget_applied(s, e) : 0;
+}
+
+int record_collect(struct supervisor *s, struct err *e)
+{
 	struct change_count count = { 0 };
 	const bool last = s->over || (s->stopping && !s->commanding);
 	struct err later;
-	bool is_new;
 	int r;
 
-	/* Or a rescue could replace this result by an older one. */
-	if (!last && s->site.sandbox->dir.has_heir)
+	/* Or a rescue could replace this result by an older one. A sync would slow the end of every run. */
+	if (s->site.sandbox->dir.has_heir && last)
+		mirror_expect_end(s->site.mirror);
+	else if (s->site.sandbox->dir.has_heir)
 		sandbox_sync(s->site.sandbox, &later);
 	r = mirror_collect(s->site.mirror, s->site.files, s->run.id, s->plan.spec.disk, &count, e);
 	/* The command may have killed the file service. */
@@ -142,12 +153,7 @@ int record_collect(struct supervisor *s, struct err *e)
 	}
 	if (last)
 		rescue_waive(s);
-	is_new = mirror_take_news(s->site.mirror);
-	s->run.files = count.files;
-	s->run.insertions = count.insertions;
-	s->run.deletions = count.deletions;
-	s->run.commits = count.commits;
-	return had_changes && is_new ? forget_applied(s, e) : 0;
+	return record_count(s, &count, mirror_take_news(s->site.mirror), e);
 }
 
 int record_publish(struct supervisor *s, const char *glob, uint64_t *count, const struct progress *notes,

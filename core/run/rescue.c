@@ -46,10 +46,7 @@ void rescue_waive(struct supervisor *s)
 
 void rescue_leave_remains(struct supervisor *s, struct err *e)
 {
-	AUTO_FREE char *store = s->site.sandbox ? sandbox_store(s->site.sandbox) : NULL;
-
-	/* That of a sandbox that filled the host's disk is gone. */
-	if (!store || !s->site.sandbox->dir.has_heir || !file_exists(AT_FDCWD, store))
+	if (!s->site.sandbox || !s->site.sandbox->dir.has_heir)
 		return;
 	s->site.sandbox->dir.passes_on = s->wrecked = true;
 	/* The guest's last words may end the message. */
@@ -66,13 +63,37 @@ void rescue_forget(const char *run_id)
 	scratch_discard(dir, &ignored);
 }
 
+static int collect_remains(struct supervisor *s, const char *dir, struct err *e)
+{
+	struct sandbox_spec *spec = &s->plan.spec;
+
+	if (keep_read_own_request(s, dir, e) < 0 ||
+	    plan_make(&s->plan, &s->peer, &s->request, s->request.recipe, true, e) < 0)
+		return e->code;
+	/* With no disk of its own, a sandbox may have written past its limit before it was ended for that. */
+	if (!spec->tier->backend->needs_kernel)
+		spec->disk += tree_measure(dir);
+	if (site_rescue(&s->site, &s->plan, dir, e) < 0)
+		return e->code;
+	for (size_t i = 0; i < s->site.dropped.n; i++) {
+		AUTO_FREE char *text = xformat("not recovered, since it was dropped to free the disk: %s",
+					       s->site.dropped.v[i]);
+
+		progress_note(&s->peer.progress, text);
+	}
+	return record_collect(s, e);
+}
+
 static int read_remains(struct supervisor *s, const char *dir, struct err *e)
 {
-	if (keep_read_own_request(s, dir, e) < 0 ||
-	    plan_make(&s->plan, &s->peer, &s->request, s->request.recipe, true, e) < 0 ||
-	    site_rescue(&s->site, &s->plan, dir, e) < 0 || record_collect(s, e) < 0)
-		return e->code;
-	return store_end(s->store, &s->run, e);
+	AUTO_FREE char *mirror = xformat("%s/mirror", dir);
+	struct change_count count;
+	/* A machine's disk has only what was synced, so it may be older than a result that was saved. */
+	const int r = mirror_has_ended(mirror, s->run.repo, s->run.id, &count)
+			      ? record_count(s, &count, true, e)
+			      : collect_remains(s, dir, e);
+
+	return r < 0 ? r : store_end(s->store, &s->run, e);
 }
 
 static int rescue(struct supervisor *s, const char *id, struct err *e)

@@ -64,6 +64,8 @@ static bool is_hidden(void *ctx, const char *path)
 {
 	struct site *s = ctx;
 
+	if (strv_has(&s->dropped, path))
+		return true;
 	if (site_is_cached(&s->databases, path))
 		return s->is_template || !is_tracked(s, path) || is_reference(s, path);
 	return site_is_cached(&s->copies, path) ||
@@ -177,7 +179,10 @@ int site_restore(struct site *out, const struct plan *plan, const char *dir, str
 
 int site_rescue(struct site *out, const struct plan *plan, const char *dir, struct err *e)
 {
+	AUTO_FREE char *store = xformat("%s/store", dir);
+
 	*out = (struct site){ .sandbox = remains_boot(&plan->spec, dir, e) };
+	remains_dropped(store, &out->dropped);
 	return reopen(out, plan, dir, mirror_rescue, e);
 }
 
@@ -299,6 +304,7 @@ void site_close(struct site *s)
 		services_release(s->services);
 	beside_free(s->beside);
 	strv_free(&s->copies);
+	strv_free(&s->dropped);
 	mirror_free(s->mirror);
 	files_free(s->files);
 	sandbox_free(s->sandbox);

@@ -18,6 +18,7 @@ struct site {
 	bool is_template; /* it is to become one */
 	struct beside_state *beside;
 	struct strv copies; /* the paths of the workspace that stand for bind mounts */
+	struct strv dropped; /* in a rescue: files that were removed to free room, and count as unchanged */
 	char *template; /* the folder that it was cloned from, or NULL */
 	uint64_t inputs_seen; /* mirror_facts() as of the last check of the template's key */
 	struct digest_text identity; /* of the git settings that it was last given */

@@ -72,6 +72,7 @@ int warm_build(struct supervisor *s, bool awaited, struct err *e);
 int record_begin(struct supervisor *s, struct err *e);
 void record_startup(struct supervisor *s); /* once the command has started */
 void record_note(struct supervisor *s, enum event_kind kind, const char *event, const char *text);
+int record_count(struct supervisor *s, const struct change_count *count, bool is_new, struct err *e);
 int record_collect(struct supervisor *s, struct err *e); /* the changes so far */
 int record_results(struct supervisor *s, struct err *e); /* those, and the artifacts */
 /* Adds to the artifacts at once. From then on none is dropped because its file has gone. */

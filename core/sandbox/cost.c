@@ -1,8 +1,10 @@
 /* What a sandbox costs the host. What cannot be read counts as nothing. */
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/fs.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/userns.h"
 
 enum { DEPTH_MAX = 64, TREE_DEPTH_MAX = 512 };
 
@@ -80,28 +82,70 @@ struct sandbox_load sandbox_load(const struct sandbox *sb)
 	return sum;
 }
 
-static uint64_t blocks_of(int parent, const char *name, int depth)
+struct tally {
+	const char *path;
+	uint64_t bytes;
+	bool denied, gives_up; /* at the first denial */
+};
+
+static void add_tree(struct tally *t, int parent, const char *name, int depth)
 {
 	AUTO_STRV struct strv names = { 0 };
 	AUTO_FD int dir = -1;
 	struct stat st;
-	uint64_t sum;
 
-	if (fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) < 0)
-		return 0;
-	sum = (uint64_t)st.st_blocks * 512 / (S_ISDIR(st.st_mode) || !st.st_nlink ? 1 : st.st_nlink);
-	if (S_ISDIR(st.st_mode) && depth < TREE_DEPTH_MAX)
-		dir = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (fstatat(parent, name, &st, AT_SYMLINK_NOFOLLOW) < 0) {
+		t->denied |= errno == EACCES;
+		return;
+	}
+	/* Each name of a file bears its share. */
+	t->bytes += (uint64_t)st.st_blocks * 512 / (S_ISDIR(st.st_mode) || !st.st_nlink ? 1 : st.st_nlink);
+	if (!S_ISDIR(st.st_mode) || depth == TREE_DEPTH_MAX)
+		return;
+	dir = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	t->denied |= dir < 0 && errno == EACCES;
 	if (dir >= 0)
 		dir_list(dir, ".", &names);
-	for (size_t i = 0; i < names.n; i++)
-		sum += blocks_of(dir, names.v[i], depth + 1);
-	return sum;
+	for (size_t i = 0; i < names.n && !(t->denied && t->gives_up); i++)
+		add_tree(t, dir, names.v[i], depth + 1);
 }
 
 uint64_t tree_blocks(int dir, const char *name)
 {
-	return blocks_of(dir, name, 0);
+	struct tally t = { 0 };
+
+	add_tree(&t, dir, name, 0);
+	return t.bytes;
+}
+
+static int add_inside(void *ctx, struct err *e)
+{
+	struct tally *t = ctx;
+
+	(void)e;
+	closefrom(STDERR_FILENO + 1); /* or the caller's sockets would stay open for as long */
+	add_tree(t, AT_FDCWD, t->path, 0);
+	return 0;
+}
+
+uint64_t tree_measure(const char *path)
+{
+	struct tally ours = { .gives_up = true }, *theirs;
+	struct err ignored;
+
+	add_tree(&ours, AT_FDCWD, path, 0);
+	if (!ours.denied)
+		return ours.bytes;
+	theirs = mmap(NULL, sizeof(*theirs), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (theirs == MAP_FAILED)
+		return tree_blocks(AT_FDCWD, path);
+	theirs->path = path;
+	if (userns_run(&(struct userns_child){ .run = add_inside, .ctx = theirs }, &ignored) == 0)
+		ours.bytes = theirs->bytes;
+	else
+		ours.bytes = tree_blocks(AT_FDCWD, path);
+	munmap(theirs, sizeof(*theirs));
+	return ours.bytes;
 }
 
 struct sandbox_cost sandbox_cost(const struct sandbox *sb)

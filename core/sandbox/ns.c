@@ -123,7 +123,9 @@ static void set_limits(struct sandbox *sb)
 
 static int ns_start(struct sandbox *sb, const char *template, struct err *e)
 {
-	AUTO_FREE char *store = sandbox_store(sb);
+	AUTO_FREE char *store = sandbox_store(sb), *layer = xformat("%s/ws", store);
+	/* What a snapshot or a template's databases bring along is no growth. */
+	const bool furnished = sb->spec.data || file_exists(AT_FDCWD, layer);
 	AUTO_FD int null = open("/dev/null", O_RDWR | O_CLOEXEC), stream = -1, theirs = -1, console = -1;
 	struct launch l = { .sb = sb, .store = store, .template = template };
 	struct ns *ns = xalloc(sizeof(*ns));
@@ -138,7 +140,8 @@ static int ns_start(struct sandbox *sb, const char *template, struct err *e)
 	ns->init = userns_start(&(struct userns_child){ NS_NAMESPACES, join_limits, become_init, &l }, e);
 	if (ns->init < 0)
 		return ns->init;
-	ns->room = room_guard_new(store, sb->spec.asked & LIMIT_DISK ? sb->spec.disk : 0, ns->init, e);
+	ns->room = room_guard_new(store, sb->spec.asked & LIMIT_DISK ? sb->spec.disk : 0,
+				  furnished ? tree_measure(store) : 0, ns->init, e);
 	return ns->room ? fd_take(&stream) : e->code;
 }
 

@@ -4,15 +4,14 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/statvfs.h>
 
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/proc.h"
 #include "base/text.h"
-#include "sandbox/ns.h"
-#include "sandbox/userns.h"
+#include "sandbox/ns_shed.h"
+#include "sandbox/remains.h"
 
 enum {
 	RESERVE_MAX = 512 << 20, /* the last of the room: this, or an eighth of a small file system */
@@ -20,6 +19,7 @@ enum {
 	BYTES_PER_MS = 4 << 20, /* how fast the room is assumed to go, at most */
 	LOOK_MIN_MS = 20,
 	LOOK_MAX_MS = 1000,
+	NAMED_MAX = 5,
 	RECHECK_MS = 5000, /* what others free can hide growth, so a limit is also checked by the clock */
 	RECHECK_SHARE = 50, /* for no more than one part in this of the time */
 };
@@ -49,51 +49,6 @@ static struct room look(const char *store)
 			      min_size(fs.f_blocks * fs.f_frsize / 8, RESERVE_MAX) };
 }
 
-struct measure {
-	const char *store;
-	uint64_t *bytes;
-};
-
-static int measure_inside(void *ctx, struct err *e)
-{
-	const struct measure *m = ctx;
-
-	(void)e;
-	closefrom(STDERR_FILENO + 1); /* or the supervisor's sockets would stay open for as long */
-	*m->bytes = tree_blocks(AT_FDCWD, m->store);
-	return 0;
-}
-
-/* In a user namespace, where the folders of the sandbox's users can be read. */
-static uint64_t measure(const char *store)
-{
-	struct measure m = { store, mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE,
-					 MAP_SHARED | MAP_ANONYMOUS, -1, 0) };
-	struct err e;
-	uint64_t bytes;
-
-	if (m.bytes == MAP_FAILED)
-		return tree_blocks(AT_FDCWD, store);
-	bytes = userns_run(&(struct userns_child){ .run = measure_inside, .ctx = &m }, &e) == 0
-			? *m.bytes
-			: tree_blocks(AT_FDCWD, store);
-	munmap(m.bytes, sizeof(uint64_t));
-	return bytes;
-}
-
-/* What a snapshot or a template's databases have brought along is no growth. */
-static uint64_t first_measure(const char *store)
-{
-	AUTO_FREE char *data = xformat("%s/" NS_DATA, store);
-
-	return file_exists(AT_FDCWD, data) || tree_blocks(AT_FDCWD, store) > STEP_MIN ? measure(store) : 0;
-}
-
-static uint64_t excess(uint64_t a, uint64_t b)
-{
-	return a > b ? a - b : 0;
-}
-
 /* `gone` is what the file system lost while the sandbox grew by `grown`. */
 static int judge(struct room_guard *g, uint64_t limit, uint64_t used, uint64_t grown, uint64_t gone)
 {
@@ -113,15 +68,34 @@ static int judge(struct room_guard *g, uint64_t limit, uint64_t used, uint64_t g
 	return 0;
 }
 
-static void end_sandbox(const struct room_guard *g)
+static void name_dropped(struct room_guard *g)
+{
+	AUTO_STRV struct strv dropped = { 0 };
+	AUTO_BUF struct buf names = { 0 };
+
+	remains_dropped(g->store, &dropped);
+	for (size_t i = 0; i < dropped.n && i < NAMED_MAX; i++) {
+		AUTO_FREE char *shown = text_shown(dropped.v[i]);
+
+		buf_printf(&names, "%s%.200s", i ? ", " : "", shown);
+	}
+	if (dropped.n > NAMED_MAX)
+		buf_printf(&names, " and %zu more", dropped.n - NAMED_MAX);
+	if (dropped.n)
+		err_msg(&g->verdict, g->verdict.code, "%s; its largest files had to go (%s)", g->verdict.msg,
+			names.data);
+}
+
+static void end_sandbox(struct room_guard *g)
 {
 	AUTO_FD int ended = proc_pidfd(g->init);
 
 	kill(g->init, SIGKILL);
 	if (ended >= 0)
 		fd_wait(ended, POLLIN, -1);
-	if (g->verdict.code == -ENOSPC)
-		userns_remove(g->store); /* before the run's end is recorded, which takes room too */
+	/* Before the run's end is recorded, which takes room too. */
+	ns_shed(g->store, look(g->store).reserve);
+	name_dropped(g);
 }
 
 static int look_ms(uint64_t headroom)
@@ -135,22 +109,22 @@ static void *guard(void *ctx)
 {
 	struct room_guard *g = ctx;
 	uint64_t left = g->first_left, used = g->first_used, gone = 0;
-	/* The rescue of a sandbox that passed its limit starts past it. */
+	/* One that is back from a snapshot may start past its limit. */
 	const uint64_t limit = !g->limit ? UINT64_MAX : g->limit + (used > g->limit ? used : 0);
 	int64_t recheck = g->limit ? clock_ms() + RECHECK_MS : INT64_MAX;
 
-	while (fd_wait(g->stop, POLLIN, look_ms(min_size(left, excess(limit, used + gone)))) == 0) {
+	while (fd_wait(g->stop, POLLIN, look_ms(min_size(left, less_by(limit, used + gone)))) == 0) {
 		const struct room room = look(g->store);
 		const uint64_t before = used;
 		const int64_t began = clock_ms();
 
-		gone += excess(left, room.left);
+		gone += less_by(left, room.left);
 		left = room.left;
 		if (clock_left(recheck) &&
-		    (gone < STEP_MIN || (gone < left / 2 && gone < excess(limit, used))))
+		    (gone < STEP_MIN || (gone < left / 2 && gone < less_by(limit, used))))
 			continue;
-		used = measure(g->store);
-		if (judge(g, limit, used, excess(used, before), gone) < 0) {
+		used = tree_measure(g->store);
+		if (judge(g, limit, used, less_by(used, before), gone) < 0) {
 			end_sandbox(g);
 			break;
 		}
@@ -161,7 +135,7 @@ static void *guard(void *ctx)
 	return NULL;
 }
 
-struct room_guard *room_guard_new(const char *store, uint64_t limit, pid_t init, struct err *e)
+struct room_guard *room_guard_new(const char *store, uint64_t limit, uint64_t used, pid_t init, struct err *e)
 {
 	struct room_guard *g = xalloc(sizeof(*g));
 	int r;
@@ -169,7 +143,7 @@ struct room_guard *room_guard_new(const char *store, uint64_t limit, pid_t init,
 	*g = (struct room_guard){ .store = xstrdup(store),
 				  .limit = limit,
 				  .first_left = look(store).left,
-				  .first_used = first_measure(store),
+				  .first_used = used,
 				  .init = init,
 				  .stopping = PTHREAD_MUTEX_INITIALIZER };
 	g->stop = eventfd(0, EFD_CLOEXEC);

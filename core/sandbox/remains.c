@@ -6,7 +6,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 
-enum { ID_MAX = 64, PINS_MAX = 4 * PATH_MAX };
+enum { ID_MAX = 64, PINS_MAX = 4 * PATH_MAX, DROPPED_MAX = 1 << 20 };
 enum pin { PIN_ID, PIN_TEMPLATE, PIN_IMAGE, PIN_KERNEL, PINS };
 
 /* "" if it has none. */
@@ -98,6 +98,16 @@ static int find_template(const struct strv *pins, char **path, struct err *e)
 		}
 	}
 	return err_msg(e, -ENOENT, "its template, %s, has been deleted", pins->v[PIN_TEMPLATE]);
+}
+
+void remains_dropped(const char *store, struct strv *paths)
+{
+	AUTO_FREE char *path = xformat("%s/" REMAINS_DROPPED, store);
+	AUTO_BUF struct buf list = { 0 };
+	struct err ignored;
+
+	if (file_read(AT_FDCWD, path, DROPPED_MAX, &list, &ignored) == 0)
+		strv_split(paths, buf_str(&list), list.len, '\0');
 }
 
 int remains_link(int dir, const char *name, const char *target, struct err *e)

@@ -128,6 +128,7 @@ struct sandbox_cost {
 };
 struct sandbox_cost sandbox_cost(const struct sandbox *sb);
 uint64_t tree_blocks(int dir, const char *name); /* in bytes, of what can be read */
+uint64_t tree_measure(const char *path); /* the same, also of what only a sandbox's users can read */
 struct sandbox_load {
 	uint64_t memory; /* as in its cost */
 	uint64_t cpu_ms; /* so far, the supervisor's included */

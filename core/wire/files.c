@@ -253,6 +253,11 @@ void files_hide(struct files *f, bool (*hides)(void *ctx, const char *path), voi
 	f->hides_ctx = ctx;
 }
 
+bool files_hides(const struct files *f, const char *path)
+{
+	return f->hides && f->hides(f->hides_ctx, path);
+}
+
 struct sieve {
 	const struct files *files;
 	entry_fn *fn;
@@ -263,8 +268,7 @@ static int sift(void *ctx, const struct entry *entry, struct err *e)
 {
 	const struct sieve *s = ctx;
 
-	return s->files->hides && s->files->hides(s->files->hides_ctx, entry->path) ? 0
-										    : s->fn(s->ctx, entry, e);
+	return files_hides(s->files, entry->path) ? 0 : s->fn(s->ctx, entry, e);
 }
 
 int files_changes(struct files *f, entry_fn *fn, void *ctx, struct err *e)

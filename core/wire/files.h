@@ -69,6 +69,7 @@ int files_changes(struct files *f, entry_fn *fn, void *ctx, struct err *e);
 /* From now on files_changes() leaves out the paths for which `hides` is true; files_all_changes() does not.
  */
 void files_hide(struct files *f, bool (*hides)(void *ctx, const char *path), void *ctx);
+bool files_hides(const struct files *f, const char *path);
 int files_all_changes(struct files *f, entry_fn *fn, void *ctx, struct err *e);
 
 /* What is at each of the paths and beneath it, folders included, parents first, without bodies. */

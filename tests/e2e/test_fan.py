@@ -139,10 +139,10 @@ def test_neither_a_deaf_command_nor_a_stalled_reader_holds_it(wks):
 
 @ns
 def test_a_note_that_all_share_comes_once(wks):
-    note = "the memory limit is not enforced"
-    if note not in wks.sh("true", "--memory", "512M").err:
-        pytest.skip("this user has a cgroup, so there is no such note")
-    assert wks.sh("true", "--memory", "512M", "-n", "3").err.count(note) == 1
+    wks.env["MY_KEY"] = "made-up-value"
+    wks("secret", "add", "TOKEN", "--host", "unruled.test", "--from-env", "MY_KEY")
+    said = wks.sh("true", "--secret", "TOKEN", "-n", "3").err
+    assert said.count("a secret is bound to unruled.test") == 1
 
 
 @ns

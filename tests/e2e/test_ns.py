@@ -259,26 +259,61 @@ def small_disk(fresh_wks, repo, tmp_path):
     return wrap(fresh_wks, tmp_path, f"nsenter -t {holder.pid} -U -m --preserve-credentials env -C {os.fspath(repo)}")
 
 
+WORK = "echo work >note; git add note; git commit -qm inside; head -c 2M /dev/urandom >asset"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "filler",
+    "filler, dropped",
     [
-        "mkdir -m 700 /tmp/own; head -c 300M /dev/zero >/tmp/own/filler",
-        "for i in $(seq 300); do head -c 1M /dev/zero >filler$i; sleep 0.01; done",
+        ("mkdir -m 700 /tmp/own; head -c 300M /dev/zero >/tmp/own/filler", None),
+        ("mkdir -m 700 own; head -c 300M /dev/zero >own/filler", "own/filler"),
+        ("head -c 300M /dev/zero >>draft", "draft"),
+        ("head -c 150M /dev/zero >log; head -c 300M /dev/zero >/tmp/filler", "log"),
     ],
-    ids=["fast", "steady"],
+    ids=["outside", "inside", "the-users-file", "too-large-to-rescue"],
 )
-def test_a_disk_filler_is_ended_and_the_others_go_on(small_disk, filler):
+def test_a_disk_filler_is_ended_with_its_work_kept_and_the_others_go_on(small_disk, repo, filler, dropped):
     wks = small_disk
     wks("run", "--", "true")
+    repo.write("draft", "mine\n")
     script = "head -c 20M /dev/zero >/tmp/held; echo ready; cat; echo x >made"
     other = wks.start("run", "--", "sh", "-ec", script, stdin=subprocess.PIPE)
     read_line(other.stdout)
-    said = wks("run", "--", "sh", "-c", f"{filler}; sleep 100", status=125).err
-    assert "was filling the disk" in said and "recovers" not in said
-    assert wks("show", "--json").json()["state"] == "interrupted"
+    said = wks("run", "--name", "filler", "--", "sh", "-c", f"{WORK}; {filler}; sleep 100", status=125).err
+    assert "was filling the disk" in said and "recovers the run's changes" in said
+    assert re.findall(r"had to go \((.*)\)", said) == ([dropped] if dropped else [])
+    assert wks("show", "filler", "--json").json()["state"] == "interrupted"
     assert b"1 file changed" in other.communicate(timeout=60)[1] and other.returncode == 0
     wks.sh("head -c 100M /dev/zero >/tmp/fits")
+    diff = wks("diff", "filler", "--json")
+    assert [file["path"] for file in diff.json()["files"]] == ["asset", "note"]
+    assert re.findall("dropped to free the disk: (.*)", diff.err) == ([dropped] if dropped else [])
+    assert wks("show", "filler", "--json").json()["changes"]["commits"] == 1
+
+
+@pytest.mark.slow
+def test_no_more_is_dropped_than_is_needed_and_a_rescue_needs_no_copy(small_disk, repo):
+    wks = small_disk
+    repo.commit({".gitignore": "filler*\n"})
+    filler = "for i in $(seq 80); do head -c 4M /dev/zero >filler$i; sleep 0.02; done"
+    said = wks("run", "--", "sh", "-c", f"{WORK}; {filler}; sleep 100", status=125).err
+    assert "was filling the disk" in said
+    diff = wks("diff", "--json")
+    assert [file["path"] for file in diff.json()["files"]] == ["asset", "note"]
+    dropped = diff.err.count("dropped to free the disk: filler")
+    assert dropped <= 9 and ("had to go (filler" in said) == bool(dropped)
+    wks.sh("head -c 100M /dev/zero >/tmp/fits")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["/tmp/own", "own"])
+def test_the_changes_of_a_run_that_passed_its_disk_limit_are_recovered(wks, folder):
+    script = f"{WORK}; mkdir -m 700 {folder}; fallocate -l 1030M {folder}/large; sleep 100"
+    said = wks.sh(script, "--disk", "1G", status=125).err
+    assert "past its disk limit" in said and "recovers the run's changes" in said and "had to go" not in said
+    paths = [file["path"] for file in wks("diff", "--json").json()["files"]]
+    assert paths == ["asset", "note", *(["own/large"] if folder == "own" else [])]
 
 
 @pytest.mark.slow

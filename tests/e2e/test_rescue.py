@@ -4,11 +4,15 @@ import json
 import os
 import shutil
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from support.dashboard import Dashboard
+from support.data import services
 from support.host import processes, read_line, wait_until
+from support.wks import IMAGE_TIMEOUT, network_env
 
 pytestmark = pytest.mark.slow_when_emulated
 NS = pytest.mark.tiers("ns")
@@ -44,6 +48,15 @@ def shown(wks, run="last"):
 
 def changed(wks, run):
     return {f["path"]: f["status"] for f in wks("diff", run, "--json").json()["files"]}
+
+
+def with_git(wks, folder, at_ref):
+    """Variables with which git runs a shell line in place of saving a run's result. "$@" is the real thing."""
+    (folder / "git").write_text(
+        f'#!/bin/sh\nset -- {shutil.which("git")} "$@"\ncase "$*" in *update-ref*refs/wks/*) {at_ref}; exit 1;; esac\nexec "$@"\n'
+    )
+    (folder / "git").chmod(0o755)
+    return {"PATH": f"{folder}:{wks.env['PATH']}"}
 
 
 def remains(wks):
@@ -162,10 +175,7 @@ def test_nothing_is_kept_of_a_run_with_rm(wks, part):
 @NS
 def test_rescues_may_be_killed_and_may_meet(wks, repo, tmp_path):
     run, _ = crash(wks, "echo one >note")
-    git = tmp_path / "git"
-    git.write_text(f'#!/bin/sh\ncase "$*" in *update-ref*) kill -KILL $PPID; exit 1;; esac\nexec {shutil.which("git")} "$@"\n')
-    git.chmod(0o755)
-    assert "try again" in wks("diff", run, env={"PATH": f"{tmp_path}:{wks.env['PATH']}"}, status=1).err
+    assert "try again" in wks("diff", run, env=with_git(wks, tmp_path, "kill -KILL $PPID"), status=1).err
     readers = [wks.start("diff", run) for _ in range(3)]
     assert all(b"+one\n" in reader.communicate(timeout=120)[0] and reader.returncode == 0 for reader in readers)
     assert_tidy(wks)
@@ -216,3 +226,57 @@ def test_a_failed_rescue_names_its_cause_and_keeps_the_remains(fresh_wks):
     assert "--force gives them up" in wks("rm", run, status=1).err
     (wks.home / "away").rename(template)
     assert changed(wks, run) == {"note": "added"}
+
+
+def test_a_result_that_was_saved_is_not_replaced_by_an_older_disk(wks, repo, tmp_path):
+    script = "git checkout -qb side; git commit -qm aside --allow-empty; git checkout -q main"
+    script += "; echo old >note; chmod 666 note; sync note .; echo new >>note; echo late >late"
+    wks.sh(script, env=with_git(wks, tmp_path, '"$@"; kill -KILL $PPID'), status=125)
+    run = shown(wks)["id"]
+    saved = repo.git("rev-parse", f"refs/wks/{run}")
+    if wks.tier == "ns":  # which has no writes that wait for a sync
+        (remains(wks)[0] / "store/ws/upper/note").write_text("old\n")
+    assert "+old\n+new\n" in wks("diff", run).out
+    assert repo.git("rev-parse", f"refs/wks/{run}") == saved
+    assert repo.git("log", "-1", "--format=%s", f"refs/wks-branches/{run}/side") == "aside"
+    assert shown(wks, run)["changes"]["files"] == 2
+    assert_tidy(wks)
+
+
+@NS
+def test_a_result_that_was_about_to_be_saved_is_recovered(wks, tmp_path):
+    wks.sh("echo one >note", env=with_git(wks, tmp_path, "kill -KILL $PPID"), status=125)
+    assert changed(wks, "last") == {"note": "added"}
+
+
+@NS
+def test_gc_recovers_old_remains_and_keeps_their_work(fresh_wks):
+    wks = fresh_wks
+    worked, idle, young = (crash(wks, script)[0] for script in ("echo 1 >a", ":", "echo 2 >b"))
+    assert {run["state"] for run in wks("ls", "--all", "--json").json()} == {"interrupted"}
+    with closing(sqlite3.connect(wks.home / "state/wks.db", timeout=60)) as db, db:
+        db.execute("UPDATE run SET started = 1, ended = 2 WHERE id != ?", [young])
+    wks("gc")
+    assert [path.parent.name for path in remains(wks)] == [young]
+    assert {run["id"] for run in wks("ls", "--all", "--json").json()} == {worked, young}, idle
+    assert changed(wks, worked) == {"a": "added"}
+
+
+@pytest.mark.slow
+def test_a_run_with_databases_is_recovered_without_them(wks, repo, tmp_path):
+    with closing(sqlite3.connect(repo / "tracked.db")) as db:
+        db.execute("CREATE TABLE stale (v)")
+    repo.write("seed.sql", "CREATE TABLE t (v int);")
+    seeded = {"seed": "seed.sql"}
+    services(repo, postgres=seeded, redis={}, sqlite={"path": "tracked.db", **seeded}, loose={"engine": "sqlite", **seeded})
+    repo.commit()
+    wks("run", "--", "true", env=network_env(), timeout=IMAGE_TIMEOUT)
+    insert = "'INSERT INTO t VALUES (1)'"
+    run, _ = crash(wks, f"psql -qc {insert}; redis-cli set a 1 >/dev/null; sqlite3 loose.db {insert}; echo one >note")
+    seed = (repo / "seed.sql").rename(tmp_path / "seed.sql")
+    assert changed(wks, run) == {"note": "added"}
+    seed.rename(repo / "seed.sql")
+    run, _ = crash(wks, f"sqlite3 tracked.db {insert}", part="is_sandbox")
+    assert changed(wks, run) == {"tracked.db": "modified"}
+    assert_tidy(wks)
+    assert wks.sh("psql -Atc 'SELECT count(*) FROM t'; sqlite3 loose.db 'SELECT count(*) FROM t'").out == "0\n0\n"

@@ -18,7 +18,7 @@ static bool is_ended(uint64_t limit, off_t size, int wait_ms, struct err *e)
 	char store[] = "/tmp/wks-room-XXXXXX";
 	AUTO_FREE char *path = xformat("%s/file", mkdtemp(store));
 	pid_t init = proc_start(&(struct proc){ .argv = ARGV("sleep", "600") }, e);
-	struct room_guard *g = room_guard_new(store, limit, init, e);
+	struct room_guard *g = room_guard_new(store, limit, 0, init, e);
 	AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600), gone = proc_pidfd(init);
 	bool ended;
 
