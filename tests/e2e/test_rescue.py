@@ -12,6 +12,7 @@ import pytest
 from support.dashboard import Dashboard
 from support.data import services
 from support.host import processes, read_line, wait_until
+from support.sandbox import assert_nothing_left
 from support.wks import IMAGE_TIMEOUT, network_env
 
 pytestmark = pytest.mark.slow_when_emulated
@@ -64,7 +65,8 @@ def remains(wks):
 
 
 def assert_tidy(wks):
-    wait_until(lambda: not wks.sandboxes() and not processes(), "all sandboxes to go")
+    wait_until(lambda: not wks.sandboxes(), "all sandboxes to go")
+    assert_nothing_left(wks)
     assert not list(wks.home.glob("cache/kept/*"))
 
 
