@@ -65,9 +65,10 @@ static void on_open(void *ctx, uint32_t channel, const struct strv *fields)
 /* With the lock held, and the cause in l->failure. */
 static void end_stream(struct link *l)
 {
+	/* First, so that whoever sees a channel close does not find the link alive. */
+	eventfd_write(l->failed, 1);
 	mux_free(TAKE(l->mux));
 	l->misspoke = false;
-	eventfd_write(l->failed, 1);
 	eventfd_write(l->nudge, 1);
 	pthread_cond_broadcast(&l->changed);
 }
