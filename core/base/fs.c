@@ -120,6 +120,9 @@ int file_read(int dir, const char *path, size_t limit, struct buf *out, struct e
 		return err_set(e, -errno, "read %s", path);
 	if (!S_ISREG(st.st_mode))
 		return err_msg(e, -EINVAL, "%s is not a regular file", path);
+	/* Growing by steps would copy a large file several times. */
+	if (st.st_size > CHUNK && (uint64_t)st.st_size <= limit)
+		*buf_room(out, (size_t)st.st_size + CHUNK) = '\0';
 	r = fd_slurp(fd, limit, out);
 	if (r == -EFBIG)
 		return err_msg(e, r, "%s is larger than the limit of %zu bytes", path, limit);

@@ -14,15 +14,22 @@ enum {
 	MORE_SKIP = 0x4000,
 	HEADER_SIZE = 12,
 	STATUS_SIZE = 40,
+	MTIME_AT = 8,
 	MODE_AT = 24,
 	SIZE_AT = 36,
 	PATH_BYTES_MAX = 1 << 29, /* version 4 can spell long paths in few bytes */
 };
 
+static void reserve(struct index *x, size_t count)
+{
+	if (count > x->cap)
+		x->v = xresize(x->v, x->cap = count, sizeof(*x->v));
+}
+
 void index_add(struct index *x, const struct index_entry *entry)
 {
 	if (x->n == x->cap)
-		x->v = xresize(x->v, x->cap = x->cap * 2 + 64, sizeof(*x->v));
+		reserve(x, x->cap * 2 + 64);
 	x->v[x->n] = *entry;
 	x->v[x->n++].path = xstrdup(entry->path);
 }
@@ -121,9 +128,8 @@ static uint32_t number_at(const uint8_t *p, size_t width)
 {
 	uint32_t value = 0;
 
-	for (size_t i = 0; i < width; i++)
-		value = value << 8 | p[i];
-	return value;
+	memcpy((char *)&value + sizeof(value) - width, p, width);
+	return be32toh(value);
 }
 
 /* Version 4 starts a path with the number of bytes to drop from the end of the one before. */
@@ -156,6 +162,7 @@ bool index_parse(const void *data, size_t len, size_t id_len, struct index *out)
 	version = number_at(p + 4, 4);
 	if (version < 2 || version > 4)
 		return false;
+	reserve(out, out->n + min_size(number_at(p + 8, 4), len / (STATUS_SIZE + id_len)));
 	for (uint32_t left = number_at(p + 8, 4); left; left--) {
 		struct index_entry entry = { .id.len = (uint8_t)id_len };
 		size_t start = at, name_len;
@@ -170,18 +177,17 @@ bool index_parse(const void *data, size_t len, size_t id_len, struct index *out)
 		flags = number_at(p + at, 2);
 		set_flags(&entry, flags, flags & FLAG_EXTENDED ? number_at(p + at + 2, 2) : 0);
 		at += flags & FLAG_EXTENDED ? 4 : 2;
-		if (version < 4)
-			buf_cut(&path, 0);
-		else if (!shorten(p, len, &at, &path))
+		if (version == 4 && !shorten(p, len, &at, &path))
 			return false;
 		name_len = strnlen((const char *)p + at, len - at);
 		path_bytes += path.len + name_len;
 		if (name_len == len - at || path.len + name_len >= PATH_MAX || path_bytes > PATH_BYTES_MAX)
 			return false;
-		buf_add(&path, p + at, name_len);
+		if (version == 4)
+			buf_add(&path, p + at, name_len);
+		entry.path = (char *)(version == 4 ? buf_str(&path) : (const char *)p + at);
 		at += name_len;
 		at += version < 4 ? 8 - (at - start) % 8 : 1;
-		entry.path = (char *)buf_str(&path);
 		if (out->n && strcmp(out->v[out->n - 1].path, entry.path) > 0)
 			return false;
 		index_add(out, &entry);
@@ -189,51 +195,56 @@ bool index_parse(const void *data, size_t len, size_t id_len, struct index *out)
 	return true;
 }
 
-static void put_number(struct buf *out, uint32_t value, size_t width)
+static void put_number(char *at, uint32_t value, size_t width)
 {
 	value = htobe32(value);
-	buf_add(out, (char *)&value + sizeof(value) - width, width);
+	memcpy(at, (char *)&value + sizeof(value) - width, width);
+}
+
+static uint32_t more_flags(const struct index_entry *entry)
+{
+	return (entry->skip_worktree ? MORE_SKIP : 0U) | (entry->intent_to_add ? MORE_INTENT : 0U);
 }
 
 static void put_entry(struct buf *out, const struct index_entry *entry, size_t id_len)
 {
-	static const char padding[8];
-	uint32_t status[STATUS_SIZE / 4] = {
-		[2] = (uint32_t)entry->mtime.tv_sec,
-		[3] = (uint32_t)entry->mtime.tv_nsec,
-		[MODE_AT / 4] = entry->mode,
-		[SIZE_AT / 4] = entry->size,
-	};
-	uint32_t more = (entry->skip_worktree ? MORE_SKIP : 0U) | (entry->intent_to_add ? MORE_INTENT : 0U);
-	size_t start = out->len, len = strlen(entry->path);
+	const uint32_t more = more_flags(entry);
+	const size_t len = strlen(entry->path), flags_at = STATUS_SIZE + id_len;
+	const size_t name_at = flags_at + (more ? 4 : 2), size = (name_at + len) / 8 * 8 + 8;
+	char *at = memset(buf_room(out, size), 0, size);
 
-	for (size_t i = 0; i < COUNT(status); i++)
-		status[i] = htobe32(status[i]);
-	buf_add(out, status, sizeof(status));
-	buf_add(out, entry->id.bytes, id_len);
-	put_number(out,
+	put_number(at + MTIME_AT, (uint32_t)entry->mtime.tv_sec, 4);
+	put_number(at + MTIME_AT + 4, (uint32_t)entry->mtime.tv_nsec, 4);
+	put_number(at + MODE_AT, entry->mode, 4);
+	put_number(at + SIZE_AT, entry->size, 4);
+	memcpy(at + STATUS_SIZE, entry->id.bytes, id_len);
+	put_number(at + flags_at,
 		   (uint32_t)min_size(len, FLAG_NAME) | entry->stage << FLAG_STAGE_SHIFT |
 			   (more ? FLAG_EXTENDED : 0U) | (entry->assume_unchanged ? FLAG_ASSUME : 0U),
 		   2);
 	if (more)
-		put_number(out, more, 2);
-	buf_add(out, entry->path, len);
-	buf_add(out, padding, 8 - (out->len - start) % 8);
+		put_number(at + flags_at + 2, more, 2);
+	memcpy(at + name_at, entry->path, len + 1);
+	buf_grew(out, size);
 }
 
 void index_write(const struct index *x, size_t id_len, struct buf *out)
 {
-	size_t start = out->len;
+	size_t start = out->len, most = HEADER_SIZE + id_len;
+	char header[HEADER_SIZE] = "DIRC";
 	uint32_t version = 2;
 	struct oid_hash hash;
 	struct oid sum;
 
-	for (size_t i = 0; i < x->n; i++)
-		if (x->v[i].skip_worktree || x->v[i].intent_to_add)
+	for (size_t i = 0; i < x->n; i++) {
+		most += STATUS_SIZE + id_len + 4 + strlen(x->v[i].path) + 8;
+		if (more_flags(&x->v[i]))
 			version = 3;
-	buf_puts(out, "DIRC");
-	put_number(out, version, 4);
-	put_number(out, (uint32_t)x->n, 4);
+	}
+	*buf_room(out, most) = '\0';
+	put_number(header + 4, version, 4);
+	put_number(header + 8, (uint32_t)x->n, 4);
+	buf_add(out, header, sizeof(header));
 	for (size_t i = 0; i < x->n; i++)
 		put_entry(out, &x->v[i], id_len);
 	oid_hash_start(&hash, id_len);
