@@ -1,7 +1,9 @@
 /* A stand-in guest. Linked around the real init with --wrap=mux_new, it relays that init's frames until the
- * host's bytes hold FAULT.<stage>.<name>. (in the repo's path, or in a file), and misbehaves from that stage
- * on: start     at once command   after the first output of the run's command collect   in place of the
- * answer, when the host asks for the changes after that command */
+ * host's bytes hold FAULT.<stage>.<name>. (in the repo's path, or in a file).
+ * It misbehaves from that stage on:
+ *   start     at once
+ *   command   after the first output of the run's command
+ *   collect   in place of the answer, when the host asks for the changes after that command */
 #include <endian.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -21,6 +23,7 @@ static int host, init;
 static pthread_mutex_t sending = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static char stage[16], fault[32];
 static _Atomic uint32_t files, probe, control, output;
+static _Thread_local uint32_t my_files; /* `files` when this thread began to misbehave */
 static _Atomic size_t spent[2]; /* of the windows of `files` and `probe` */
 static _Atomic bool struck, deaf, takes_over, keeps_output;
 
@@ -55,7 +58,9 @@ static void send_record(enum record_type type, uint64_t size, const char *path)
 	memcpy(record + 4, &len, sizeof(len));
 	memcpy(record + 16, &size, sizeof(size));
 	memcpy(record + RECORD_HEAD, path, strlen(path) + 1);
-	send_data(files, record, RECORD_HEAD + strlen(path));
+	while (my_files != files)
+		pause(); /* the host has opened another, which a new thread spoils */
+	send_data(my_files, record, RECORD_HEAD + strlen(path));
 }
 
 #define SEND_TEXT(type, channel, text) send_frame(type, channel, text, sizeof(text))
@@ -157,6 +162,7 @@ static bool is_nuisance(void)
 
 static void *misbehave(void *ctx)
 {
+	my_files = files;
 	if (is_nuisance())
 		send_nuisance();
 	break_frames();
