@@ -6,7 +6,7 @@ import subprocess
 import time
 from typing import Iterator
 
-from bench_ns import BUILD_FLAGS, SOURCE, on_ns
+from bench_ns import BUILD_FLAGS, SOURCE, image_root, on_ns
 from frame import Bench, Comparison, Sample, case
 from support import Repo
 
@@ -35,9 +35,7 @@ def rebuild(bench: Bench) -> Iterator[Comparison]:
     wks.configure(cache=["build"], pool={"size": 1})
     make = ["make", "-s", f"-j{os.cpu_count()}", f"CFLAGS={BUILD_FLAGS}"]
 
-    packages = wks("run", "--", "cat", "/var/lib/dpkg/status").stdout
-    roots = (wks.home / "cache/images").resolve().glob("*/root")
-    root = next(r for r in roots if (r / "var/lib/dpkg/status").read_bytes() == packages)
+    root = image_root(wks)
     script = 'r=$1; mount --rbind /dev "$r/dev"; mount --bind "$2" "$r/tmp"; shift 2; exec unshare -R "$r" -w /tmp "$@"'
     enter = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh", root, checkout]
 

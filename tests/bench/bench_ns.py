@@ -52,6 +52,13 @@ def sources(bench: Bench, wks: Wks) -> Repo:
     return checkout
 
 
+def image_root(wks: Wks) -> Path:
+    """The unpacked image that runs start from. The cache holds others, some without dpkg."""
+    packages = wks("run", "--", "cat", "/var/lib/dpkg/status").stdout
+    lists = (wks.home / "cache/images").resolve().glob("*/root/var/lib/dpkg/status")
+    return next(path for path in lists if path.read_bytes() == packages).parents[3]
+
+
 def seconds(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
@@ -87,9 +94,7 @@ def build(bench: Bench) -> Iterator[Comparison]:
     wks = on_ns(bench)
     checkout = sources(bench, wks)
 
-    packages = wks("run", "--", "cat", "/var/lib/dpkg/status").stdout
-    roots = (wks.home / "cache/images").resolve().glob("*/root")
-    root = next(r for r in roots if (r / "var/lib/dpkg/status").read_bytes() == packages)
+    root = image_root(wks)
 
     def on_host() -> None:
         script = 'mount --rbind /dev "$1/dev"; mount --bind "$2" "$1/tmp"; exec unshare -R "$1" -w /tmp sh -c "$3"'

@@ -110,15 +110,20 @@ def idle_vm(bench: Bench) -> Iterator[Comparison]:
         fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
         return sum(int(user) + int(system) for user, system in (f[11:13] for f in fields)) / os.sysconf("SC_CLK_TCK")
 
-    def limited(label: str, value: float, limit: float, unit: str) -> Comparison:
-        return Comparison(Sample(label, [value], unit), Sample("the limit", [limit], unit), at_most=1)
+    def idle_percent(pids: list[int]) -> float:
+        before = cpu_seconds(pids)
+        time.sleep(IDLE_SECONDS)
+        return 100 * (cpu_seconds(pids) - before) / IDLE_SECONDS
+
+    def limited(label: str, values: list[float], limit: float, unit: str) -> Comparison:
+        return Comparison(Sample(label, values, unit), Sample("the limit", [limit], unit), at_most=1)
 
     for run in [wks.start("run", "--", "true") for _ in range(6)]:
         assert run.wait() == 0
     three = pool_of(3)
-    memory, disk, before = pss(three), wks("pool", "--json").json()["disk"], cpu_seconds(three)
-    time.sleep(IDLE_SECONDS)
-    share = (cpu_seconds(three) - before) / IDLE_SECONDS / 3
-    yield limited("a further idle VM: PSS", (memory - pss(pool_of(1))) / 2, 64, "MB")
-    yield limited("a further idle VM: disk", disk / 3 / 2**20, 2, "MB")
-    yield limited("a further idle VM: CPU", share * 100, 0.2, "% of a core")
+    memory, disk = pss(three), wks("pool", "--json").json()["disk"]
+    # Several samples, so that one late sync does not count as the cost of waiting.
+    shares = [idle_percent(three) / 3 for _ in range(3)]
+    yield limited("a further idle VM: PSS", [(memory - pss(pool_of(1))) / 2], 64, "MB")
+    yield limited("a further idle VM: disk", [disk / 3 / 2**20], 2, "MB")
+    yield limited("a further idle VM: CPU", shares, 0.2, "% of a core")
