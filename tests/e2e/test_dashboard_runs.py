@@ -109,7 +109,7 @@ def test_a_stopped_supervisor_holds_up_no_other_run(net):
     wks = net.wks
     wks.sh("sleep 600", "--detach", "--name", "stuck")
     (supervisor,) = [process for process in host.processes() if process.is_supervisor]
-    os.kill(supervisor.pid, signal.SIGSTOP)
+    wks.freeze(supervisor.pid)
     shell = net.shell("--ask", "--name", "asker")
     shell("(while :; do :; done) >/dev/null 2>&1 &")
     with Dashboard(wks, 160, 45) as board:
@@ -140,7 +140,7 @@ def test_the_pool_is_followed_across_daemons(wks, repo):
         assert wks("trace", "--json").json_lines()[0]["startup"] > 0
 
         daemon = wks("pool", "--json").json()["pid"]
-        os.kill(daemon, signal.SIGSTOP)
+        wks.freeze(daemon)
         wks("run", "--", "true")
         board.wait_for("pool does not answer", row("median", r"\S+", "latest"))
         os.kill(daemon, signal.SIGKILL)

@@ -267,7 +267,7 @@ def test_a_run_being_typed_refills_a_drained_pool(wks, repo):
 def test_a_stopped_daemon_holds_up_no_run(wks):
     wks("pool", "warm")
     pid = daemon(wks).pid
-    os.kill(pid, signal.SIGSTOP)
+    wks.freeze(pid)
     try:
         asking = wks.start("pool")
         for expected in ("warm", "restored"):

@@ -103,6 +103,15 @@ class Process:
             return False
 
 
+def is_stopped(pid: int) -> bool:
+    """Whether a stop signal has reached every thread."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return all(
+            path.read_bytes().rpartition(b")")[2].split()[0] == b"T" for path in Path(f"/proc/{pid}/task").glob("*/stat")
+        )
+    return False
+
+
 def _all_processes() -> list[Process]:
     found = []
     for pid in filter(str.isdigit, os.listdir("/proc")):

@@ -1,8 +1,11 @@
 """Runs the installed wks in a made-up home."""
 
+import contextlib
 import fcntl
 import json
 import os
+import signal
+import sqlite3
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -162,6 +165,13 @@ class Wks:
     def configure(self, **settings: Any) -> None:
         """Replaces the user's config.json."""
         (self.home / "config.json").write_text(json.dumps(settings))
+
+    def freeze(self, pid: int) -> None:
+        """Stops a process between two writes to the store: one stopped within a write holds up every writer."""
+        with contextlib.closing(sqlite3.connect(self.home / "state/wks.db", timeout=TIMEOUT)) as store:
+            store.execute("BEGIN IMMEDIATE")
+            os.kill(pid, signal.SIGSTOP)
+            host.wait_until(lambda: host.is_stopped(pid), "the process to stop")
 
     def sandboxes(self) -> list[Path]:
         return sorted(self.home.glob("cache/sandboxes/*/"))
