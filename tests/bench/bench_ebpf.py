@@ -6,8 +6,9 @@ from typing import Iterator
 
 from bench_ns import BUILD_ROUNDS, SOURCE
 from bench_start import on_vm
-from frame import Bench, Comparison, Sample, case
+from frame import Bench, Comparison, Sample, case, in_turn
 
+ROUNDS = BUILD_ROUNDS * 3 // 2  # the target is narrower than that on ns
 MAKE = "make -s -j$(nproc) CFLAGS='-O2 -D_GNU_SOURCE -I.' $(ls base/*.c | sed 's/c$/o/')"
 
 
@@ -24,6 +25,5 @@ def build(bench: Bench) -> Iterator[Comparison]:
         assert any(event["kind"] == "process" for event in wks("trace", "--json").json_lines()) == traced
         return taken
 
-    # In turn, so that a change of load meets both.
-    on, off = zip(*((seconds(True), seconds(False)) for _ in range(BUILD_ROUNDS)))
+    on, off = in_turn(lambda: seconds(True), lambda: seconds(False), ROUNDS)
     yield Comparison(Sample("make, traced", on, "s"), Sample("make, WKS_TRACE=0", off, "s"), at_most=1.03)

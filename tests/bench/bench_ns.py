@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
-from frame import Bench, Comparison, Sample, Skip, case
+from frame import Bench, Comparison, Sample, Skip, case, in_turn
 from support import Repo, Wks
 
 SOURCE = Path(__file__).resolve().parents[2]
 MEGABYTES = 1000
 BUILD_FLAGS = os.environ.get("WKS_TEST_CFLAGS", "-O2 -g")
-BUILD_ROUNDS = int(os.environ.get("WKS_TEST_ROUNDS", "3"))
+BUILD_ROUNDS = int(os.environ.get("WKS_TEST_ROUNDS", "6"))
 MAKE = f"make -s -j{os.cpu_count()} CFLAGS='{BUILD_FLAGS}' >&2"
 
 
@@ -67,11 +67,10 @@ def seconds(action: Callable[[], object]) -> float:
 
 @case
 def tracing(bench: Bench) -> Iterator[Comparison]:
-    """Each round has both kinds, so that a change of load meets both."""
     wks = on_ns(bench)
 
     def compare(what: str, rounds: int, measure: Callable[[dict[str, str]], float], unit: str) -> Comparison:
-        on, off = zip(*((measure({}), measure({"WKS_TRACE": "0"})) for _ in range(rounds)))
+        on, off = in_turn(lambda: measure({}), lambda: measure({"WKS_TRACE": "0"}), rounds)
         return Comparison(Sample(f"{what}, traced", on, unit), Sample(f"{what}, WKS_TRACE=0", off, unit), at_most=1.1)
 
     def warm(env: dict[str, str]) -> float:
@@ -96,15 +95,12 @@ def build(bench: Bench) -> Iterator[Comparison]:
 
     root = image_root(wks)
 
-    def on_host() -> None:
+    def on_host() -> float:
         script = 'mount --rbind /dev "$1/dev"; mount --bind "$2" "$1/tmp"; exec unshare -R "$1" -w /tmp sh -c "$3"'
         command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh", root, checkout, MAKE]
-        subprocess.run(command, env={"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}, check=True)
-
-    # In turn, so that a change of load meets both.
-    outside, inside = [], []
-    for _ in range(BUILD_ROUNDS):
-        outside.append(seconds(on_host))
+        taken = seconds(lambda: subprocess.run(command, env={"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}, check=True))
         checkout.git("clean", "-fdxq")
-        inside.append(seconds(lambda: wks.sh(MAKE, timeout=3600)))
+        return taken
+
+    inside, outside = in_turn(lambda: seconds(lambda: wks.sh(MAKE, timeout=3600)), on_host, BUILD_ROUNDS)
     yield Comparison(Sample("wks run -- make", inside, "s"), Sample("make on the host", outside, "s"), at_most=1.1)

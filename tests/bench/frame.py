@@ -91,3 +91,12 @@ def timed(
         action()
         values.append((time.perf_counter() - start) * 1000)
     return Sample(label, values[warm_ups:])
+
+
+def in_turn(ours: Callable[[], float], theirs: Callable[[], float], rounds: int) -> tuple[list[float], list[float]]:
+    """Takes both measures in each round, and swaps their order, so that neither load nor going first favours one."""
+    values: tuple[list[float], list[float]] = ([], [])
+    for number in range(rounds):
+        for side in (1, 0) if number % 2 else (0, 1):
+            values[side].append((ours, theirs)[side]())
+    return values
