@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/fs.h"
 #include "base/text.h"
-#include "repo/result.h"
 #include "repo/apply.h"
+#include "repo/result.h"
 
 enum { CONFLICTS_SHOWN = 100, TURN_MS = 120000, RETRY_MS = 10 };
 
@@ -114,8 +114,8 @@ void say_unchanged(const struct run *run)
 		say("run %s has no changes, so there is nothing to apply", run->id);
 }
 
-int apply_files(struct store *store, const struct run *run, const struct apply_options *options,
-		       bool json, struct err *e)
+int apply_files(struct store *store, const struct run *run, const struct apply_options *options, bool json,
+		struct err *e)
 {
 	AUTO_APPLY_REPORT struct apply_report r = { 0 };
 	AUTO_JSON struct json_object *out = json_object_new_object();
@@ -149,7 +149,8 @@ static int apply_in_turn(const struct run *run, struct apply_report *r, struct e
 {
 	const int64_t deadline = clock_ms() + TURN_MS;
 
-	while (apply_result(&(struct apply_options){ .root = run->repo, .run_id = run->id, .guarded = true }, r, e) < 0) {
+	while (apply_result(&(struct apply_options){ .root = run->repo, .run_id = run->id, .guarded = true },
+			    r, e) < 0) {
 		say_notes(&r->notes);
 		apply_report_free(r);
 		if (e->code != -EWOULDBLOCK || !clock_left(deadline))
@@ -187,4 +188,3 @@ int apply_last_time(const struct run *run, struct err *e)
 	note("applied: %zu file%s changed", files, PLURAL(files));
 	return 0;
 }
-

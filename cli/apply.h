@@ -10,7 +10,8 @@ int apply_run(struct store *store, const struct run *run, struct err *e);
 /* The same for a run that is about to be removed, and so is not named unless it fails. */
 int apply_last_time(const struct run *run, struct err *e);
 /* As apply_run(), with the choices of `wks apply`. */
-int apply_files(struct store *store, const struct run *run, const struct apply_options *options, bool json, struct err *e);
+int apply_files(struct store *store, const struct run *run, const struct apply_options *options, bool json,
+		struct err *e);
 
 void say_notes(const struct strv *notes);
 void say_conflicts(const struct strv *paths, const struct strv *reasons); /* reasons may be NULL */

@@ -133,7 +133,7 @@ static int run_apply(const struct args *args, struct err *e)
 	const char *branch = args_value(args, "branch");
 	bool json = args_has(args, "json");
 	struct apply_options options = { .paths = &paths,
- .guarded = true,
+					 .guarded = true,
 					 .conflicts = args_has(args, "conflicts"),
 					 .exact = args_has(args, "exact"),
 					 .version = args_value(args, "seen") };

@@ -125,7 +125,8 @@ static void reap(struct session *s, bool all)
 		}
 }
 
-static int start_call(struct session *s, const struct rpc_request *request, struct replies *replies, struct err *e)
+static int start_call(struct session *s, const struct rpc_request *request, struct replies *replies,
+		      struct err *e)
 {
 	const struct mcp_tool *tool = mcp_tool_find(json_get_text(request->params, "name"), e);
 	const char *token = rpc_id(json_get(json_get(request->params, "_meta"), "progressToken"));
@@ -186,7 +187,8 @@ static struct json_object *greeting(struct json_object *params)
 	return result;
 }
 
-static int answer(struct session *s, const struct rpc_request *request, struct replies *replies, struct buf *reply, struct err *e)
+static int answer(struct session *s, const struct rpc_request *request, struct replies *replies,
+		  struct buf *reply, struct err *e)
 {
 	const char *cancelled = rpc_id(json_get(request->params, "requestId"));
 

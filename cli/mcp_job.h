@@ -17,6 +17,6 @@ struct mcp_job {
 };
 
 int mcp_job_start(struct mcp_job *j, const char *run_id, struct err *e);
-/* Follows a job that has started to its end. It and its children are killed once `cancel` (or -1) is readable,
- * giving -ECANCELED, or at the deadline, giving -ETIME. -ESRCH if the sandbox goes meanwhile. */
+/* Follows a job that has started to its end. It and its children are killed once `cancel` (or -1) is
+ * readable, giving -ECANCELED, or at the deadline, giving -ETIME. -ESRCH if the sandbox goes meanwhile. */
 int mcp_job_finish(struct mcp_job *j, int cancel, int64_t deadline, struct err *e);

@@ -66,8 +66,7 @@ static const struct mcp_tool tools[] = {
 	  PARAMS(PROCESS, { "wait_seconds", MCP_INTEGER, false, 0, 3600,
 			    "First wait up to this long for it to end. Default 0" }),
 	  mcp_process_output },
-	{ "process_stop",
-	  "Kill a background process with its children, and return the rest of its output.",
+	{ "process_stop", "Kill a background process with its children, and return the rest of its output.",
 	  MCP_NEEDS_LIVE, MCP_ALTERS, PARAMS(PROCESS), mcp_process_stop },
 	{ "read_file",
 	  "Read a file in the sandbox: by lines, or with byte_offset or base64 by bytes. If there is more, a "

@@ -276,7 +276,7 @@ static void gemini_read(struct model_reply *r, struct json_object *json)
 	r->input_tokens = max_size(r->input_tokens, member_count(usage, "promptTokenCount"));
 	r->cached_tokens = max_size(r->cached_tokens, member_count(usage, "cachedContentTokenCount"));
 	r->output_tokens = max_size(r->output_tokens, member_count(usage, "candidatesTokenCount") +
-							    member_count(usage, "thoughtsTokenCount"));
+							      member_count(usage, "thoughtsTokenCount"));
 }
 
 static const struct model_api anthropic_api = {

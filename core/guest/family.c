@@ -1,4 +1,4 @@
-/* All are stopped before any is killed, since a child whose parent has died cannot be told from a stranger. */
+/* All are stopped before any is killed: a child whose parent has died cannot be told from a stranger. */
 #include <signal.h>
 #include <string.h>
 

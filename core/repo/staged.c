@@ -97,7 +97,8 @@ int staged_inputs_read(const char *root, const char *index, struct strv *paths, 
 	if (!out->changed.n)
 		return 0;
 	strv_sort(&out->changed);
-	return scratch_new(&out->dir, e) < 0 ? e->code : staged_check_out(root, index, &out->changed, out->dir.path, e);
+	return scratch_new(&out->dir, e) < 0 ? e->code
+					     : staged_check_out(root, index, &out->changed, out->dir.path, e);
 }
 
 void staged_inputs_free(struct staged_inputs *s)

@@ -186,8 +186,9 @@ static void choose_size(struct plan *p)
 	const struct recipe *recipe = &p->recipe;
 	struct sandbox_spec *spec = &p->spec;
 
-	spec->cpus = settings->cpus ? settings->cpus
-				    : (unsigned)min_size(host_cpus(), max_size(CPUS_DEFAULT_MAX, recipe->cpus));
+	spec->cpus = settings->cpus
+			     ? settings->cpus
+			     : (unsigned)min_size(host_cpus(), max_size(CPUS_DEFAULT_MAX, recipe->cpus));
 	spec->memory = settings->memory ? settings->memory
 					: max_size(MEMORY_DEFAULT, min_size(memory, recipe->memory));
 	spec->disk = settings->disk ? settings->disk : max_size(DISK_DEFAULT, recipe->disk);
