@@ -184,7 +184,7 @@ def test_python_installs_into_a_venv_outside_the_workspace(wks, repo):
     "files, script, version",
     [
         (
-            {"go.mod": "module m\n\ngo 1.2\ntoolchain go1.2.1\n", "m.go": 'package main\nfunc main() { println("ran") }\n'},
+            {"go.mod": "module m\n\ngo 1.21\ntoolchain go1.21.1\n", "m.go": 'package main\nfunc main() { println("ran") }\n'},
             "go run . 2>&1; go version",
             "1.24",
         ),

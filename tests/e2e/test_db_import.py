@@ -94,7 +94,7 @@ def stored(wks) -> dict[str, bytes]:
 
 
 def holders(wks, text: str) -> list[str]:
-    """The files of wks's, images aside, that hold the text."""
+    """The files of wks's, images aside, that hold the text. Other tests' templates may, so use fresh_wks."""
     found = subprocess.run(["grep", "-rlsF", "-Dskip", text, wks.home], capture_output=True, text=True)
     return found.stdout.splitlines()
 
@@ -240,7 +240,7 @@ def test_bad_input_is_refused_without_repeating_a_login(here, repo):
 
 @pytest.mark.slow_when_emulated
 def test_runs_see_only_masked_data(fresh_wks, repo, postgres, redis, tmp_path):
-    wks = fresh_wks  # other tests' templates may hold the words that this one looks for
+    wks = fresh_wks
     wks.configure(packages=PACKAGES)
     make_sqlite(tmp_path / "source").close()
     (tmp_path / "mask.sql").write_bytes(b"\xef\xbb\xbfupdate people set email = 'masked';\r\n")
@@ -258,7 +258,8 @@ def test_runs_see_only_masked_data(fresh_wks, repo, postgres, redis, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_masking_script_that_fails_keeps_nothing(wks, postgres, redis, tmp_path):
+def test_a_masking_script_that_fails_keeps_nothing(fresh_wks, postgres, redis, tmp_path):
+    wks = fresh_wks
     wks.configure(packages=PACKAGES)
     make_sqlite(tmp_path / "source").close()
     for source, script, words in [
@@ -309,7 +310,8 @@ def test_full_text_indexes_keep_no_unmasked_words(wks, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_masked_reference_is_not_unmasked_by_accident(wks, tmp_path):
+def test_a_masked_reference_is_not_unmasked_by_accident(fresh_wks, tmp_path):
+    wks = fresh_wks
     wks.configure(packages=PACKAGES)
     source, mask = tmp_path / "source", tmp_path / "mask"
     make_sqlite(source).close()
@@ -325,7 +327,8 @@ def test_a_masked_reference_is_not_unmasked_by_accident(wks, tmp_path):
 
 
 @pytest.mark.slow
-def test_duckdb_is_masked_with_the_users_program(wks, program, tmp_path):
+def test_duckdb_is_masked_with_the_users_program(fresh_wks, program, tmp_path):
+    wks = fresh_wks
     source = tmp_path / "source.duckdb"
     env = {"PATH": f"{program.parent}:{os.environ['PATH']}"}
     output(program, source, f"create table people as select '{SECRET}' as email")
