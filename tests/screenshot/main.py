@@ -45,10 +45,11 @@ def capture(folder: Path) -> str:
 
 def main() -> None:
     folder = Path(tempfile.mkdtemp())
+    earlier = frozenset(process.pid for process in host.processes())  # such as a test that runs this script
     try:
         screen = capture(folder)
     finally:
-        host.end_descendants()
+        host.end_descendants(spare=earlier)
         host.remove_tree(folder)
     for private in (folder.name, os.environ["WKS_TEST_CACHE"], f"/{pwd.getpwuid(os.getuid()).pw_name}/"):
         if private in screen:
