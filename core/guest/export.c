@@ -203,7 +203,8 @@ static int put_tree(struct walk *w, const char *path, struct err *e)
 	earlier = st.st_nlink > 1 ? earlier_name(w, path, &st) : NULL;
 	if (!earlier)
 		return put_file(path, &st, e);
-	put_entry('1', path, earlier, &st);
+	/* mksquashfs drops a link whose target is long and starts with "./". */
+	put_entry('1', path, earlier + strlen("./"), &st);
 	return 0;
 }
 

@@ -152,7 +152,7 @@ def test_the_image_keeps_owners_and_links_and_nothing_of_the_builder(wks, repo, 
     bundle = "etc/ssl/certs/ca-certificates.crt"
     image = registry.push_image("bundled", [busybox_layer(), layer(entry(bundle, "# mine\n"))])
     use(wks, repo, image=image, features={"./mine": {}})
-    result = wks.sh(f"cat /fetched /opt/soft; stat -c '%u %g %a %h' {long}")
+    result = wks.sh(f"cat /fetched /opt/soft; stat -c '%u %g %a %h' {long}.hard")
     assert result.out == "from outside\none\n1234 4321 4750 2\n"
     assert net.log(host="api.test", verdict="allow")
     with tarfile.open(max((wks.home / "cache/images").glob("*.tar"), key=os.path.getmtime)) as tar:

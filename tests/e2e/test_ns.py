@@ -316,11 +316,17 @@ def test_the_changes_of_a_run_that_passed_its_disk_limit_are_recovered(wks, fold
     assert paths == ["asset", "note", *(["own/large"] if folder == "own" else [])]
 
 
+def memory_pressure() -> float:
+    path = Path("/proc/pressure/memory")
+    return float(path.read_text().split()[1].removeprefix("avg10=")) if path.exists() else 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("hog", ["forks", "memory", "events"])
 def test_a_hog_leaves_other_runs_usable(delegated, repo, hog):
     assert "not enforced" not in delegated.sh("true", "--memory", "256M", "--cpus", "1").err
     check_hog(delegated, repo, hog, "--memory", "256M", "--cpus", "1")
+    host.wait_until(lambda: memory_pressure() < 10, "the pressure to pass, which would empty later tests' pools", 120)
 
 
 # The choice of tier
