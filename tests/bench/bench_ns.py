@@ -38,7 +38,7 @@ def cat(bench: Bench) -> Iterator[Comparison]:
         assert int(subprocess.check_output(line, shell=True, cwd=wks.cwd, env=wks.env)) == size
         return MEGABYTES / (time.perf_counter() - start)
 
-    outside, inside = zip(*((rate("cat"), rate("wks run -q -- cat")) for _ in range(5)))
+    inside, outside = in_turn(lambda: rate("wks run -q -- cat"), lambda: rate("cat"), 5)
     pipe = Sample("cat on the host", outside, "MB/s")
     yield Comparison(Sample("wks run -- cat", inside, "MB/s"), pipe, at_least=min(0.2, 300 / pipe.median))
 

@@ -107,7 +107,7 @@ def idle_vm(bench: Bench) -> Iterator[Comparison]:
         return sum(int(kb) for text in texts for kb in re.findall(r"^Pss:\s*(\d+)", text, re.M)) / 1024
 
     def cpu_seconds(pids: list[int]) -> float:
-        fields = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
+        fields = [host.stat_fields(Path(f"/proc/{pid}")) for pid in pids]
         return sum(int(user) + int(system) for user, system in (f[11:13] for f in fields)) / os.sysconf("SC_CLK_TCK")
 
     def idle_percent(pids: list[int]) -> float:

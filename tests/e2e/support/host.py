@@ -103,12 +103,15 @@ class Process:
             return False
 
 
+def stat_fields(task: Path) -> list[str]:
+    """The fields in the stat file of a folder of /proc, from the state on. The name before them may hold anything."""
+    return (task / "stat").read_bytes().rpartition(b")")[2].decode().split()
+
+
 def is_stopped(pid: int) -> bool:
     """Whether a stop signal has reached every thread."""
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return all(
-            path.read_bytes().rpartition(b")")[2].split()[0] == b"T" for path in Path(f"/proc/{pid}/task").glob("*/stat")
-        )
+        return all(stat_fields(task)[0] == "T" for task in Path(f"/proc/{pid}/task").iterdir())
     return False
 
 
@@ -116,9 +119,9 @@ def _all_processes() -> list[Process]:
     found = []
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
+            state, parent = stat_fields(Path("/proc", pid))[:2]
             argv = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:-1]
-            if state != b"Z":
+            if state != "Z":
                 found.append(Process(int(pid), int(parent), tuple(map(os.fsdecode, argv))))
     return found
 
